@@ -1,0 +1,1 @@
+"""Environments and throwaway servers for the demo and the tests. Not part of the distribution."""
