@@ -8,7 +8,6 @@ import shutil
 import signal
 import subprocess
 import tempfile
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,11 +15,11 @@ from typing import Any
 
 from harness import conda
 from harness.network import LOOPBACK, free_port
+from harness.waiting import wait_for
 
 VERSION_VARIABLE = "INCREMENTAL_TEST_POSTGRES_VERSION"
 OLDEST_VERSION = 15
 DOWNLOADED_VERSION = 18
-START_TIMEOUT_SECONDS = 60
 
 # Debian's, Red Hat's and Homebrew's versioned packages keep the server off PATH.
 PACKAGED_SERVERS = (
@@ -71,12 +70,7 @@ class PostgresServer:
 
     def start(self) -> None:
         self._process = self._spawn("postgres", *(f"--{name}={value}" for name, value in self._settings.items()))
-        is_ready = [self.binaries / "pg_isready", "--quiet", "--dbname", self.url]
-        deadline = time.monotonic() + START_TIMEOUT_SECONDS
-        while subprocess.run(is_ready).returncode:
-            if self._process.poll() is not None or time.monotonic() > deadline:
-                raise RuntimeError(f"Postgres did not start:\n{self.log.read_text()}")
-            time.sleep(0.05)
+        wait_for("Postgres to start", self._is_ready)
 
     def stop(self) -> None:
         """Stop in immediate mode, as in a crash: open transactions are lost and the next start runs recovery."""
@@ -87,6 +81,12 @@ class PostgresServer:
     def restart(self) -> None:
         self.stop()
         self.start()
+
+    def _is_ready(self) -> bool:
+        if self._process and self._process.poll() is not None:
+            raise RuntimeError(f"Postgres did not start:\n{self.log.read_text()}")
+        address = [f"--host={LOOPBACK}", f"--port={self.port}", "--username=postgres"]
+        return subprocess.run([self.binaries / "pg_isready", "--quiet", *address]).returncode == 0
 
     def _spawn(self, program: str, *arguments: str) -> "subprocess.Popen[bytes]":
         with self.log.open("ab") as log:

@@ -1,0 +1,65 @@
+"""The virtual environments under `.local/`. `python -m harness.environment` prints the default one's bin folder.
+
+This runs before anything is installed, so it and what it imports use the standard library only.
+"""
+
+import hashlib
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from harness import foreground
+from harness.locking import exclusive
+from harness.paths import CONSTRAINTS, LOCAL, ROOT
+
+
+def prepare(airflow_version: str | None = None) -> Path:
+    """Build the environment unless it is current, and return its bin folder."""
+    folder = LOCAL / (f"venv-airflow-{airflow_version}" if airflow_version else "venv")
+    stamp = folder / ".built-from"
+    fingerprint = _fingerprint()
+    with exclusive(folder):
+        if not stamp.exists() or stamp.read_text() != fingerprint:
+            _build(folder, airflow_version)
+            stamp.write_text(fingerprint)
+    return folder / "bin"
+
+
+def run_module(binaries: Path, module: str, *arguments: str) -> int:
+    """Run `python -m module` as if the environment were activated."""
+    variables = {
+        **os.environ,
+        "PATH": os.pathsep.join([str(binaries), *os.get_exec_path()]),
+        "PYTHONPATH": str(ROOT / "scripts"),
+    }
+    return foreground.run([binaries / "python", "-m", module, *arguments], cwd=ROOT, env=variables)
+
+
+def _fingerprint() -> str:
+    # An environment holds absolute paths, so it is stale once the checkout has moved.
+    inputs = [sys.version, str(ROOT), (ROOT / "pyproject.toml").read_text(), CONSTRAINTS.read_text()]
+    return hashlib.sha256("\0".join(inputs).encode()).hexdigest()
+
+
+def _build(folder: Path, airflow_version: str | None) -> None:
+    print(f"Installing Airflow into {folder.relative_to(ROOT)}. This takes a few minutes, once.", file=sys.stderr)
+    # Resolved, since this very environment may be the active one, and it is about to be cleared.
+    base_python = Path(sys.executable).resolve()
+    # The pinned versions fit only the pinned Airflow.
+    pins = [f"apache-airflow=={airflow_version}"] if airflow_version else ["--constraint", CONSTRAINTS.name]
+    steps: list[list[str | Path]] = [
+        [base_python, "-m", "venv", "--clear", folder],
+        [folder / "bin" / "python", "-m", "pip", "install", "--editable", ".[dev]", *pins],
+    ]
+    log = folder.with_name(f"{folder.name}.log")
+    for step in steps:
+        with log.open("w") as output:
+            failed = foreground.run(step, cwd=ROOT, stdout=output, stderr=subprocess.STDOUT)
+        if failed:
+            last_lines = "\n".join(log.read_text().splitlines()[-20:])
+            sys.exit(f"{last_lines}\n\nThe installation failed. Its whole output is in {log}")
+
+
+if __name__ == "__main__":
+    print(prepare())
