@@ -1,0 +1,156 @@
+"""A whole Airflow (API server, scheduler, DAG processor) that lives as long as a `with` block.
+
+`airflow standalone` is not used, since it serves logs on every interface and on fixed ports.
+"""
+
+import json
+import os
+import secrets
+import shutil
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import httpx
+import psutil
+
+from harness.airflow_api import AirflowApi
+from harness.network import LOOPBACK, free_port
+from harness.paths import DAGS
+from harness.postgres import throwaway_postgres
+from harness.waiting import TIMEOUT_SECONDS, wait_for
+
+USERNAME = "admin"
+COMPONENTS = (("api-server",), ("scheduler", "--skip-serve-logs"), ("dag-processor",))
+
+
+@dataclass(frozen=True)
+class AirflowServer:
+    url: str
+    password: str
+    home: Path
+    api: AirflowApi
+
+
+@dataclass(frozen=True)
+class _Command:
+    process: "subprocess.Popen[bytes]"
+    log: Path
+
+    def failure(self) -> RuntimeError:
+        return RuntimeError(f"airflow {self.log.stem} ended with {self.process.returncode}:\n{self.log.read_text()}")
+
+
+def variables_without_airflow() -> dict[str, str]:
+    """The process environment, less whatever would lead a throwaway Airflow to the user's own."""
+    return {name: value for name, value in os.environ.items() if not name.startswith("AIRFLOW")}
+
+
+@contextmanager
+def running_airflow(
+    extra_dags: Iterable[Path] = (), settings: Mapping[str, str] | None = None
+) -> Iterator[AirflowServer]:
+    """Start Airflow with the example DAGs and `extra_dags`, all parsed and unpaused.
+
+    `settings` are environment variables. The metadata database has a server of its own, so that a test may restart
+    the warehouse under a running task.
+    """
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="incremental-airflow-")))
+        shutil.copytree(DAGS, home / "dags")
+        for file in extra_dags:
+            shutil.copy(file, home / "dags")
+        password = secrets.token_hex(8)
+        (home / "passwords.json").write_text(json.dumps({USERNAME: password}))
+        metadata = stack.enter_context(throwaway_postgres())
+        port = free_port()
+        url = f"http://{LOOPBACK}:{port}"
+        variables = {**variables_without_airflow(), **_settings(home, metadata.url, port), **(settings or {})}
+
+        with _started(("db", "migrate"), home, variables) as migration:
+            if migration.process.wait():
+                raise migration.failure()
+        components = [stack.enter_context(_started(arguments, home, variables)) for arguments in COMPONENTS]
+
+        api = AirflowApi(stack.enter_context(httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS, trust_env=False)))
+        wait_for("Airflow's API server", lambda: _all_alive(components) and _answers(api))
+        api.log_in(USERNAME, password)
+        wait_for("Airflow to parse its DAGs", lambda: _all_alive(components) and _all_parsed(api, home / "dags"))
+        yield AirflowServer(url, password, home, api)
+
+
+def _settings(home: Path, metadata_url: str, port: int) -> dict[str, str]:
+    return {
+        "AIRFLOW_HOME": str(home),
+        "TMPDIR": str(home),  # Killed processes leave their temporary files behind.
+        "no_proxy": ",".join(filter(None, [LOOPBACK, os.environ.get("no_proxy")])),
+        "AIRFLOW__API__HOST": LOOPBACK,
+        "AIRFLOW__API__PORT": str(port),
+        "AIRFLOW__API__BASE_URL": f"http://{LOOPBACK}:{port}",
+        "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(64),
+        "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
+        "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
+        "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
+        "AIRFLOW__CORE__PARALLELISM": "4",
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USERNAME}:admin",
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
+        "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": metadata_url.replace("postgresql:", "postgresql+psycopg2:"),
+        "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.3",
+    }
+
+
+@contextmanager
+def _started(arguments: tuple[str, ...], home: Path, variables: Mapping[str, str]) -> Iterator[_Command]:
+    log = home / f"{arguments[0]}.log"
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            [sys.executable, "-m", "airflow", *arguments],
+            cwd=home,
+            env=variables,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        yield _Command(process, log)
+    finally:
+        _kill_with_descendants(process)
+
+
+def _kill_with_descendants(process: "subprocess.Popen[bytes]") -> None:
+    """A graceful stop would wait for running tasks, and there is no state worth saving."""
+    # A task runs in a process group of its own.
+    descendants = psutil.Process(process.pid).children(recursive=True) if process.poll() is None else []
+    with suppress(ProcessLookupError):
+        os.killpg(process.pid, signal.SIGKILL)
+    for descendant in descendants:
+        with suppress(psutil.NoSuchProcess):
+            descendant.kill()
+    process.wait()
+
+
+def _all_alive(components: Iterable[_Command]) -> bool:
+    for component in components:
+        if component.process.poll() is not None:
+            raise component.failure()
+    return True
+
+
+def _answers(api: AirflowApi) -> bool:
+    try:
+        return api.client.get("/api/v2/version").is_success
+    except httpx.TransportError:
+        return False
+
+
+def _all_parsed(api: AirflowApi, folder: Path) -> bool:
+    if errors := api.get("/importErrors")["import_errors"]:
+        raise RuntimeError("\n".join(f"{error['filename']}: {error['stack_trace']}" for error in errors))
+    parsed = {dag["relative_fileloc"] for dag in api.get("/dags?limit=100")["dags"]}
+    return parsed >= {file.name for file in folder.glob("*.py")}
