@@ -1,0 +1,54 @@
+"""The one kind of error that the provider raises."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from difflib import get_close_matches
+
+
+class IncrementalError(Exception):
+    """
+    A failure that names the model, the cause and the way out.
+
+    :param cause: what went wrong.
+    :param remedy: what the user can do about it.
+    :param sample: row data that illustrates the cause. It is shown, but never stored in the history.
+    :param retryable: whether the same run could succeed later with nothing changed by the user.
+    """
+
+    def __init__(
+        self, cause: str, remedy: str = "", *, sample: str = "", retryable: bool = False, model: str = ""
+    ) -> None:
+        super().__init__(cause)
+        self.cause = cause
+        self.remedy = remedy
+        self.sample = sample
+        self.retryable = retryable
+        self.model = model
+
+    def __str__(self) -> str:
+        return self.message(with_sample=True)
+
+    def message(self, *, with_sample: bool) -> str:
+        first = f"{self.model}: {self.cause}" if self.model else self.cause
+        return "\n".join(line for line in (first, self.sample if with_sample else "", self.remedy) if line)
+
+
+@contextmanager
+def about(model: str) -> Iterator[None]:
+    """Put the model's name on errors that do not have one yet."""
+    try:
+        yield
+    except IncrementalError as error:
+        error.model = error.model or model
+        raise
+
+
+def did_you_mean(word: str, choices: Iterable[str]) -> str:
+    """A sentence that suggests the nearest choice, or lists them all when none is near."""
+    by_folded = {choice.lower(): choice for choice in choices}
+    nearest = get_close_matches(word.lower(), by_folded, n=1)
+    if nearest:
+        return f"Did you mean {by_folded[nearest[0]]!r}?"
+    return f"Choose from: {', '.join(by_folded.values())}."

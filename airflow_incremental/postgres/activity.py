@@ -1,0 +1,42 @@
+"""Other sessions' open transactions, as any role can see them."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from datetime import datetime
+
+from airflow_incremental.postgres.locks import TURN_CLASS
+from airflow_incremental.postgres.session import Session
+
+# Every transaction holds a lock on its own virtual id, even before it writes. A prepared one has no session, but
+# keeps that id on its other locks. Workers with no user (autovacuum) write no rows.
+_OPEN = f"""
+    select pg_stat_clear_snapshot();
+    select l.virtualtransaction, min(a.xact_start), bool_or(l.locktype = 'transactionid'),
+        bool_or(l.locktype = 'advisory' and l.classid = {TURN_CLASS})
+    from pg_locks l left join pg_stat_activity a on a.pid = l.pid
+    where l.pid is distinct from pg_backend_pid() and l.mode <> 'SIReadLock'
+    group by 1
+    having bool_or(coalesce(a.datid, l.database) = (select oid from pg_database where datname = current_database())
+        and (l.pid is null or l.virtualxid = l.virtualtransaction and a.usesysid is not null))
+"""
+
+
+@dataclass(frozen=True)
+class Transaction:
+    """:param began: None unless this role may know."""
+
+    id: str
+    began: datetime | None
+    has_written: bool
+    is_run: bool
+
+
+def open_transactions(session: Session) -> list[Transaction]:
+    return [Transaction(*row) for row in session.rows(_OPEN)]
+
+
+def still_open(earlier: Collection[str], now: list[Transaction]) -> frozenset[str]:
+    # A prepared transaction that lived through a server restart has a new id, so it could be any earlier one.
+    return frozenset(found.id for found in now if found.id in earlier or (earlier and found.id.startswith("-1/")))

@@ -1,0 +1,43 @@
+"""Casts that are proven, on the actual values, to lose nothing."""
+
+from __future__ import annotations
+
+from psycopg2 import errorcodes
+
+from airflow_incremental.postgres.catalog import Column
+from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.types import ColumnType
+
+
+def cast(session: Session, value: object, source: ColumnType, target: ColumnType) -> str:
+    """SQL that converts a value, by way of text between types that Postgres has no cast for."""
+    if source.widened_for(target) is None:
+        try:
+            with session.savepoint():
+                session.execute(f"select null::{source.base}::{target.base}")
+        except DatabaseError as error:
+            if error.code != errorcodes.CANNOT_COERCE:
+                raise
+            return f"{value}::text::{target}"
+    return f"{value}::{target}"
+
+
+def first_loss(session: Session, rows: object, column: Column, target: ColumnType) -> str | None:
+    """Describe a value of the column that would not come back unchanged from the target type, if there is one."""
+    # A bare literal means what the target's type reads it as, so only length, precision and scale can harm it.
+    source = target.unconstrained if column.untyped else column.type.unconstrained
+    value = f"{column.name}::{source}"
+    returned = cast(session, cast(session, value, source, target), target, source)
+    # 1.50 equals 1.5; other types are compared as text, since some (json, point) have no equality.
+    suffix = "" if source.family == "numeric" else '::text collate "C"'
+    try:
+        with session.savepoint():
+            lost = session.value(f"""
+                select left({column.name}::text, 100) from {rows} as checked
+                where {returned}{suffix} is distinct from {value}{suffix} limit 1""")
+    except DatabaseError as error:
+        if not error.is_about_values:
+            raise
+        return error.primary
+    return None if lost is None else f"{lost!r} would change"

@@ -1,0 +1,181 @@
+"""What exists in the database. Reads the catalog directly, since ``to_regclass`` can answer from a stale cache."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.names import Name, Relation, check_length, commas, literal, readings
+from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.types import ColumnType
+
+
+@dataclass(frozen=True)
+class Column:
+    """
+    :param collation: SQL for its collation, empty for the default.
+    :param self_filling: has a default, or is an identity or generated column.
+    :param added_later: was added or altered after the table was made.
+    :param untyped: a bare NULL or quoted literal in a query, which Postgres calls text for want of better.
+    """
+
+    name: Name
+    type: ColumnType
+    collation: str = ""
+    number: int = 0
+    self_filling: bool = False
+    generated: bool = False
+    identity: bool = False
+    not_null: bool = False
+    added_later: bool = False
+    untyped: bool = False
+
+    @property
+    def type_sql(self) -> str:
+        return f"{self.type} collate {self.collation}" if self.collation else str(self.type)
+
+
+@dataclass(frozen=True)
+class Index:
+    """:param columns: its key columns, None standing for an expression."""
+
+    name: Name
+    method: str
+    columns: tuple[Name | None, ...]
+    unique: bool
+    primary: bool
+    partial: bool
+
+
+@dataclass(frozen=True)
+class Table:
+    """A table or anything else in ``pg_class``, as the current role sees it."""
+
+    relation: Relation
+    oid: int
+    kind: str
+    unlogged: bool
+    owned: bool
+    hides_rows: bool
+    columns: dict[Name, Column]
+    indexes: list[Index]
+
+    @property
+    def is_table(self) -> bool:
+        return self.kind in ("r", "p")
+
+    @property
+    def is_view(self) -> bool:
+        return self.kind == "v"
+
+
+# The system column ctid is written when the table is made and never again, so its xmin dates the table.
+_COLUMNS = """
+    select json_agg(json_build_object(
+        'name', a.attname,
+        'declared', format_type(a.atttypid, a.atttypmod),
+        'base', (
+            with recursive chain(oid, typmod, depth) as (
+                select a.atttypid, a.atttypmod, 0
+                union all
+                select t.typbasetype, t.typtypmod, depth + 1
+                from chain join pg_type t on t.oid = chain.oid and t.typtype = 'd')
+            select format_type(oid, typmod) from chain order by depth desc limit 1),
+        'collation', case when a.attcollation in (0, 100) then '' else a.attcollation::regcollation::text end,
+        'number', a.attnum,
+        'self_filling', a.atthasdef or a.attidentity <> '',
+        'generated', a.attgenerated <> '',
+        'identity', a.attidentity <> '',
+        'not_null', a.attnotnull,
+        'added_later', exists (select from pg_attribute where attrelid = c.oid and attnum = -1 and xmin <> a.xmin)
+    ) order by a.attnum)
+    from pg_attribute a where a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped
+"""
+
+_INDEXES = """
+    select json_agg(json_build_object(
+        'name', ic.relname,
+        'method', (select amname from pg_am where oid = ic.relam),
+        'columns', array(
+            select (select attname from pg_attribute where attrelid = c.oid and attnum = i.indkey[n])
+            from generate_series(0, i.indnkeyatts - 1) n order by n),
+        'unique', i.indisunique, 'primary', i.indisprimary, 'partial', i.indpred is not null))
+    from pg_index i join pg_class ic on ic.oid = i.indexrelid where i.indrelid = c.oid and i.indisvalid
+"""
+
+
+def inspect(session: Session, relation: Relation) -> Table | None:
+    found = session.rows(f"""
+        select c.oid, c.relkind, c.relpersistence = 'u', pg_has_role(c.relowner, 'usage'), row_security_active(c.oid),
+            ({_COLUMNS}), ({_INDEXES})
+        from pg_class c where {_is(relation)}""")
+    if not found:
+        return None
+    oid, kind, unlogged, owned, hides_rows, columns, indexes = found[0]
+    by_name = {column.name: column for column in map(_column, columns or [])}
+    return Table(relation, oid, kind, unlogged, owned, hides_rows, by_name, [_index(index) for index in indexes or []])
+
+
+def existing(session: Session, relation: Relation) -> Table:
+    """Inspect something that this transaction made or holds."""
+    table = inspect(session, relation)
+    if table is None:
+        raise IncrementalError(f"{relation.label} was dropped during the run.", "Run it again.", retryable=True)
+    return table
+
+
+def exists(session: Session, relation: Relation) -> bool:
+    return bool(session.rows(f"select 1 from pg_class c where {_is(relation)}"))
+
+
+def is_empty(session: Session, relation: Relation) -> bool:
+    return not session.rows(f"select 1 from {relation} limit 1")
+
+
+def locate(session: Session, schema: str | None, table: str) -> Relation:
+    """The relation that a user means: as written if that exists, else as Postgres would fold it."""
+    schemas = readings(schema) if schema else [_default_schema(session)]
+    if len(schemas) > 1 and not schema_exists(session, schemas[0]):
+        del schemas[0]
+    candidates = [Relation(schemas[0], name) for name in readings(table)]
+    check_length(candidates[0].schema)
+    check_length(candidates[0].name)
+    return candidates[0] if len(candidates) == 1 or exists(session, candidates[0]) else candidates[1]
+
+
+def schema_exists(session: Session, schema: Name) -> bool:
+    return bool(session.rows(f"select 1 from pg_namespace where nspname = {literal(schema.text)}"))
+
+
+def role_names(session: Session, candidates: list[Name]) -> list[Name]:
+    wanted = commas(literal(name.text) for name in candidates) or "null"
+    return [Name(name) for (name,) in session.rows(f"select rolname from pg_roles where rolname in ({wanted})")]
+
+
+def _default_schema(session: Session) -> Name:
+    schema = session.value("select current_schema()")
+    if schema is None:
+        raise IncrementalError(
+            "the target has no schema, and no schema in the connection's search_path exists.",
+            "Write the target as schema.table, or set the schema option.",
+        )
+    return Name(schema)
+
+
+def _is(relation: Relation) -> str:
+    namespace = (
+        "pg_my_temp_schema()"
+        if relation.schema.text == "pg_temp"
+        else f"(select oid from pg_namespace where nspname = {literal(relation.schema.text)})"
+    )
+    return f"c.relname = {literal(relation.name.text)} and c.relnamespace = {namespace}"
+
+
+def _column(facts: dict[str, Any]) -> Column:
+    return Column(Name(facts.pop("name")), ColumnType(facts.pop("declared"), facts.pop("base")), **facts)
+
+
+def _index(facts: dict[str, Any]) -> Index:
+    columns = tuple(Name(name) if name else None for name in facts.pop("columns"))
+    return Index(name=Name(facts.pop("name")), columns=columns, **facts)

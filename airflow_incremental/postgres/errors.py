@@ -1,0 +1,47 @@
+"""What the server said when a statement failed."""
+
+from __future__ import annotations
+
+import psycopg2
+from psycopg2 import errorcodes
+
+from airflow_incremental.errors import IncrementalError
+
+# Connection, rollback, resources, locks, operator intervention, system and internal errors.
+_PASSING_CLASSES = ("08", "40", "53", "55P03", "55006", "57", "58", "XX", errorcodes.READ_ONLY_SQL_TRANSACTION)
+# Messages about data, and those that a function raises, can quote rows.
+_QUOTING_CLASSES = ("22", "P0")
+
+
+class DatabaseError(IncrementalError):
+    """
+    :ivar code: the SQLSTATE, empty when the connection itself failed.
+    :ivar position: the offset in the statement that the server pointed at, if it did.
+    """
+
+    def __init__(self, error: psycopg2.Error) -> None:
+        self.code = error.pgcode or ""
+        self.primary = error.diag.message_primary or " ".join(str(error).split())
+        self.position = int(error.diag.statement_position) - 1 if error.diag.statement_position else None
+        detail = error.diag.message_detail or ""
+        if self.code.startswith(_QUOTING_CLASSES):
+            cause, sample = errorcodes.lookup(self.code[:2]).removeprefix("CLASS_"), f"{self.primary}\n{detail}"
+            cause = f"Postgres refused a value ({cause.lower().replace('_', ' ')}, SQLSTATE {self.code})."
+        elif self.code == errorcodes.DEPENDENT_OBJECTS_STILL_EXIST or self.code.startswith("0A"):
+            cause, sample = f"{self.primary}. {detail}".strip(), ""
+        else:
+            cause, sample = f"{self.primary.rstrip('.')}.", detail
+        super().__init__(
+            cause,
+            error.diag.message_hint or "",
+            sample=sample.strip(),
+            retryable=not self.code or self.code.startswith(_PASSING_CLASSES),
+        )
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return IncrementalError, (self.cause,), self.__dict__
+
+    @property
+    def is_about_values(self) -> bool:
+        """A value did not fit its type or broke a constraint."""
+        return self.code.startswith(("22", "23"))

@@ -1,0 +1,83 @@
+"""Taking turns with other runs, and taking table locks without holding up readers."""
+
+from __future__ import annotations
+
+import time
+import zlib
+from collections.abc import Iterable
+from datetime import timedelta
+
+from psycopg2 import errorcodes
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.names import Relation, commas
+from airflow_incremental.postgres.session import Session
+
+# Readers that arrive while we ask queue behind us, so we ask only briefly. It is also well under Postgres's
+# deadlock_timeout, so when a reader and this run wait for each other it is the run that backs off.
+_ASK_MILLISECONDS = 200
+_PAUSE_SECONDS = 0.4
+# The first half of our advisory lock keys: "incr" in ASCII.
+TURN_CLASS = 0x696E6372
+
+
+def take_turn(session: Session, relation: Relation, lock_wait: timedelta) -> None:
+    """Wait, however long, for other transactions that took this turn. From then on, locks wait ``lock_wait``."""
+    key = zlib.crc32(str(relation).encode()) >> 1
+    session.execute(f"""
+        set local lock_timeout = 0; set local statement_timeout = 0;
+        select pg_advisory_xact_lock({TURN_CLASS}, {key});
+        set local statement_timeout to default; {_timeout(lock_wait)}""")
+
+
+def hold_definition(session: Session, table: Table) -> None:
+    """Keep others from altering the table, and send autovacuum away. Readers and writers carry on."""
+    session.execute(f"lock table {table.relation} in share update exclusive mode")
+
+
+def run_exclusively(session: Session, sql: str, table: Table, lock_wait: timedelta, others: Iterable[int] = ()) -> None:
+    """Run statements that lock readers out of ``table`` and the ``others``, trying again until there is a gap."""
+    if table.is_table:
+        # Autovacuum yields only to a lock that has waited a second, which the brief attempts never do.
+        hold_definition(session, table)
+    deadline = time.monotonic() + lock_wait.total_seconds()
+    while True:
+        try:
+            with session.savepoint():
+                session.execute(f"set local lock_timeout = {_ASK_MILLISECONDS}; {sql};\n{_timeout(lock_wait)}")
+            return
+        except DatabaseError as error:
+            if error.code != errorcodes.LOCK_NOT_AVAILABLE:
+                raise
+        if time.monotonic() >= deadline:
+            raise blocked(session, f"l.relation in ({commas([table.oid, *others])})")
+        session.sleep(_PAUSE_SECONDS)
+
+
+def blocked(session: Session, condition: str = "l.mode <> 'AccessShareLock'") -> IncrementalError:
+    """The error for a lock that did not come, naming the oldest sessions whose table locks meet the condition."""
+    holders = session.rows(f"""
+        select pg_stat_clear_snapshot();
+        select l.pid, a.usename, a.application_name, a.state, string_agg(distinct l.relation::regclass::text, ', ')
+        from pg_locks l
+        join pg_class c on c.oid = l.relation and c.relkind in ('r', 'p', 'v', 'm')
+        left join pg_stat_activity a on a.pid = l.pid
+        where l.granted and l.pid is distinct from pg_backend_pid() and {condition}
+            and l.database = (select oid from pg_database where datname = current_database())
+        group by 1, 2, 3, 4, a.xact_start order by a.xact_start limit 5""")
+    described = [
+        f"pid {pid} ({', '.join(filter(None, about))}) on {tables}" if pid else f"a prepared transaction on {tables}"
+        for pid, *about, tables in holders
+    ]
+    return IncrementalError(
+        f"gave up waiting for a lock. Locks are held by {'; '.join(described) or 'a session that has just ended'}.",
+        "Let that work finish, end it with pg_terminate_backend(pid), or raise lock_wait.",
+        retryable=True,
+    )
+
+
+def _timeout(lock_wait: timedelta) -> str:
+    # Zero would mean "for ever".
+    return f"set local lock_timeout = {max(1, int(lock_wait / timedelta(milliseconds=1)))}"

@@ -1,0 +1,122 @@
+"""Replacing a table with one built beside it, carrying over its indexes, constraints, grants and comments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from airflow_incremental.postgres import belongings, locks
+from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.postgres.names import Name, Relation, commas, literal
+from airflow_incremental.postgres.session import Session
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """An index or constraint of the old table: SQL to put it on the new one, and to give it its name once free."""
+
+    name: Name
+    create: str
+    finish: str
+
+
+def obstacle(session: Session, table: Table) -> str | None:
+    """Name something on the table that a swap would not carry over exactly. Anything unforeseen counts."""
+    found: str | None = session.value(f"""
+        select coalesce(
+            (select pg_describe_object(d.classid, d.objid, 0) from pg_depend d
+             where (d.refclassid = 'pg_class'::regclass and d.refobjid = c.oid
+                    or d.refclassid = 'pg_type'::regclass and d.refobjid in (t.oid, t.typarray))
+                and d.deptype <> 'i'
+                and not (d.classid = 'pg_class'::regclass
+                    and d.objid in (select indexrelid from pg_index where indrelid = c.oid))
+                and not (d.classid = 'pg_constraint'::regclass
+                    and d.objid in (select oid from pg_constraint where conrelid = c.oid and contype <> 'f'))
+             limit 1),
+            case
+                when c.relkind = 'p' or c.relispartition or exists (select from pg_inherits where inhrelid = c.oid)
+                    then 'partitioning or inheritance'
+                when c.relrowsecurity or c.relforcerowsecurity then 'row security'
+                when exists (select from pg_publication where puballtables)
+                    or exists (select from pg_publication_namespace where pnnspid = c.relnamespace)
+                    or exists (select from pg_subscription_rel where srrelid = c.oid) then 'logical replication'
+                when not (pg_has_role(c.relowner, 'usage') and has_schema_privilege(c.relnamespace, 'create')
+                    and has_schema_privilege(c.relowner, c.relnamespace, 'create')) then 'its ownership'
+                when exists (select from aclexplode(c.relacl) where grantor <> c.relowner)
+                    or exists (
+                        select from pg_attribute, aclexplode(attacl) where attrelid = c.oid and grantor <> c.relowner)
+                    then 'a grant made by another role'
+                when c.relreplident <> 'd' or c.reltablespace <> 0 or c.reloftype <> 0
+                    or c.relam <> (select oid from pg_am where amname = current_setting('default_table_access_method'))
+                    or (select reloptions is not null from pg_class where oid = c.reltoastrelid)
+                    or exists (select from pg_seclabel where objoid = c.oid)
+                    or exists (
+                        select from pg_index i join pg_class ic on ic.oid = i.indexrelid where i.indrelid = c.oid
+                        and (i.indisclustered or ic.reltablespace <> 0 or not i.indisvalid
+                            or ic.reloptions is not null
+                                and exists (select from pg_constraint where conindid = ic.oid)))
+                    or exists (
+                        select from pg_attribute a join pg_type at on at.oid = a.atttypid
+                        where a.attrelid = c.oid and a.attnum > 0 and (a.attoptions is not null
+                            or a.attstattarget >= 0 or a.attstorage <> at.typstorage or a.attcompression <> ''))
+                    then 'its storage settings'
+            end)
+        from pg_class c join pg_type t on t.oid = c.reltype where c.oid = {table.oid}""")
+    return found
+
+
+def storage_clause(session: Session, table: Table) -> str:
+    options = session.value(f"select array_to_string(reloptions, ', ') from pg_class where oid = {table.oid}")
+    return f"with ({options})" if options else ""
+
+
+def fixtures(session: Session, old: Table, new: Table) -> list[Fixture]:
+    """The old table's indexes and constraints. One on a column that is gone goes with it, as under DROP COLUMN."""
+    gone = commas(column.number for column in old.columns.values() if column.name not in new.columns) or "null"
+    rows = session.rows(f"""
+        select name, is_index, is_unique, has_index, definition, comment from (
+            select 'pg_constraint'::regclass as class, oid, conname as name, false as is_index, false as is_unique,
+                conindid <> 0 as has_index, pg_get_constraintdef(oid) as definition,
+                obj_description(oid, 'pg_constraint') as comment
+            from pg_constraint where conrelid = {old.oid}
+            union all
+            select 'pg_class'::regclass, ic.oid, ic.relname, true, i.indisunique, true,
+                substr(pg_get_indexdef(ic.oid), 1 + length(format('CREATE %sINDEX %I ON %I.%I ',
+                    case when i.indisunique then 'UNIQUE ' end, ic.relname,
+                    {literal(old.relation.schema.text)}, {literal(old.relation.name.text)}))),
+                obj_description(ic.oid, 'pg_class')
+            from pg_index i join pg_class ic on ic.oid = i.indexrelid
+            where i.indrelid = {old.oid} and not exists (select from pg_constraint where conindid = ic.oid)
+        ) fixture
+        where not exists (
+            select from pg_depend d where d.classid = class and d.objid = fixture.oid
+                and d.refobjid = {old.oid} and d.refobjsubid in ({gone}))
+        order by oid""")
+    found = []
+    for position, (text, is_index, is_unique, has_index, definition, comment) in enumerate(rows):
+        name = Name(text)
+        # Index names are unique within a schema, and the old table still has them.
+        interim = Name(f"_incremental_{new.oid}_{position}") if has_index else name
+        if is_index:
+            create = f"create {'unique ' * is_unique}index {interim} on {new.relation} {definition}"
+            subject = f"index {Relation(old.relation.schema, name)}"
+        else:
+            create = f"alter table {new.relation} add constraint {interim} {definition}"
+            subject = f"constraint {name} on {old.relation}"
+        rename = f"alter index {Relation(old.relation.schema, interim)} rename to {name};" if has_index else ""
+        found.append(Fixture(name, create, f"{rename} comment on {subject} is {literal(comment)}"))
+    return found
+
+
+def keep_not_null(session: Session, old: Table, new: Table) -> None:
+    required = [column.name for column in old.columns.values() if column.not_null and column.name in new.columns]
+    if required:
+        session.execute(f"alter table {new.relation} {commas(f'alter {name} set not null' for name in required)}")
+
+
+def exchange(session: Session, old: Table, new: Table, carried: list[Fixture], lock_wait: timedelta) -> None:
+    locks.run_exclusively(session, f"lock table {old.relation}", old, lock_wait)
+    saved = belongings.read(session, old.oid)
+    renames = "".join(f"; {fixture.finish}" for fixture in carried)
+    session.execute(f"drop table {old.relation}; alter table {new.relation} rename to {old.relation.name}{renames}")
+    belongings.restore(session, old.relation, saved)
