@@ -1,0 +1,1 @@
+"""What a model says: its options and its Jinja. Opens no connection."""

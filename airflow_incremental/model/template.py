@@ -1,0 +1,177 @@
+"""A model's Jinja: loading it, rendering it, and leading errors back to its lines."""
+
+from __future__ import annotations
+
+import re
+import traceback
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2 import nodes
+from jinja2.sandbox import SandboxedEnvironment
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.names import Name, literal
+
+_ENCODING = "utf-8-sig"
+_LINE_MARK = re.compile("\0(\\d+)\0")
+_DATE_NAMES = re.compile(r"'(ds|ts|ds_nodash|ts_nodash|logical_date|data_interval_\w+)' is undefined")
+
+
+class Template:
+    """:param origin: what to call it in a message: its file, or the option it came from."""
+
+    def __init__(self, source: str, environment: jinja2.Environment, origin: str) -> None:
+        self.source = source.removeprefix("\ufeff")
+        self.environment = environment
+        self.origin = origin
+
+    @classmethod
+    def load(cls, sql: object, environment: jinja2.Environment | None = None) -> Template:
+        """
+        :param sql: the query, or the name of a ``.sql`` file.
+        :param environment: a DAG's, made for this call. Without one, files are found from the current folder.
+        """
+        if isinstance(sql, Path):
+            sql = str(sql)
+        if not isinstance(sql, str):
+            raise IncrementalError(f"sql cannot be {sql!r}.", "Give one SELECT as text, or the name of a .sql file.")
+        environment = _prepared(environment or SandboxedEnvironment(loader=jinja2.FileSystemLoader(Path.cwd())))
+        if not _is_file_name(sql):
+            return cls(sql, environment, "the query")
+        return cls(_read(sql, environment), environment, sql)
+
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every name that the template mentions, in any branch."""
+        return frozenset(node.name for node in self._tree.find_all(nodes.Name) if node.ctx == "load")
+
+    def constant_config(self) -> tuple[dict[str, Any], bool]:
+        """The ``config()`` values that are known without rendering, and whether they are all there is."""
+        if not re.search(r"config|\{%", self.source):
+            return {}, True
+        try:
+            tree = self._tree
+        except IncrementalError:
+            return {}, False
+        plain = [node for output in tree.body if isinstance(output, nodes.Output) for node in output.nodes]
+        calls = [node for node in plain if isinstance(node, nodes.Call) and _is_config(node.node)]
+        mentions = sum(_is_config(node) for node in tree.find_all(nodes.Name))
+        borrows = any(tree.find(kind) for kind in (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends))
+        complete = mentions == len(calls) and not borrows
+        config = {}
+        for call in calls:
+            complete = complete and not (call.args or call.dyn_args or call.dyn_kwargs)
+            for keyword in call.kwargs:
+                try:
+                    config[keyword.key] = keyword.value.as_const(nodes.EvalContext(self.environment))
+                except nodes.Impossible:
+                    config[keyword.key], complete = None, False
+        return config, complete
+
+    def render(self, context: Mapping[str, Any]) -> str:
+        with self._explained():
+            return self._compiled.render(context)
+
+    def excerpt(self, context: Mapping[str, Any], rendered: str, position: int) -> str:
+        """Show a position in the rendered text, under the number of the template line that it came from."""
+        before = rendered[:position].split("\n")
+        line = rendered.split("\n")[len(before) - 1]
+        number = self._source_line(context, len(before), len(before[-1]))
+        shown = before[-1][-100:].expandtabs().lstrip()
+        rest = line[len(before[-1]) :][:60]
+        return f"line {number} of {self.origin}:\n    {shown}{rest}\n    {' ' * len(shown)}^"
+
+    def _source_line(self, context: Mapping[str, Any], line: int, column: int) -> int:
+        # Skipped branches and a config() of several lines shift the text, so render it again with each line marked.
+        tree = self.environment.parse(self.source)
+        for data in tree.find_all(nodes.TemplateData):
+            data.data = "\n".join(f"\0{data.lineno + n}\0{text}" for n, text in enumerate(data.data.split("\n")))
+        try:
+            marked = self.environment.from_string(tree).render(context)
+        except Exception:
+            # A macro that inspects its own text may not bear the marks.
+            return line
+        number, lines = 1, marked.split("\n")[:line]
+        for index, text in enumerate(lines, start=1):
+            passed = 0
+            for mark in _LINE_MARK.finditer(text):
+                if index < line or mark.start() - passed <= column:
+                    number = int(mark[1])
+                passed += len(mark[0])
+        return number
+
+    @cached_property
+    def _tree(self) -> nodes.Template:
+        with self._explained():
+            return self.environment.parse(self.source)
+
+    @cached_property
+    def _compiled(self) -> jinja2.Template:
+        return self.environment.from_string(self._tree)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except jinja2.TemplateSyntaxError as error:
+            where = f"line {error.lineno} of {error.name or self.origin}"
+            raise IncrementalError(f"bad Jinja at {where}: {error.message}", "Fix the template.") from None
+        except IncrementalError as error:
+            if not error.retryable:
+                error.cause = f"{self._failed_at(error)}: {error.cause}"
+            raise
+        except Exception as error:
+            remedy = "Fix the template."
+            if _DATE_NAMES.match(str(error)):
+                remedy = "Only a DAG run with a logical date has it. Use run_started_at or dag_run.run_after."
+            # Anything else can come from a call to Airflow (a Variable, an XCom) that failed only this once.
+            is_mistake = isinstance(
+                error, jinja2.TemplateError | TypeError | ValueError | ArithmeticError | RecursionError
+            )
+            reason = str(error) if isinstance(error, jinja2.UndefinedError) else f"{type(error).__name__}: {error}"
+            raise IncrementalError(f"{self._failed_at(error)}: {reason}", remedy, retryable=not is_mistake) from None
+
+    def _failed_at(self, error: Exception) -> str:
+        lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == "<template>"]
+        return f"cannot render line {lines[-1]} of {self.origin}" if lines else f"cannot render {self.origin}"
+
+
+def _is_file_name(sql: str) -> bool:
+    return sql.lower().endswith(".sql") and not re.search(r"\n|--|\{|(?i:^\s*select\s)", sql)
+
+
+def _is_config(node: nodes.Node) -> bool:
+    return isinstance(node, nodes.Name) and node.name == "config"
+
+
+def _prepared(environment: jinja2.Environment) -> jinja2.Environment:
+    # A misspelt name that rendered as nothing could drop a filter, whatever the DAG prefers for other templates.
+    environment.undefined = jinja2.StrictUndefined
+    environment.add_extension("jinja2.ext.do")
+    environment.add_extension("jinja2.ext.loopcontrols")
+    environment.filters.setdefault("literal", lambda value: literal(None if value is None else str(value)))
+    environment.filters.setdefault("identifier", lambda value: str(Name(str(value))))
+    if isinstance(environment.loader, jinja2.FileSystemLoader):
+        environment.loader.encoding = _ENCODING
+    return environment
+
+
+def _read(name: str, environment: jinja2.Environment) -> str:
+    loader = environment.loader or jinja2.DictLoader({})
+    try:
+        if Path(name).is_absolute() and Path(name).is_file():
+            return Path(name).read_text(encoding=_ENCODING)
+        return loader.get_source(environment, name)[0]
+    except jinja2.TemplateNotFound:
+        folders = ", ".join(getattr(loader, "searchpath", ()))
+        raise IncrementalError(
+            f"the file {name} was not found in {folders}.",
+            "Give its path from one of those folders, or add its folder to the DAG's template_searchpath.",
+        ) from None
+    except (UnicodeDecodeError, OSError) as error:
+        raise IncrementalError(f"cannot read {name}: {error}.", "Save it as a readable UTF-8 file.") from None
