@@ -1,0 +1,1 @@
+"""One run of one model. Start reading at ``run.py``. Imports no Airflow."""

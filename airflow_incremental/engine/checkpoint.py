@@ -1,0 +1,204 @@
+"""
+Where a run starts reading, and where the next one may.
+
+A transaction can stamp a row and commit it long after rows with later stamps were loaded. So before reading, a run
+fixes a *mark* and lists the open transactions: any row below the mark that is not yet visible is theirs. The mark
+becomes a resume point only with a read that began after they had all ended. Until then it is kept as *pending*.
+"""
+
+from __future__ import annotations
+
+import time
+from dataclasses import asdict, dataclass, field
+from datetime import timedelta, timezone
+from decimal import Decimal
+from typing import Any, NamedTuple
+
+from airflow_incremental.engine import history
+from airflow_incremental.engine.context import Run, Turn
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import activity
+from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.names import Name, commas, literal, match
+from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.types import TEXT, TIMESTAMP, TIMESTAMPTZ, ColumnType
+
+# How long to let short transactions end, which saves reading the same rows again in the next run.
+_PATIENCE_SECONDS = 0.05
+_FULL_READ_PATIENCE_SECONDS = 1.0
+# A transaction takes its now() a moment before pg_locks shows it, and a busy server can stall it in between.
+_BUSY_MARGIN = timedelta(milliseconds=250)
+
+
+class Point(NamedTuple):
+    """A checkpoint value for Python, and as Postgres prints it, which loses nothing."""
+
+    value: Any
+    text: str
+
+
+@dataclass(frozen=True)
+class Stored:
+    """
+    The ``resume`` value of a history row.
+
+    :param pending: marks that wait for transactions to end, each as [value, transaction ids], oldest first.
+    """
+
+    column: str
+    ordering: str
+    fingerprint: str
+    point: str | None
+    pending: list[tuple[str, list[str]]]
+
+
+@dataclass(frozen=True)
+class Start:
+    """
+    :param note: for the log: why everything is read, if it is.
+    :param lowest: SQL for the lowest value to read: the point less the lookback.
+    """
+
+    note: str
+    point: Point | None = None
+    lowest: str | None = None
+    pending: list[tuple[str, list[str]]] = field(default_factory=list)
+
+    def condition(self, column: Name) -> str:
+        return f"({column} >= {self.lowest} or {column} is null)"
+
+
+@dataclass(frozen=True)
+class Mark:
+    """
+    :param limit: SQL for the mark, None if the query has nothing to mark.
+    :param awaited: the transactions that may still commit a row below it.
+    """
+
+    limit: str | None
+    awaited: frozenset[str]
+    open_now: list[activity.Transaction]
+
+
+def ordering(column: Column) -> str:
+    """Equal for two columns whose values sort alike."""
+    for wide in (ColumnType.of("numeric"), TEXT, TIMESTAMP):
+        if wide.holds(column.type):
+            return f"{wide} {column.collation}".strip()
+    return str(column.type.unconstrained)
+
+
+def current(session: Session, table: Table, written: str) -> Point | None:
+    """The resume point, for a model that has not changed since its last run."""
+    found = _stored_for(session, table, written)
+    return _highest(session, table.relation, found[1], [found[0].point]) if found else None
+
+
+def find_start(run: Run, table: Table, written: str) -> Start:
+    found = _stored_for(run.session, table, written)
+    if found is None:
+        return Start("no resume point is stored for this column")
+    stored, column = found
+    if stored.fingerprint != run.model.fingerprint:
+        return Start("the query changed since the last run")
+    # The target is the truth: if its newest rows are gone, this is lower than the stored point.
+    point = _highest(run.session, table.relation, column, [stored.point])
+    if point is None:
+        return Start("no row of the target is safe to resume from yet", pending=stored.pending)
+    return Start("", point, _lowest(run.session, point, column, run.options.lookback), stored.pending)
+
+
+def check_lookback(column: Column, lookback: timedelta | Decimal | None) -> None:
+    if lookback is None or (column.type.is_time if isinstance(lookback, timedelta) else column.type.is_number):
+        return
+    remedy = "Use a number." if column.type.is_number else "Remove lookback."
+    raise IncrementalError(
+        f"a lookback of {lookback} cannot be taken from {column.name.label}, which is {column.type}.",
+        "Use a time span such as '3 days'." if column.type.is_time else remedy,
+    )
+
+
+def fix_mark(run: Run, turn: Turn, rows: str, column: Column, start: Start) -> Mark:
+    """Call this just before the read. ``rows`` are the rows about to be read."""
+    session = run.session
+    if column.type.is_time:
+        open_now = activity.open_transactions(session)
+        # One that began at a known time stamps nothing below that time, so it need not be waited for. One that has
+        # written is waited for all the same, which also catches stamps from an application's clock.
+        dated = {found.id: found.began for found in open_now if found.began and (found.is_run or not found.has_written)}
+        moment = min([turn.clock, *dated.values()])
+        if open_now or session.value("select pg_current_snapshot()::text") != turn.snapshot:
+            moment -= _BUSY_MARGIN
+        clock_type = TIMESTAMPTZ if column.type.family == TIMESTAMPTZ.family else TIMESTAMP
+        limit: str | None = f"{literal(moment.astimezone(timezone.utc).isoformat())}::{clock_type}"
+    else:
+        highest = _top(session, rows, column.name, f"{column.name} is not null")
+        limit = _typed(highest.text, column) if highest else None
+        open_now, dated = activity.open_transactions(session), {}
+    awaited = frozenset(found.id for found in open_now if found.id not in dated)
+    long_running = {transaction for _, transactions in start.pending for transaction in transactions}
+    deadline = time.monotonic() + (_PATIENCE_SECONDS if start.point else _FULL_READ_PATIENCE_SECONDS)
+    while limit and awaited and not awaited & long_running and time.monotonic() < deadline:
+        session.sleep(0.01)
+        open_now = activity.open_transactions(session)
+        awaited = activity.still_open(awaited, open_now)
+    return Mark(limit, awaited, open_now)
+
+
+def advance(run: Run, start: Start, mark: Mark, batch: object, column: Column) -> dict[str, Any]:
+    """
+    Work out the next resume point, once the rows are in the target.
+
+    :param batch: the table that holds the rows that were read.
+    :param column: the checkpoint column of the target.
+    """
+    marks = [(value, activity.still_open(transactions, mark.open_now)) for value, transactions in start.pending]
+    # For times the mark is the clock, so this passes over rows dated in the future.
+    if mark.limit and (reached := _top(run.session, batch, column.name, f"{column.name} <= {mark.limit}")):
+        marks.append((reached.text, mark.awaited))
+    safe = [start.point and start.point.text, *(value for value, awaited in marks if not awaited)]
+    point = _highest(run.session, run.target, column, safe)
+    latest_by_awaited = {awaited: value for value, awaited in marks if awaited}
+    if latest_by_awaited:
+        run.report.say("The checkpoint is held back by open transactions, so the next run reads some rows again")
+    run.report.result.checkpoint_after = point and point.value
+    pending = [(value, sorted(awaited)) for awaited, value in latest_by_awaited.items()]
+    return asdict(Stored(column.name.text, ordering(column), run.model.fingerprint, point and point.text, pending))
+
+
+def _stored_for(session: Session, table: Table, written: str) -> tuple[Stored, Column] | None:
+    name, last = match(written, table.columns), history.last_success(session, table.relation)
+    if name is None or last is None or last.resume is None:
+        return None
+    stored, column = Stored(**last.resume), table.columns[name]
+    return (stored, column) if (stored.column, stored.ordering) == (name.text, ordering(column)) else None
+
+
+def _lowest(session: Session, point: Point, column: Column, lookback: timedelta | Decimal | None) -> str:
+    lowest = _typed(point.text, column)
+    if not lookback:
+        return lowest
+    check_lookback(column, lookback)
+    if isinstance(lookback, timedelta):
+        lowered = f"{lowest} - interval '{lookback.total_seconds():f} seconds'"
+    else:
+        lowered = f"{lowest} - {lookback:f}"
+    return _typed(session.value(f"select ({lowered})::{column.type.unconstrained}::text"), column)
+
+
+def _highest(session: Session, table: object, column: Column, limits: list[str | None]) -> Point | None:
+    """The highest value in the table that is not above all of the limits."""
+    typed = [_typed(limit, column) for limit in limits if limit is not None]
+    return _top(session, table, column.name, f"{column.name} <= greatest({commas(typed)})") if typed else None
+
+
+def _top(session: Session, rows: object, name: Name, condition: str) -> Point | None:
+    # Not max(), which some types that sort (uuid) do not have.
+    found = session.rows(f"""
+        select top, top::text
+        from (select {name} as top from {rows} as r where {condition} order by 1 desc limit 1) t""")
+    return Point(*found[0]) if found else None
+
+
+def _typed(text: str, column: Column) -> str:
+    return f"{literal(text)}::{column.type.unconstrained}"

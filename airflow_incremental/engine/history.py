@@ -1,0 +1,170 @@
+"""``_incremental_runs``: one row per run, holding its figures and the next run's resume point. Never row data."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from datetime import timedelta
+from typing import Any
+from uuid import uuid4
+
+from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.task import Task
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import catalog, locks
+from airflow_incremental.postgres.names import Relation, commas, literal
+from airflow_incremental.postgres.session import Session
+
+TABLE_NAME = "_incremental_runs"
+FORMAT_VERSION = 1
+
+# Rows that keep a clear of an old task from appending or rebuilding a second time are never pruned.
+_PRUNABLE = "not applied_once and rebuild_key is null"
+_RETENTION = "90 days"
+# A task is not told which Airflow backfill it is part of, so runs this close together count as the same one.
+_BACKFILL_GAP = "24 hours"
+
+_DEFINITION = """
+    create table {table} (
+        id bigint generated always as identity primary key,
+        format_version smallint not null,
+        attempt uuid not null unique,
+        target text not null,
+        status text not null,
+        finished_at timestamptz not null default clock_timestamp(),
+        materialized text not null,
+        strategy text,
+        mode text,
+        reason text,
+        rows_read bigint,
+        rows_inserted bigint,
+        rows_updated bigint,
+        rows_deleted bigint,
+        rows_unchanged bigint,
+        checkpoint_before text,
+        checkpoint_after text,
+        schema_changes jsonb,
+        warnings jsonb,
+        duration double precision,
+        timings json,
+        compiled_sql text,
+        error text,
+        dag_id text,
+        run_id text,
+        task_id text,
+        map_index integer,
+        try_number integer,
+        run_key text,
+        rebuild_key text,
+        applied_once boolean not null,
+        resume jsonb
+    );
+    create index on {table} (target, status, id);
+    create index on {table} (target, finished_at) where {prunable};
+    create index on {table} (target, run_key) where applied_once;
+    create index on {table} (target, rebuild_key) where rebuild_key is not null;
+    comment on table {table} is 'Run history and resume points of airflow-incremental.'
+"""
+
+
+@dataclass
+class Entry:
+    """
+    What a successful run leaves for later runs.
+
+    :param rebuild_key: set when the run served a request to rebuild.
+    :param applied_once: running this task instance again would append the same rows again.
+    """
+
+    attempt: str = field(default_factory=lambda: str(uuid4()))
+    resume: dict[str, Any] | None = None
+    rebuild_key: str | None = None
+    applied_once: bool = False
+
+
+def table_for(target: Relation) -> Relation:
+    return target.sibling(TABLE_NAME)
+
+
+def ensure(session: Session, target: Relation, lock_wait: timedelta) -> None:
+    """Make the schema and the table in a transaction of their own, so that first builds do not wait for each other."""
+    table = table_for(target)
+    if table == target:
+        raise IncrementalError(f"{TABLE_NAME} holds the run history.", "Choose another target.")
+    if catalog.exists(session, table):
+        return
+    with session.transaction():
+        locks.take_turn(session, table, lock_wait)
+        # IF NOT EXISTS would ask for the right to create even what exists.
+        if not catalog.schema_exists(session, table.schema):
+            session.execute(f"create schema {table.schema}")
+        if not catalog.exists(session, table):
+            session.execute(_DEFINITION.format(table=table, prunable=_PRUNABLE))
+
+
+def last_success(session: Session, target: Relation) -> Entry | None:
+    rows = _successes(session, target, "format_version, attempt::text, resume", "true order by id desc")
+    if not rows:
+        return None
+    version, attempt, resume = rows[0]
+    if version > FORMAT_VERSION:
+        raise IncrementalError(
+            f"its last run was recorded in format {version}, and this release reads up to {FORMAT_VERSION}.",
+            "Upgrade airflow-incremental.",
+        )
+    return Entry(attempt, resume)
+
+
+def has_rebuilt(session: Session, target: Relation, task: Task) -> bool:
+    condition = f"""rebuild_key = {literal(task.rebuild_key)}
+        and (run_key = {literal(task.run_key)} or finished_at > now() - interval '{_BACKFILL_GAP}')"""
+    return bool(_successes(session, target, "1", condition))
+
+
+def has_appended(session: Session, target: Relation, task: Task) -> bool:
+    condition = f"""applied_once and run_key = {literal(task.run_key)}
+        and task_id = {literal(task.task_id)} and map_index = {task.map_index}"""
+    return bool(_successes(session, target, "1", condition))
+
+
+def record_success(run: Run, entry: Entry) -> None:
+    table = table_for(run.target)
+    run.session.execute(f"""
+        {_insert(run, {"status": "success", **run.report.result.to_json(), **asdict(entry)})};
+        delete from {table} where target = {literal(run.target.name.text)} and {_PRUNABLE}
+            and finished_at < now() - interval '{_RETENTION}'""")
+
+
+def record_failure(session: Session, run: Run, attempt: str, message: str) -> bool:
+    """Returns False if this attempt is already recorded, which means that its commit went through."""
+    result = run.report.result.to_json()
+    values = {name: result[name] for name in ("reason", "checkpoint_before", "warnings", "duration", "timings")}
+    values |= {"mode": result["mode"] if result["reason"] else None, **asdict(Entry(attempt))}
+    with session.transaction():
+        insert = _insert(run, {"status": "failed", "error": run.report.redact(message), **values})
+        return session.execute(f"set local lock_timeout = '3s'; {insert} on conflict (attempt) do nothing") == 1
+
+
+def _insert(run: Run, values: dict[str, Any]) -> str:
+    options, table = run.options, table_for(run.target)
+    row = {
+        **(asdict(run.task) if run.task else {}),
+        **values,
+        "format_version": FORMAT_VERSION,
+        "target": run.target.name.text,
+        "materialized": options.materialized,
+        "strategy": options.strategy if options.materialized == "incremental" else None,
+        "compiled_sql": run.report.compiled_sql,
+    }
+    return f"""insert into {table} ({commas(row)})
+        select {commas(row)} from json_populate_record(null::{table}, {literal(json.dumps(row, ensure_ascii=False))})"""
+
+
+def _successes(session: Session, target: Relation, columns: str, condition: str) -> list[Any]:
+    table = table_for(target)
+    # The schema diff and get_checkpoint create nothing, so they can find no history at all.
+    if not catalog.exists(session, table):
+        return []
+    return session.rows(f"""
+        select {columns} from {table}
+        where target = {literal(target.name.text)} and status = 'success' and {condition} limit 1""")

@@ -1,0 +1,86 @@
+"""The indexes that a model needs or declares. They are added when missing and never dropped."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.query import Query, find_column
+from airflow_incremental.model.options import IndexOption
+from airflow_incremental.postgres.catalog import Index, Table
+from airflow_incremental.postgres.names import Name, commas, match, suffixed
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """
+    :param parts: columns, or expressions as the user wrote them.
+    :param declared: asked for by the user. Otherwise any index that serves look-ups on these columns will do.
+    """
+
+    parts: tuple[Name | str, ...]
+    method: str = "btree"
+    unique: bool = False
+    declared: bool = False
+
+    @property
+    def definition(self) -> str:
+        return f"using {Name(self.method)} ({commas(self.parts)})"
+
+    @property
+    def tag(self) -> str:
+        """Part of the index's name, by which one on an expression is recognised later."""
+        return f"_{zlib.crc32(f'{self.unique} {self.definition}'.encode()):08x}_"
+
+    def is_served_by(self, index: Index) -> bool:
+        if self.tag in index.name.text:
+            return True
+        if index.partial or index.method != self.method:
+            return False
+        if self.declared:
+            return index.columns == self.parts and index.unique >= self.unique
+        leads = set(index.columns[: len(self.parts)]) == set(self.parts)
+        return leads or (index.unique and len(self.parts) > 1 and set(index.columns) <= set(self.parts))
+
+    def can_be_built_on(self, columns: Collection[Name]) -> bool:
+        return all(part in columns for part in self.parts)
+
+
+def missing(run: Run, query: Query, columns: Collection[Name], present: list[Index]) -> list[Wanted]:
+    """:param columns: those that the table will have at the end of the run."""
+    wanted = [_declared(option, columns) for option in run.options.indexes]
+    wanted += [Wanted(tuple(names)) for names in (query.key, [query.checkpoint] if query.checkpoint else []) if names]
+    found, present = [], list(present)
+    for index in wanted:
+        if not any(map(index.is_served_by, present)):
+            found.append(index)
+            columns_of = tuple(part if isinstance(part, Name) else None for part in index.parts)
+            present.append(Index(Name(index.tag), index.method, columns_of, index.unique, primary=False, partial=False))
+    return found
+
+
+def create(run: Run, table: Table, indexes: list[Wanted]) -> None:
+    for index in indexes:
+        words = "_".join(part.text if isinstance(part, Name) else "expr" for part in index.parts)
+        # The table's oid keeps the name free even when a renamed copy of the table still has its old indexes.
+        name = suffixed(f"{run.target.name.text}_{words}", f"{index.tag}{table.oid:x}")
+        if not (table.owned or index.declared):
+            run.report.warn(
+                "This role does not own the table and cannot index it, so runs are slow. "
+                f"As the owner, run: CREATE INDEX ON {run.target.label} ({commas(index.parts)});"
+            )
+            continue
+        with run.report.step("index"):
+            run.session.execute(f"create {'unique ' * index.unique}index {name} on {table.relation} {index.definition}")
+
+
+def _declared(option: IndexOption, columns: Collection[Name]) -> Wanted:
+    def part(written: str) -> Name | str:
+        # As in dbt, an entry may be "lower(email)" or "created_at desc".
+        is_expression = match(written, columns) is None and re.search(r"[(\s]", written)
+        return written if is_expression else find_column("indexes", written, columns)
+
+    return Wanted(tuple(map(part, option.columns)), option.type, option.unique, declared=True)

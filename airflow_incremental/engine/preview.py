@@ -1,0 +1,54 @@
+"""Looking at what a run would do, without changing anything."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from airflow_incremental.engine import checkpoint, failure, schema_change
+from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.prepare import Prepared, prepare
+from airflow_incremental.engine.result import SchemaDiff
+from airflow_incremental.engine.run import plan_after_hooks
+from airflow_incremental.engine.schema_change import SchemaConflict
+from airflow_incremental.postgres import catalog, views
+from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.names import split_table
+from airflow_incremental.postgres.session import Session
+
+
+def diff_schema(run: Run) -> SchemaDiff:
+    if not catalog.exists(run.session, run.target):
+        return SchemaDiff(run.target.label, "create", "the target does not exist yet")
+    try:
+        # The query may rely on its pre_hook, so that runs too, and is rolled back.
+        with run.session.transaction(commit=False):
+            run.take_turn()
+            plan = plan_after_hooks(run)
+            diff = _judge(run, prepare(run, plan))
+            return replace(diff, is_fresh_start=plan.mode == "full_refresh" and run.options.full_refresh)
+    except DatabaseError as error:
+        failure.explain(run, error)
+        raise
+
+
+def resume_point(session: Session, target: str, column: str, default_schema: str | None) -> Any:
+    schema, name = split_table(target)
+    with session.transaction(commit=False):
+        table = catalog.inspect(session, catalog.locate(session, schema or default_schema, name))
+        point = checkpoint.current(session, table, column) if table else None
+    return point and point.value
+
+
+def _judge(run: Run, prepared: Prepared) -> SchemaDiff:
+    plan, table = prepared.plan, prepared.plan.kept_table
+    diff = SchemaDiff(run.target.label, plan.mode, plan.reason, prepared.changes)
+    if table is None:
+        return diff
+    try:
+        schema_change.refuse_early(run, table, prepared.query, prepared.changes)
+        alteration = schema_change.settle(run.session, table, prepared.query, prepared.changes, prepared.rows)
+        views.check_movable(views.dependents(run.session, table, alteration.retyped))
+    except SchemaConflict as conflict:
+        return replace(diff, failure=conflict.message(with_sample=False))
+    return replace(diff, changes=alteration.changes)

@@ -1,0 +1,114 @@
+"""What a run and a schema diff give back."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, dataclass, field
+from datetime import date
+from typing import Any, Literal
+
+Mode = Literal["create", "incremental", "full_refresh"]
+ChangeKind = Literal["added", "removed", "changed"]
+Action = Literal["add", "skip", "keep", "drop", "widen", "fit", "cast", "alter", "rebuild", "refuse"]
+
+_ACTION_WORDS: dict[Action, str] = {
+    "add": "added to the table",
+    "skip": "not loaded",
+    "keep": "kept in the table",
+    "drop": "dropped from the table",
+    "widen": "the column is widened",
+    "fit": "the values fit, so the column stays",
+    "cast": "the values are cast to the column's type",
+    "alter": "the column's type is altered",
+    "rebuild": "the table is rebuilt",
+    "refuse": "not allowed",
+}
+
+
+@dataclass(frozen=True)
+class SchemaChange:
+    """One difference between the table and the query, and what the run does about it."""
+
+    column: str
+    kind: ChangeKind
+    table_type: str | None
+    query_type: str | None
+    action: Action
+
+    def __str__(self) -> str:
+        return f"{self.difference}: {_ACTION_WORDS[self.action]}"
+
+    @property
+    def difference(self) -> str:
+        if self.kind == "added":
+            return f"column {self.column} ({self.query_type}) is new in the query"
+        if self.kind == "removed":
+            return f"column {self.column} ({self.table_type}) is gone from the query"
+        return f"column {self.column} is {self.table_type} in the table and {self.query_type} in the query"
+
+
+@dataclass
+class Result:
+    """
+    :param reason: why the run had that mode.
+    :param duration: seconds from connecting until just before the commit.
+    :param timings: seconds by step.
+    """
+
+    target: str
+    mode: Mode = "incremental"
+    reason: str = ""
+    rows_read: int = 0
+    rows_inserted: int = 0
+    rows_updated: int = 0
+    rows_deleted: int = 0
+    rows_unchanged: int = 0
+    checkpoint_before: Any = None
+    checkpoint_after: Any = None
+    schema_changes: list[SchemaChange] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    duration: float = 0.0
+    timings: dict[str, float] = field(default_factory=dict)
+
+    def to_json(self) -> dict[str, Any]:
+        checkpoints = {"checkpoint_before": self.checkpoint_before, "checkpoint_after": self.checkpoint_after}
+        return {**asdict(self), **{name: _json_value(value) for name, value in checkpoints.items()}}
+
+
+@dataclass(frozen=True)
+class SchemaDiff:
+    """
+    :param mode: the mode that the next run would have.
+    :param failure: why the differences would fail that run, if they would.
+    :param is_fresh_start: the run was asked to rebuild the table, so its present columns do not matter.
+    """
+
+    target: str
+    mode: Mode
+    reason: str
+    changes: list[SchemaChange] = field(default_factory=list)
+    failure: str | None = None
+    is_fresh_start: bool = False
+
+    @property
+    def added(self) -> list[str]:
+        return self._columns("added")
+
+    @property
+    def removed(self) -> list[str]:
+        return self._columns("removed")
+
+    @property
+    def changed(self) -> list[str]:
+        return self._columns("changed")
+
+    def to_json(self) -> dict[str, Any]:
+        return {**asdict(self), "added": self.added, "removed": self.removed, "changed": self.changed}
+
+    def _columns(self, kind: ChangeKind) -> list[str]:
+        return [change.column for change in self.changes if change.kind == kind]
+
+
+def _json_value(value: Any) -> str | int | None:
+    if value is None or isinstance(value, int):
+        return value
+    return value.isoformat() if isinstance(value, date) else str(value)

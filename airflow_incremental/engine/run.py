@@ -1,0 +1,128 @@
+"""One run of one model, from top to bottom."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+from airflow_incremental.engine import build, checkpoint, failure, grants, history, load, view
+from airflow_incremental.engine.context import Run, Turn
+from airflow_incremental.engine.plan import Plan, appends_blindly, decide
+from airflow_incremental.engine.prepare import Prepared, prepare, sorts_alike
+from airflow_incremental.engine.result import Result
+from airflow_incremental.engine.strategies.batch import STAGE
+from airflow_incremental.engine.user_sql import run_hooks
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import catalog
+from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.session import Database
+
+
+def materialize(run: Run, database: Database) -> Result:
+    """:param database: where the run's session came from; a failure is recorded over a new one."""
+    entry = history.Entry()
+    with _failure_recorded(run, database, entry):
+        history.ensure(run.session, run.target, run.options.lock_wait)
+        _before_transaction(run)
+        with run.session.transaction():
+            turn = run.take_turn()
+            plan = plan_after_hooks(run)
+            if plan.already_applied:
+                run.report.mode(plan.mode, plan.reason)
+            else:
+                if run.options.materialized == "view":
+                    run.report.mode(plan.mode, plan.reason)
+                    view.publish(run, plan.existing)
+                else:
+                    entry.resume = _fill_table(run, plan, turn)
+                grants.apply(run)
+                run_hooks(run, "post_hook", incremental=run.report.result.mode == "incremental", in_transaction=True)
+            entry.rebuild_key, entry.applied_once = plan.rebuild_key, bool(run.task) and appends_blindly(run)
+            run.report.stop_clock()
+            history.record_success(run, entry)
+    run.report.summary(has_checkpoint=bool(run.options.checkpoint_column))
+    _after_transaction(run)
+    return run.report.result
+
+
+def plan_after_hooks(run: Run) -> Plan:
+    with run.report.step("plan"):
+        plan = decide(run)
+    if not plan.already_applied and run_hooks(run, "pre_hook", incremental=plan.is_incremental, in_transaction=True):
+        # A hook may have emptied or altered the target.
+        return decide(run)
+    return plan
+
+
+def _fill_table(run: Run, plan: Plan, turn: Turn) -> dict[str, Any] | None:
+    """Read the rows and put them in the target. Returns what the next run needs to resume."""
+    with run.report.step("plan"):
+        prepared = prepare(run, plan)
+    _announce(run, prepared)
+    query, table, mark = prepared.query, prepared.plan.kept_table, None
+    if query.checkpoint:
+        with run.report.step("checkpoint"):
+            mark = checkpoint.fix_mark(run, turn, prepared.rows, query.columns[query.checkpoint], prepared.start)
+    select = query.select(prepared.rows, turn.clock)
+    counts, batch = (
+        (load.increment(run, prepared, table, select), STAGE) if table else build.build(run, prepared, select)
+    )
+    counts.add_to(run.report.result)
+    if not (mark and query.checkpoint):
+        return None
+    with run.report.step("checkpoint"):
+        columns = table.columns if table and not prepared.changes else catalog.existing(run.session, run.target).columns
+        if not sorts_alike(query, columns):
+            run.report.warn(
+                f"The checkpoint column {query.checkpoint.label} sorts differently in the table and in the query, so "
+                "every run reads everything. Cast it in the query, or rebuild the table with full_refresh."
+            )
+            return None
+        return checkpoint.advance(run, prepared.start, mark, batch, columns[query.checkpoint])
+
+
+def _announce(run: Run, prepared: Prepared) -> None:
+    start, report = prepared.start, run.report
+    report.mode(prepared.plan.mode, prepared.plan.reason)
+    if name := prepared.query.checkpoint:
+        report.result.checkpoint_before = start.point and start.point.value
+        if start.point:
+            report.say(f"Checkpoint before: {start.point.value}; reading {name.label} >= {start.lowest}, and NULLs")
+        else:
+            report.say(f"Checkpoint before: none; reading everything, because {start.note}")
+    report.compiled(prepared.rendered.sql)
+
+
+def _before_transaction(run: Run) -> None:
+    if not all(hook.transaction for hook in run.options.pre_hook):
+        plan = decide(run)
+        if not plan.already_applied:
+            run_hooks(run, "pre_hook", incremental=plan.is_incremental, in_transaction=False)
+
+
+def _after_transaction(run: Run) -> None:
+    try:
+        run_hooks(run, "post_hook", incremental=run.report.result.mode == "incremental", in_transaction=False)
+    except IncrementalError as error:
+        error.cause = f"the rows are committed, but a post_hook outside the transaction failed: {error.cause}"
+        raise
+
+
+@contextmanager
+def _failure_recorded(run: Run, database: Database, entry: history.Entry) -> Iterator[None]:
+    try:
+        yield
+    except BaseException as error:
+        if isinstance(error, DatabaseError):
+            failure.explain(run, error)
+        run.report.stop_clock()
+        message = error.message(with_sample=False) if isinstance(error, IncrementalError) else type(error).__name__
+        is_recorded = True
+        # The old session may be lost or cancelled. If this one fails too, the first error is the one to show.
+        with suppress(IncrementalError), replace(database).session() as session:
+            is_recorded = history.record_failure(session, run, entry.attempt, message)
+        if is_recorded or not isinstance(error, IncrementalError):
+            raise
+        run.report.say("The reply to COMMIT was lost, but the history shows that it went through")

@@ -1,0 +1,161 @@
+"""Acting on a schema diff without rounding or cutting a value."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+
+from airflow_incremental.engine import schema_diff
+from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.query import Query
+from airflow_incremental.engine.result import SchemaChange
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import casts, views
+from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.names import Name, Relation, commas
+from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.types import ColumnType
+
+_REBUILD = "or rebuild the table with full_refresh"
+
+
+class SchemaConflict(IncrementalError):
+    """The table cannot take the query's columns."""
+
+
+@dataclass
+class Alteration:
+    """What must be done to a table: ``retyped`` holds the columns as they will be."""
+
+    table: Table
+    changes: list[SchemaChange] = field(default_factory=list)
+    added: list[Column] = field(default_factory=list)
+    dropped: list[Column] = field(default_factory=list)
+    retyped: list[Column] = field(default_factory=list)
+
+    def loaded(self, query: Query) -> dict[Name, Column]:
+        """The table's columns, as they will be, that the query fills."""
+        columns = self.table.columns | {column.name: column for column in (*self.added, *self.retyped)}
+        return {name: column for name, column in columns.items() if name in query.columns and not column.generated}
+
+
+def refuse_early(run: Run, table: Table, query: Query, changes: list[SchemaChange]) -> None:
+    """Raise for what can be seen without reading a row."""
+    mode = run.options.on_schema_change
+    if refused := [change for change in changes if change.action == "refuse"]:
+        remedy = "Put the column back, set" if mode == "ignore" else "Change the query back, set"
+        raise SchemaConflict(
+            f"{'; '.join(change.difference for change in refused)} (on_schema_change={mode!r}).",
+            f"{remedy} on_schema_change to 'append_new_columns' or 'sync_all_columns', {_REBUILD}.",
+        )
+    if rebuilding := [change for change in changes if change.action == "rebuild"]:
+        raise SchemaConflict(
+            f"{'; '.join(change.difference for change in rebuilding)}, which calls for a rebuild, "
+            "but allow_full_refresh is false.",
+            "Allow the rebuild, or choose another on_schema_change.",
+        )
+    for change in changes:
+        name = Name(change.column)
+        if change.kind == "added" and (name in query.key or (name == query.checkpoint and change.action == "skip")):
+            raise SchemaConflict(
+                f"the table has no column {name.label}, which is the {'key' if name in query.key else 'checkpoint'}.",
+                f"Choose a column that the table has, {_REBUILD}.",
+            )
+    for column in (table.columns[Name(change.column)] for change in changes if change.action == "drop"):
+        if users := views.dependents(run.session, table, [column]):
+            raise SchemaConflict(
+                f"column {column.name.label} is gone from the query, but the {users[0].keyword} "
+                f"{users[0].relation.label} reads it.",
+                "Change or drop that view, or put the column back.",
+            )
+
+
+def settle(session: Session, table: Table, query: Query, changes: list[SchemaChange], rows: object) -> Alteration:
+    """Decide, from the incoming ``rows``, what the diff leaves open."""
+    alteration = Alteration(table)
+    for change in [*changes, *_literal_changes(table, query)]:
+        name = Name(change.column)
+        if change.action == "add":
+            alteration.added.append(query.columns[name])
+        elif change.action == "drop":
+            alteration.dropped.append(table.columns[name])
+        elif change.kind == "changed":
+            stored, incoming = table.columns[name], query.columns[name]
+            new_type = _settle_type(session, change, table.relation, stored, incoming, rows)
+            if new_type:
+                collation = incoming.collation if change.action == "alter" else stored.collation
+                alteration.retyped.append(replace(stored, type=new_type, collation=collation))
+                change = change if change.action == "alter" else replace(change, action="widen")
+            elif incoming.untyped:
+                continue
+        alteration.changes.append(change)
+    return alteration
+
+
+def conform(session: Session, stage: Relation, query: Query, loaded: dict[Name, Column]) -> None:
+    """Give the staged rows the table's types, so that the two compare exactly."""
+    differing = [column for name, column in loaded.items() if column.type_sql != query.columns[name].type_sql]
+    if differing:
+        session.execute(
+            f"alter table {stage} {commas(_retype(session, query.columns[to.name], to) for to in differing)}"
+        )
+
+
+@contextmanager
+def altered(run: Run, alteration: Alteration) -> Iterator[None]:
+    """Alter the table. Views that were in the way come back when the block ends, so they see its rows."""
+    table = alteration.table
+    clauses = [
+        *(f"drop column {column.name}" for column in alteration.dropped),
+        *(_retype(run.session, table.columns[column.name], column) for column in alteration.retyped),
+        *(f"add column {column.name} {column.type_sql}" for column in alteration.added),
+    ]
+    if not clauses:
+        yield
+        return
+    in_the_way = views.dependents(run.session, table, [*alteration.dropped, *alteration.retyped])
+    statement = f"alter table {table.relation} {commas(clauses)}"
+    with views.set_aside(run.session, table, in_the_way, statement, run.options.lock_wait):
+        yield
+
+
+def _literal_changes(table: Table, query: Query) -> list[SchemaChange]:
+    """A bare literal has no type to drift, but its value must still fit."""
+    return [
+        SchemaChange(name.text, "changed", str(table.columns[name].type), "a literal", "fit")
+        for name, column in query.columns.items()
+        if column.untyped and not table.columns[name].generated
+    ]
+
+
+def _settle_type(
+    session: Session, change: SchemaChange, table: Relation, stored: Column, incoming: Column, rows: object
+) -> ColumnType | None:
+    """The type that the column must get, if it cannot keep its own."""
+    if change.action == "alter" and not stored.type.is_domain:
+        if loss := casts.first_loss(session, table, stored, incoming.type):
+            raise _lossy(change, "a stored", loss)
+        return incoming.type
+    if change.action == "widen":
+        return stored.type.widened_for(incoming.type)
+    loss = casts.first_loss(session, rows, incoming, stored.type)
+    if loss is None:
+        return None
+    if incoming.untyped:
+        incoming = replace(incoming, type=stored.type.unconstrained, untyped=False)
+    if change.action == "fit" and schema_diff.can_widen(stored, incoming) and not stored.type.holds(incoming.type):
+        return stored.type.widened_for(incoming.type)
+    raise _lossy(change, "an incoming", loss)
+
+
+def _lossy(change: SchemaChange, which: str, loss: str) -> SchemaConflict:
+    return SchemaConflict(
+        f"{change.difference}, and {which} value would not survive the cast.",
+        f"Cast it to {change.table_type} in the query, {_REBUILD}.",
+        sample=f"For example: {loss}.",
+    )
+
+
+def _retype(session: Session, old: Column, new: Column) -> str:
+    return f"alter column {new.name} type {new.type_sql} using {casts.cast(session, new.name, old.type, new.type)}"

@@ -1,0 +1,105 @@
+"""MERGE: one row per key, written only if it has changed."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.query import Query
+from airflow_incremental.engine.strategies import by_value, keys
+from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts, Strategy, predicates
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.catalog import Column
+from airflow_incremental.postgres.names import Name, Relation, commas
+
+_SAMPLE_KEYS = 3
+
+
+class Merge(Strategy):
+    def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
+        """Leave one row per key: the newest by checkpoint, or one of several that are identical."""
+        session, key = run.session, commas(query.key)
+        if not session.rows(f"select 1 from {rows} group by {key} having count(*) > 1 limit 1"):
+            return 0
+        image = by_value.image(column for column in columns if column.name != query.stamp)
+        newest_first = f"order by {query.checkpoint} desc nulls last" if query.checkpoint else ""
+        removed = session.execute(f"""
+            delete from {rows} where ctid in (
+                select place from (
+                    select ctid, rank() over (partition by {key} {newest_first}),
+                        row_number() over (partition by {key}, {image})
+                    from {rows}) ranked(place, age, copy)
+                where age > 1 or copy > 1)""")
+        conflicts = session.rows(f"""
+            select count(*) over (), {commas(f"{name}::text" for name in query.key)}
+            from {rows} group by {commas(query.key, f"{rows.name}.")} having count(*) > 1 limit {_SAMPLE_KEYS}""")
+        if conflicts:
+            raise _conflict(query, conflicts[0][0], [values for _, *values in conflicts])
+        return removed
+
+    def apply(self, run: Run, batch: Batch) -> Counts:
+        checkpoint = batch.query.checkpoint
+        is_not_older = f"({SOURCE}.{checkpoint} is not null or {DEST}.{checkpoint} is null)" if checkpoint else "true"
+        return merge(run, batch, batch.query.updatable, predicates(run), is_not_older)
+
+
+def merge(
+    run: Run, batch: Batch, updatable: list[Name], limits: Sequence[str] = (), may_update: str = "true"
+) -> Counts:
+    """:param limits: conditions that a stored row must meet to count as a match."""
+    table, session = batch.table.relation, run.session
+    names = [column.name for column in batch.columns]
+    inserted = written = 0
+    for shape in keys.shapes(session, STAGE, batch.query.key):
+        same_key = shape.joins(SOURCE, DEST)
+        matches = " and ".join([same_key, *limits])
+        wanted = shape.of(SOURCE)
+        if limits:
+            # A row whose key lies beyond the limits is inserted, as in dbt, but not again each time it is read.
+            is_stored = f"{same_key} and not {_differ([column.name for column in batch.compared])}"
+            wanted += f" and not exists (select from {table} {DEST} where {is_stored})"
+        # In key order, the look-ups walk the index instead of jumping about in it.
+        source = f"(select * from {STAGE} {SOURCE} where {wanted} order by {commas(batch.query.key)}) {SOURCE}"
+        # Before Postgres 17, MERGE does not say which rows it inserted.
+        inserted += session.value(
+            f"select count(*) from {source} where not exists (select from {table} {DEST} where {matches})"
+        )
+        written += session.execute(f"""
+            merge into {table} {DEST} using {source} on {matches}
+            {_when_matched(batch, updatable, may_update)}
+            when not matched then insert ({commas(names)}) overriding system value
+                values ({commas(names, f"{SOURCE}.")})""")
+    return Counts(inserted=inserted, updated=max(0, written - inserted))
+
+
+def _when_matched(batch: Batch, updatable: list[Name], may_update: str) -> str:
+    changing = [column.name for column in batch.compared if column.name in updatable and not column.identity]
+    if not changing:
+        return ""
+    written = [*changing, batch.query.stamp] if batch.query.stamp else changing
+    assignments = commas(f"{name} = {SOURCE}.{name}" for name in written)
+    return f"when matched and {may_update} and {_differ(changing)} then update set {assignments}"
+
+
+def _differ(names: list[Name]) -> str:
+    # Compares stored bytes, so it also works for types with no equality, such as json and point.
+    return f"(row({commas(names, f'{DEST}.')})::record *<> row({commas(names, f'{SOURCE}.')})::record)"
+
+
+def _conflict(query: Query, count: int, samples: list[list[str | None]]) -> IncrementalError:
+    def show(values: list[str | None]) -> str:
+        pairs = zip(query.key, values, strict=True)
+        return commas(f"{name.label}={'NULL' if value is None else value[:100]}" for name, value in pairs)
+
+    occur = "1 key occurs" if count == 1 else f"{count} keys occur"
+    if query.checkpoint:
+        cause = f"{occur} more than once with different values at the same {query.checkpoint.label}."
+        remedy = "Return one row per key and checkpoint value"
+    else:
+        cause = f"{occur} more than once with different values."
+        remedy = "Set checkpoint_column so that the newest wins"
+    return IncrementalError(
+        cause,
+        f"{remedy}, add columns to unique_key, or use incremental_strategy='delete+insert'.",
+        sample=f"For example: {'; '.join(map(show, samples))}.",
+    )
