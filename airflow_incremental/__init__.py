@@ -1,0 +1,31 @@
+"""An Apache Airflow provider that keeps Postgres tables up to date from a SELECT."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from airflow_incremental.engine.result import Result, SchemaDiff
+    from airflow_incremental.errors import IncrementalError
+    from airflow_incremental.hooks.incremental import IncrementalHook
+    from airflow_incremental.operators.incremental import IncrementalOperator
+    from airflow_incremental.operators.schema_diff import SchemaDiffOperator
+
+__all__ = ["IncrementalError", "IncrementalHook", "IncrementalOperator", "Result", "SchemaDiff", "SchemaDiffOperator"]
+
+# Airflow imports this package while it discovers providers, when importing Airflow back would be a cycle.
+_HOMES = {
+    "IncrementalError": "errors",
+    "IncrementalHook": "hooks.incremental",
+    "IncrementalOperator": "operators.incremental",
+    "Result": "engine.result",
+    "SchemaDiff": "engine.result",
+    "SchemaDiffOperator": "operators.schema_diff",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -1,0 +1,113 @@
+"""Run models from any Python code."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from airflow.sdk import BaseHook
+from airflow.sdk.log import redact  # type: ignore[attr-defined]
+
+from airflow_incremental.engine import preview
+from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.report import Report
+from airflow_incremental.engine.result import Result, SchemaDiff
+from airflow_incremental.engine.run import materialize
+from airflow_incremental.engine.task import Task
+from airflow_incremental.errors import IncrementalError, about
+from airflow_incremental.hooks.connection import connector
+from airflow_incremental.model.model import Definition
+from airflow_incremental.model.options import read_flag
+from airflow_incremental.model.template import Template
+from airflow_incremental.postgres.session import Database
+
+
+class IncrementalHook(BaseHook):
+    """
+    Keeps Postgres tables up to date from a SELECT, inside a task or outside Airflow.
+
+    :param conn_id: an Airflow connection of type postgres.
+    :ivar compiled_sql: the query of the latest run, as rendered.
+    """
+
+    def __init__(self, conn_id: str = "postgres_default") -> None:
+        super().__init__()
+        self.conn_id = conn_id
+        self.compiled_sql = ""
+        self._databases: list[Database] = []
+
+    def materialize(
+        self, *, sql: str | Path, target: str, full_refresh: bool = False, backfill: None = None, **options: Any
+    ) -> Result:
+        """
+        Bring the target up to date, in one transaction.
+
+        :param sql: one SELECT with dbt's Jinja, or the path of a ``.sql`` file.
+        :param target: ``table`` or ``schema.table``.
+        :param full_refresh: rebuild the table from scratch.
+        :param options: any option of a model; each wins over the same one in ``config()``.
+        """
+        with about(target):
+            if backfill is not None:
+                raise IncrementalError("this release cannot backfill a window.", "Use lookback or full_refresh.")
+            return self.run(_define(sql, target, full_refresh, options))
+
+    def diff_schema(self, *, sql: str | Path, target: str, full_refresh: bool = False, **options: Any) -> SchemaDiff:
+        """Compare the query's columns with the table's, and change nothing. Takes what ``materialize`` takes."""
+        with about(target):
+            return self.diff(_define(sql, target, full_refresh, options))
+
+    def get_checkpoint(self, *, target: str, column: str, schema: str | None = None) -> Any:
+        """The value from which the next run resumes, before any lookback. None if it will read everything."""
+        with about(target), self._database() as database, database.session() as session:
+            return preview.resume_point(session, target, column, schema)
+
+    def cancel(self) -> None:
+        """End the work in progress on the server and roll it back. Safe to call from a signal handler or a thread."""
+        for database in self._databases:
+            database.cancelled = True
+
+    def run(self, definition: Definition, task: Task | None = None) -> Result:
+        """``materialize`` for operators, which bring a template context and a task instance."""
+        with self._started(definition, task) as (run, database):
+            try:
+                return materialize(run, database)
+            finally:
+                self.compiled_sql = run.report.compiled_sql
+
+    def diff(self, definition: Definition, task: Task | None = None) -> SchemaDiff:
+        """``diff_schema`` for operators."""
+        with self._started(definition, task) as (run, _):
+            return preview.diff_schema(run)
+
+    @contextmanager
+    def _started(self, definition: Definition, task: Task | None) -> Iterator[tuple[Run, Database]]:
+        report = Report(definition.target, self.log, _redact)
+        with self._database() as database, database.session() as session:
+            database.on_wait = report.progress
+            yield Run.start(session, self.conn_id, definition, report, task), database
+
+    @contextmanager
+    def _database(self) -> Iterator[Database]:
+        database = Database(connector(self.conn_id))
+        self._databases.append(database)
+        try:
+            yield database
+        except IncrementalError as error:
+            # An error can quote the rendered query.
+            error.cause, error.sample = _redact(error.cause), _redact(error.sample)
+            error.args = (error.cause,)
+            raise
+        finally:
+            self._databases.remove(database)
+
+
+def _define(sql: str | Path, target: str, full_refresh: bool, options: dict[str, Any]) -> Definition:
+    asked = read_flag("full_refresh", full_refresh or False)
+    return Definition(Template.load(sql), target, {**options, "full_refresh": asked or None})
+
+
+def _redact(text: str) -> str:
+    return str(redact(text))

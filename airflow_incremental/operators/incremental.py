@@ -1,0 +1,213 @@
+"""The operator that runs one model."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from datetime import timedelta
+from difflib import get_close_matches
+from functools import cache
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from airflow.sdk import DAG, BaseOperator
+
+from airflow_incremental.errors import IncrementalError, about, did_you_mean
+from airflow_incremental.model import conflicts
+from airflow_incremental.model.model import Definition
+from airflow_incremental.model.options import (
+    OPTION_NAMES,
+    OnSchemaChange,
+    Strategy,
+    combine,
+    is_inert,
+    parse,
+    read_flag,
+)
+from airflow_incremental.model.template import Template
+from airflow_incremental.operators import params
+from airflow_incremental.operators.task import failing_clearly, identify
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_incremental.hooks.incremental import IncrementalHook
+
+Columns = str | Sequence[str]
+Hooks = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
+
+# Options whose values Airflow renders, and which therefore may not be known when the DAG is parsed.
+TEMPLATED_OPTIONS = ("schema", "vars", "full_refresh")
+
+
+class IncrementalOperator(BaseOperator):
+    """
+    Keep a Postgres table up to date from a SELECT, and return the run's figures.
+
+    An option that is left out comes from the query's ``config()``, or else has its default.
+
+    :param conn_id: an Airflow connection of type postgres.
+    :param target: ``table`` or ``schema.table``.
+    :param sql: one SELECT with dbt's Jinja, or the name of a ``.sql`` file.
+    :param materialized: ``incremental`` (default), ``table`` or ``view``.
+    :param incremental_strategy: ``merge`` (default with a key), ``append`` (default without) or ``delete+insert``.
+    :param unique_key: the column or columns that identify a row.
+    :param checkpoint_column: an output column that grows with time; only rows from its last value on are read.
+    :param lookback: how far behind the checkpoint to read again.
+    :param merge_update_columns: the only columns that a merge updates.
+    :param merge_exclude_columns: columns that a merge leaves alone.
+    :param incremental_predicates: conditions on ``DBT_INTERNAL_DEST`` that limit which stored rows can match.
+    :param on_schema_change: what to do when the query's columns differ from the table's.
+    :param full_refresh: rebuild the table in every DAG run.
+    :param allow_full_refresh: False protects the table from every rebuild.
+    :param batch_timestamp_column: a column that gets the time of the run on each row inserted or changed.
+    :param indexes: for example ``[{"columns": ["email"], "unique": True}]``.
+    :param grants: for example ``{"select": ["reporting"]}``.
+    :param pre_hook: SQL to run before the query, in the same transaction.
+    :param post_hook: SQL to run after the rows are applied, in the same transaction.
+    :param unlogged: make the table UNLOGGED.
+    :param schema: where a target without a schema goes.
+    :param lock_wait: how long to try for a table lock that others hold.
+    :param vars: values for ``var()``.
+    """
+
+    # `sql` is not among them: is_incremental() is known only once the run holds its lock.
+    template_fields: Sequence[str] = ("conn_id", "target", *TEMPLATED_OPTIONS, "compiled_sql")
+    template_fields_renderers: ClassVar[dict[str, str]] = {"compiled_sql": "sql", "vars": "json"}
+    overwrite_rtif_after_execution = True
+    ui_color = "#cfe8f5"
+
+    def __init__(
+        self,
+        *,
+        target: str,
+        sql: str,
+        conn_id: str = "postgres_default",
+        materialized: str | None = None,
+        incremental_strategy: Strategy | None = None,
+        unique_key: Columns | None = None,
+        checkpoint_column: str | None = None,
+        lookback: timedelta | str | float | None = None,
+        merge_update_columns: Columns | None = None,
+        merge_exclude_columns: Columns | None = None,
+        incremental_predicates: str | Sequence[str] | None = None,
+        on_schema_change: OnSchemaChange | None = None,
+        full_refresh: bool | str | None = None,
+        allow_full_refresh: bool | None = None,
+        batch_timestamp_column: str | None = None,
+        indexes: Sequence[Mapping[str, Any]] | None = None,
+        grants: Mapping[str, str | Sequence[str]] | None = None,
+        pre_hook: Hooks | None = None,
+        post_hook: Hooks | None = None,
+        unlogged: bool | None = None,
+        schema: str | None = None,
+        lock_wait: timedelta | str | float | None = None,
+        vars: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        # The options are spelt out above because default_args and .partial() see only named parameters.
+        options = {name: value for name, value in locals().items() if name in OPTION_NAMES}
+        with about(str(target)):
+            super().__init__(**_operator_arguments(type(self), kwargs))
+            self.conn_id = conn_id
+            self.target = target
+            self.sql = sql
+            self.compiled_sql = ""
+            for name, value in options.items():
+                setattr(self, name, value)
+            self._hook: IncrementalHook | None = None
+            self._check(options)
+        if self.get_dag():
+            params.declare(self.dag)
+
+    @classmethod
+    def partial(cls, **kwargs: Any) -> Any:
+        """Airflow builds a mapped task's operator only when it runs, so what belongs to parsing is done here."""
+        with about(str(kwargs.get("target", kwargs.get("task_id")))):
+            parse(combine({}, _known_now(kwargs)))
+            mapped = vars(BaseOperator)["partial"].__get__(None, cls)(**_operator_arguments(cls, kwargs))
+        if mapped.kwargs.get("dag"):
+            params.declare(mapped.kwargs["dag"])
+        return mapped
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        # The database drivers take a while to import, and parsing a DAG has no use for them.
+        from airflow_incremental.hooks.incremental import IncrementalHook
+
+        self._hook = hook = IncrementalHook(self.conn_id)
+        try:
+            with failing_clearly(self.target):
+                definition = self.define(
+                    context, {name: getattr(self, name) for name in ("target", *TEMPLATED_OPTIONS)}
+                )
+                return hook.run(definition, identify(context, self.task_id)).to_json()
+        finally:
+            self.compiled_sql, self._hook = hook.compiled_sql, None
+
+    def on_kill(self) -> None:
+        if self._hook:
+            self._hook.cancel()
+
+    def define(self, context: Mapping[str, Any], rendered: Mapping[str, Any]) -> Definition:
+        """
+        The model as this DAG run asks for it.
+
+        :param rendered: the target and the templated options, once Airflow has rendered them.
+        """
+        dag: DAG = context["dag"]
+        models = {task.task_id: task for task in dag.tasks if _is_model(task)}
+        options = {name: rendered[name] if name in rendered else getattr(self, name) for name in OPTION_NAMES}
+        asked = params.asks_to_rebuild(context, self.task_id, models)
+        options["full_refresh"] = read_flag("full_refresh", options["full_refresh"] or False) or asked or None
+        started = {"run_started_at": context["dag_run"].start_date or context["dag_run"].run_after}
+        template = Template.load(self.sql, dag.get_template_env(force_sandboxed=True))
+        return Definition(template, rendered["target"], options, {**context, **started})
+
+    def prepare_template(self) -> None:
+        """Airflow calls this once the whole DAG file has run."""
+        params.declare(self.dag)
+
+    def _check(self, options: dict[str, Any]) -> None:
+        known = _known_now(options)
+        template = None
+        # A missing file is for the task to report: as with any template, it does not take the whole DAG down.
+        with suppress(IncrementalError):
+            environment = self.dag.get_template_env(force_sandboxed=True) if self.get_dag() else None
+            template = Template.load(self.sql, environment)
+        config, is_whole = template.constant_config() if template else ({}, False)
+        parsed = parse(combine(config, known))
+        if is_whole:
+            conflicts.check(parsed)
+
+
+def _known_now(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Leave out the options that Airflow has yet to render."""
+
+    def is_known(name: str, value: Any) -> bool:
+        is_plain = isinstance(value, str | int | list | Mapping | None) and "{" not in str(value)
+        return is_plain or name not in TEMPLATED_OPTIONS
+
+    return {name: value for name, value in options.items() if name in OPTION_NAMES and is_known(name, value)}
+
+
+def _operator_arguments(cls: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Drop dbt's inert keys, and refuse unknown ones with a better hint than Airflow's."""
+    known = _parameter_names(cls)
+    kept = {name: value for name, value in arguments.items() if not is_inert(name, value)}
+    for name in kept:
+        if name not in known and not name.startswith("_"):
+            choices = known if get_close_matches(name, known) else OPTION_NAMES
+            raise IncrementalError(f"unknown option {name!r}.", did_you_mean(name, choices))
+    return kept
+
+
+@cache
+def _parameter_names(cls: type) -> frozenset[str]:
+    return frozenset(
+        name for base in cls.__mro__ for name in inspect.signature(vars(base).get("__init__", id)).parameters
+    )
+
+
+def _is_model(task: Any) -> bool:
+    # A mapped task is not an instance of its operator class.
+    return isinstance(task.operator_class, type) and issubclass(task.operator_class, IncrementalOperator)

@@ -1,0 +1,142 @@
+"""The operator that guards a model against schema drift."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TYPE_CHECKING, Any, get_args
+
+from airflow.sdk import BaseOperator
+
+from airflow_incremental.engine.result import ChangeKind, SchemaDiff
+from airflow_incremental.errors import IncrementalError, did_you_mean
+from airflow_incremental.operators.incremental import TEMPLATED_OPTIONS, IncrementalOperator
+from airflow_incremental.operators.task import failing_clearly, identify
+
+if TYPE_CHECKING:
+    from airflow.sdk import Context
+
+    from airflow_incremental.hooks.incremental import IncrementalHook
+
+
+class SchemaDiffOperator(BaseOperator):
+    """
+    Compare a model's columns with its table's, change nothing, and return the differences.
+
+    It runs after the tasks that its model waits for. With no table yet, or when this DAG run rebuilds the table,
+    it reports and passes.
+
+    :param model: the ``IncrementalOperator`` to guard.
+    :param fail_on: any of ``added``, ``removed`` and ``changed``. By default, whatever would fail the model's run.
+    """
+
+    ui_color = "#f5ecd0"
+
+    def __init__(
+        self, *, model: IncrementalOperator, fail_on: ChangeKind | Sequence[ChangeKind] | None = None, **kwargs: Any
+    ) -> None:
+        super().__init__(**kwargs)
+        if not isinstance(model, IncrementalOperator):
+            raise IncrementalError(
+                f"model must be one IncrementalOperator, not {type(model).__name__}.",
+                "To guard each of many mapped models, put the guard and the model in a mapped task group.",
+                model=self.task_id,
+            )
+        kinds = [fail_on] if isinstance(fail_on, str) else fail_on
+        for kind in kinds or ():
+            if kind not in get_args(ChangeKind):
+                remedy = did_you_mean(str(kind), get_args(ChangeKind))
+                raise IncrementalError(f"fail_on cannot hold {kind!r}.", remedy, model=self.task_id)
+        self.model_task_id = model.task_id
+        self.fail_on = kinds
+        self._hook: IncrementalHook | None = None
+        self._inherited: set[str] = set()
+        if self.get_dag():
+            # Airflow has no event for a new dependency, and the model's may be declared after this line.
+            model.upstream_task_ids = _Watched.over(model.upstream_task_ids, self._follow_model)
+            self.downstream_task_ids = _Watched.over(self.downstream_task_ids, self._follow_model)
+            self._follow_model()
+
+    def prepare_template(self) -> None:
+        """Airflow calls this once the whole DAG file has run."""
+        self._follow_model()
+
+    def execute(self, context: Context) -> dict[str, Any]:
+        # The database drivers take a while to import, and parsing a DAG has no use for them.
+        from airflow_incremental.hooks.incremental import IncrementalHook
+
+        model = self.dag.get_task(self.model_task_id)
+        assert isinstance(model, IncrementalOperator)
+        fields = ("conn_id", "target", *TEMPLATED_OPTIONS)
+        params = {**context["params"], **model.params, **(context["dag_run"].conf or {})}
+        seen_by_model: Context = {**context, "params": params}
+        rendered = {name: model.render_template(getattr(model, name), seen_by_model) for name in fields}
+        self._hook = IncrementalHook(rendered["conn_id"])
+        try:
+            with failing_clearly(rendered["target"]):
+                diff = self._hook.diff(model.define(seen_by_model, rendered), identify(context, model.task_id))
+                self._report(diff)
+                if failure := self._failure(diff):
+                    # A failed task returns nothing, yet this is when the diff is wanted most.
+                    context["ti"].xcom_push(key="return_value", value=diff.to_json())
+                    raise failure
+        finally:
+            self._hook = None
+        return diff.to_json()
+
+    def on_kill(self) -> None:
+        if self._hook:
+            self._hook.cancel()
+
+    def _report(self, diff: SchemaDiff) -> None:
+        self.log.info("%s: the next run is a %s run, because %s", diff.target, diff.mode, diff.reason)
+        for change in diff.changes:
+            self.log.info("Schema change: %s", str(change))
+        if not diff.changes:
+            self.log.info("No schema changes")
+
+    def _failure(self, diff: SchemaDiff) -> IncrementalError | None:
+        if self.fail_on is None:
+            return IncrementalError(diff.failure) if diff.failure else None
+        refused = [change.difference for change in diff.changes if change.kind in self.fail_on]
+        if not refused or diff.is_fresh_start:
+            return None
+        return IncrementalError(
+            f"{'; '.join(refused)} (fail_on={list(self.fail_on)}).",
+            "Change the query back, change fail_on, or rebuild the table with full_refresh.",
+        )
+
+    def _follow_model(self) -> None:
+        """Wait for what the model waits for, apart from other guards and whatever comes after this one."""
+        tasks = self.dag.task_dict
+        wanted = {
+            task_id
+            for task_id in tasks[self.model_task_id].upstream_task_ids - self.get_flat_relative_ids(upstream=False)
+            if getattr(tasks[task_id], "model_task_id", None) != self.model_task_id
+        }
+        for task_id in self._inherited - wanted:
+            self.upstream_task_ids.discard(task_id)
+            tasks[task_id].downstream_task_ids.discard(self.task_id)
+        added = wanted - self.upstream_task_ids
+        self._inherited = self._inherited & wanted | added
+        self.set_upstream([tasks[task_id] for task_id in added])
+
+
+class _Watched(set[str]):
+    """A set of task ids that tells its watchers when it grows."""
+
+    watchers: tuple[Callable[[], None], ...] = ()
+
+    @classmethod
+    def over(cls, ids: Iterable[str], watcher: Callable[[], None]) -> _Watched:
+        watched = cls(ids)
+        watched.watchers = (*getattr(ids, "watchers", ()), watcher)
+        return watched
+
+    def add(self, task_id: str) -> None:
+        super().add(task_id)
+        for watcher in self.watchers:
+            watcher()
+
+    def __reduce__(self) -> tuple[type[set[str]], tuple[list[str]]]:
+        # Copies are made once the DAG is complete, and need no watching.
+        return set, (list(self),)

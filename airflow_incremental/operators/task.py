@@ -1,0 +1,42 @@
+"""What both operators need from Airflow's side of a task."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from airflow.sdk.exceptions import AirflowFailException
+
+from airflow_incremental.engine.task import Task
+from airflow_incremental.errors import IncrementalError, about
+
+
+class PermanentError(IncrementalError, AirflowFailException):
+    """An error that a retry cannot cure, so Airflow does not try."""
+
+
+@contextmanager
+def failing_clearly(model: str) -> Iterator[None]:
+    """Fail the task with one message, free of the engine's own stack."""
+    try:
+        with about(model):
+            yield
+    except IncrementalError as error:
+        kind = IncrementalError if error.retryable else PermanentError
+        raise kind(
+            error.cause, error.remedy, sample=error.sample, retryable=error.retryable, model=error.model
+        ) from None
+
+
+def identify(context: Mapping[str, Any], task_id: str) -> Task:
+    ti, dag_run = context["ti"], context["dag_run"]
+    # A run id can be used again after its run is deleted; the time sets the two apart.
+    run_key = rebuild_key = f"{ti.dag_id} {ti.run_id} {dag_run.run_after.timestamp()}"
+    if dag_run.run_type == "backfill":
+        request = json.dumps([dag_run.conf, dag_run.triggering_user_name], sort_keys=True, default=str)
+        rebuild_key = f"{ti.dag_id} backfill {hashlib.sha256(request.encode()).hexdigest()[:16]}"
+    map_index = -1 if ti.map_index is None else ti.map_index
+    return Task(ti.dag_id, ti.run_id, task_id, map_index, ti.try_number, run_key, rebuild_key)
