@@ -1,0 +1,1 @@
+"""Tests through a running Airflow, an installed package, or the demo."""
