@@ -16,12 +16,17 @@ from harness.paths import CONSTRAINTS, LOCAL, ROOT
 
 def prepare(airflow_version: str | None = None) -> Path:
     """Build the environment unless it is current, and return its bin folder."""
-    folder = LOCAL / (f"venv-airflow-{airflow_version}" if airflow_version else "venv")
+    suffix = f"-airflow-{airflow_version}" if airflow_version else ""
+    folder = LOCAL / f"venv{suffix}"
+    # Each release has pins of its own, since an old Airflow does not start with the newest libraries that it allows.
+    constraints = CONSTRAINTS.with_stem(f"constraints{suffix}")
+    if not constraints.exists():
+        sys.exit(f"There is no {constraints.name}. docs/development.md says how to pin another Airflow release.")
     stamp = folder / ".built-from"
-    fingerprint = _fingerprint()
+    fingerprint = _fingerprint(constraints)
     with exclusive(folder):
         if not stamp.exists() or stamp.read_text() != fingerprint:
-            _build(folder, airflow_version)
+            _build(folder, constraints)
             stamp.write_text(fingerprint)
     return folder / "bin"
 
@@ -36,21 +41,19 @@ def run_module(binaries: Path, module: str, *arguments: str) -> int:
     return foreground.run([binaries / "python", "-m", module, *arguments], cwd=ROOT, env=variables)
 
 
-def _fingerprint() -> str:
+def _fingerprint(constraints: Path) -> str:
     # An environment holds absolute paths, so it is stale once the checkout has moved.
-    inputs = [sys.version, str(ROOT), (ROOT / "pyproject.toml").read_text(), CONSTRAINTS.read_text()]
+    inputs = [sys.version, str(ROOT), (ROOT / "pyproject.toml").read_text(), constraints.read_text()]
     return hashlib.sha256("\0".join(inputs).encode()).hexdigest()
 
 
-def _build(folder: Path, airflow_version: str | None) -> None:
+def _build(folder: Path, constraints: Path) -> None:
     print(f"Installing Airflow into {folder.relative_to(ROOT)}. This takes a few minutes, once.", file=sys.stderr)
     # Resolved, since this very environment may be the active one, and it is about to be cleared.
     base_python = Path(sys.executable).resolve()
-    # The pinned versions fit only the pinned Airflow.
-    pins = [f"apache-airflow=={airflow_version}"] if airflow_version else ["--constraint", CONSTRAINTS.name]
     steps: list[list[str | Path]] = [
         [base_python, "-m", "venv", "--clear", folder],
-        [folder / "bin" / "python", "-m", "pip", "install", "--editable", ".[dev]", *pins],
+        [folder / "bin" / "python", "-m", "pip", "install", "--editable", ".[dev]", "--constraint", constraints.name],
     ]
     log = folder.with_name(f"{folder.name}.log")
     for step in steps:
