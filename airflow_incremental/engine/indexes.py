@@ -11,6 +11,7 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query, find_column
 from airflow_incremental.model.options import IndexOption
 from airflow_incremental.postgres.catalog import Index, Table
+from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas, match, suffixed
 
 
@@ -45,9 +46,6 @@ class Wanted:
         leads = set(index.columns[: len(self.parts)]) == set(self.parts)
         return leads or (index.unique and len(self.parts) > 1 and set(index.columns) <= set(self.parts))
 
-    def can_be_built_on(self, columns: Collection[Name]) -> bool:
-        return all(part in columns for part in self.parts)
-
 
 def missing(run: Run, query: Query, columns: Collection[Name], present: list[Index]) -> list[Wanted]:
     """:param columns: those that the table will have at the end of the run."""
@@ -75,6 +73,18 @@ def create(run: Run, table: Table, indexes: list[Wanted]) -> None:
             continue
         with run.report.step("index"):
             run.session.execute(f"create {'unique ' * index.unique}index {name} on {table.relation} {index.definition}")
+
+
+def try_to_create(run: Run, table: Table, index: Wanted) -> bool:
+    """False if the table is not ready for it: a column is yet to be added, or duplicates yet to be replaced."""
+    try:
+        with run.session.savepoint():
+            create(run, table, [index])
+    except DatabaseError as error:
+        if error.retryable:
+            raise
+        return False
+    return True
 
 
 def _declared(option: IndexOption, columns: Collection[Name]) -> Wanted:

@@ -40,10 +40,8 @@ def make_ready(run: Run, described: Query, alteration: Alteration) -> tuple[Batc
         removed = strategies.of(run).tidy(run, STAGE, described, list(loaded.values()))
     columns = table.columns.keys() - {column.name for column in alteration.dropped} | loaded.keys()
     wanted = indexes.missing(run, described, columns, table.indexes)
-    now = [index for index in wanted if index.can_be_built_on(table.columns) and not index.unique]
-    indexes.create(run, table, now)
-    batch = Batch(table, described, list(loaded.values()), run.report.result.rows_read - removed)
-    return batch, [index for index in wanted if index not in now]
+    later = [index for index in wanted if not indexes.try_to_create(run, table, index)]
+    return Batch(table, described, list(loaded.values()), run.report.result.rows_read - removed), later
 
 
 def finish(run: Run, table: Table, later: list[indexes.Wanted]) -> None:

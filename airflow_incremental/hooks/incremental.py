@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from airflow.sdk import BaseHook
-from airflow.sdk.log import redact  # type: ignore[attr-defined]
+from airflow.sdk.log import mask_secret, redact  # type: ignore[attr-defined]
 
 from airflow_incremental.engine import preview
 from airflow_incremental.engine.context import Run
@@ -85,6 +86,8 @@ class IncrementalHook(BaseHook):
     @contextmanager
     def _started(self, definition: Definition, task: Task | None) -> Iterator[tuple[Run, Database]]:
         report = Report(definition.target, self.log, _redact)
+        # Airflow hides a value if its name looks like that of a secret.
+        definition = replace(definition, on_env_var=mask_secret)
         with self._database() as database, database.session() as session:
             database.on_wait = report.progress
             yield Run.start(session, self.conn_id, definition, report, task), database

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -70,13 +70,15 @@ class Var:
         return self._airflow[accessor]
 
 
-def env_var(name: str, default: Any = _REQUIRED) -> Any:
-    value = os.environ.get(name, default)
-    if value is _REQUIRED:
+def env_var(on_read: Callable[[str, str], None], name: str, default: Any = _REQUIRED) -> Any:
+    if name in os.environ:
+        on_read(os.environ[name], name)
+        return os.environ[name]
+    if default is _REQUIRED:
         raise IncrementalError(
             f"the environment variable {name} is not set.", "Set it on the workers, or give env_var() a default."
         )
-    return value
+    return default
 
 
 class Checkpoint:

@@ -6,7 +6,7 @@ import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
@@ -30,12 +30,14 @@ class Definition:
 
     :param arguments: options given outside ``config()``.
     :param context: Airflow's template context, if there is one.
+    :param on_env_var: told the value and the name of each variable that is read, so that secrets can be hidden.
     """
 
     template: Template
     target: str
     arguments: Mapping[str, Any]
     context: Mapping[str, Any] = field(default_factory=dict)
+    on_env_var: Callable[[str, str], None] = lambda value, name: None
 
 
 @dataclass(frozen=True)
@@ -131,7 +133,7 @@ class Model:
             "source": lambda schema, table: self._reference(self._locate(schema, table)),
             "ref": lambda model: self._reference(self._locate(str(target.schema), model)),
             "var": Var(self._definition.arguments.get("vars") or {}, config, airflow.get("var", {})),
-            "env_var": env_var,
+            "env_var": partial(env_var, self._definition.on_env_var),
             "target": {**self._connection, "schema": target.schema.text},
         }
         sql = template.render(context)

@@ -18,6 +18,8 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.names import Name, literal
 
 _ENCODING = "utf-8-sig"
+# Generous, because a secret that is cut in two would no longer be recognised and hidden.
+_EXCERPT_WIDTH = 2000
 _LINE_MARK = re.compile("\0(\\d+)\0")
 _DATE_NAMES = re.compile(r"'(ds|ts|ds_nodash|ts_nodash|logical_date|data_interval_\w+)' is undefined")
 
@@ -82,8 +84,8 @@ class Template:
         before = rendered[:position].split("\n")
         line = rendered.split("\n")[len(before) - 1]
         number = self._source_line(context, len(before), len(before[-1]))
-        shown = before[-1][-100:].expandtabs().lstrip()
-        rest = line[len(before[-1]) :][:60]
+        shown = before[-1][-_EXCERPT_WIDTH:].expandtabs().lstrip()
+        rest = line[len(before[-1]) :][:_EXCERPT_WIDTH]
         return f"line {number} of {self.origin}:\n    {shown}{rest}\n    {' ' * len(shown)}^"
 
     def _source_line(self, context: Mapping[str, Any], line: int, column: int) -> int:

@@ -27,6 +27,7 @@ from airflow_incremental.model.options import (
 from airflow_incremental.model.template import Template
 from airflow_incremental.operators import params
 from airflow_incremental.operators.task import failing_clearly, identify
+from airflow_incremental.postgres.names import split_table
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
@@ -169,6 +170,8 @@ class IncrementalOperator(BaseOperator):
 
     def _check(self, options: dict[str, Any]) -> None:
         known = _known_now(options)
+        if isinstance(self.target, str) and "{" not in self.target:
+            split_table(self.target)
         template = None
         # A missing file is for the task to report: as with any template, it does not take the whole DAG down.
         with suppress(IncrementalError):

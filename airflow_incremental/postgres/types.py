@@ -94,7 +94,8 @@ class ColumnType:
             return self
         if other.holds(self):
             return ColumnType.of(other.base)
-        candidates = (self._shaped(family) for family in (self.family, "numeric", "double precision", "text"))
+        same = [self.family] if self.family == other.family else []
+        candidates = (self._shaped(family) for family in (*same, "numeric", "double precision", "text"))
         return next((wide for wide in candidates if wide.holds(self) and wide.holds(other)), None)
 
     @property
