@@ -1,0 +1,126 @@
+"""What the operators do while a DAG file is parsed."""
+
+import copy
+import inspect
+import subprocess
+import sys
+
+import pytest
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import DAG, Param, TaskGroup
+
+from airflow_incremental import IncrementalError, IncrementalOperator, SchemaDiffOperator
+from airflow_incremental.model.options import OPTION_NAMES
+
+
+def model(task_id="orders", **arguments):
+    return IncrementalOperator(task_id=task_id, **{"target": "shop.orders", "sql": "select 1 as id", **arguments})
+
+
+@pytest.fixture
+def dag(tmp_path):
+    with DAG("shop", template_searchpath=str(tmp_path)) as shop:
+        yield shop
+
+
+def test_the_operator_takes_every_option_by_name():
+    named = set(inspect.signature(IncrementalOperator.__init__).parameters)
+    assert named - {"self", "kwargs", "target", "sql", "conn_id"} == set(OPTION_NAMES)
+
+
+def test_parsing_loads_no_database_driver():
+    code = """
+import sys
+from airflow.sdk import DAG
+from airflow_incremental import IncrementalOperator, SchemaDiffOperator
+with DAG("shop"):
+    SchemaDiffOperator(task_id="b", model=IncrementalOperator(task_id="a", conn_id="none", target="t", sql="select 1"))
+sys.exit("psycopg2" in sys.modules)"""
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({"uniqe_key": "id"}, "Did you mean 'unique_key'"),
+        ({"retrys": 1}, "Did you mean 'retries'"),
+        ({"on_schema_change": "append"}, "on_schema_change cannot be 'append'"),
+        ({"incremental_strategy": "merge"}, "needs a unique_key"),
+        ({"sql": "{{ config(unique_ky=var('k')) }} select 1"}, "Did you mean 'unique_key'"),
+        ({"sql": "{{ config(incremental_strategy='append') }} select 1", "unique_key": "id"}, "cannot be used"),
+        ({"sql": "bad.sql"}, "Did you mean 'table'"),
+        ({"target": "a.b.c"}, "not a table name"),
+    ],
+)
+def test_bad_options_fail_when_the_dag_is_parsed(dag, tmp_path, arguments, expected):
+    (tmp_path / "bad.sql").write_text("{{ config(materialized='tabel') }} select 1")
+    with pytest.raises(IncrementalError, match=expected) as caught:
+        model(**arguments)
+    assert caught.value.model == arguments.get("target", "shop.orders")
+
+
+@pytest.mark.parametrize("arguments", [{"uniqe_key": "id"}, {"incremental_strategy": "marge"}])
+def test_bad_options_of_a_mapped_task_fail_there_too(dag, arguments):
+    with pytest.raises(IncrementalError, match="Did you mean"):
+        IncrementalOperator.partial(task_id="each", sql="select 1", **arguments)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"sql": "{{ config(unique_key=var('key')) }} select 1", "incremental_strategy": "merge"},
+        {"sql": "{% if var('x') %}{{ config(unique_key='id') }}{% endif %} select 1", "incremental_strategy": "merge"},
+        {"sql": "not_there_yet.sql", "incremental_strategy": "merge"},
+        {"full_refresh": "{{ params.rebuild }}", "target": "{{ params.schema }}.{{ params.table }}"},
+        {"tags": ["daily"], "partition_by": {"field": "day", "data_type": "date"}},
+    ],
+)
+def test_what_only_the_run_can_tell_is_left_to_it(dag, arguments):
+    assert model(**arguments) in dag.tasks
+
+
+def test_default_args_reach_the_options():
+    with (
+        DAG("shop", default_args={"conn_id": "warehouse", "schema": "dev"}),
+        TaskGroup("g", default_args={"unlogged": True}),
+    ):
+        task = model()
+    assert (task.task_id, task.conn_id, task.schema, task.unlogged) == ("g.orders", "warehouse", "dev", True)
+
+
+@pytest.mark.parametrize("mapped", [False, True])
+def test_the_dag_gets_typed_params(dag, mapped):
+    if mapped:
+        IncrementalOperator.partial(task_id="each", sql="select 1").expand(target=["a", "b"])
+    else:
+        model()
+    assert dag.params.get_param("full_refresh").schema["type"] == "boolean"
+    assert dag.params.get_param("full_refresh_models").schema["type"] == ["array", "null"]
+
+
+def test_the_author_s_own_param_is_kept():
+    with DAG("shop", params={"full_refresh": Param(True, type="boolean")}) as dag:
+        model()
+    assert dag.params["full_refresh"] is True
+
+
+def test_a_guard_waits_for_what_its_model_waits_for(dag):
+    early, late, approve = (EmptyOperator(task_id=name) for name in ("early", "late", "approve"))
+    with TaskGroup("group") as group:
+        orders = model()
+    early >> orders
+    guard, second = (SchemaDiffOperator(task_id=name, model=orders) for name in ("guard", "second"))
+    [guard, second, approve] >> orders
+    late >> group
+    guard >> approve
+    assert guard.upstream_task_ids == {"early", "late"}
+    assert second.upstream_task_ids == {"early", "late", "approve"}
+    assert copy.deepcopy(dag).get_task("guard").upstream_task_ids == {"early", "late"}
+
+
+def test_a_guard_refuses_what_it_cannot_check(dag):
+    with pytest.raises(IncrementalError, match="Did you mean 'added'"):
+        SchemaDiffOperator(task_id="a", model=model(), fail_on=["add"])
+    mapped = IncrementalOperator.partial(task_id="each", sql="select 1").expand(target=["a"])
+    with pytest.raises(IncrementalError, match="mapped task group"):
+        SchemaDiffOperator(task_id="b", model=mapped)
