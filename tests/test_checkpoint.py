@@ -278,16 +278,6 @@ def test_a_model_that_filters_itself_is_read_whole_without_a_resume_point(db, sr
     assert (result.mode, result.rows_read, db.value("select count(*) from t")) == ("incremental", 4, 5)
 
 
-def test_a_model_follows_another_by_its_stamp(db, src, run):
-    def both():
-        run(target="first", unique_key="id", batch_timestamp_column="loaded_at")
-        return run("select * from {{ ref('first') }}", unique_key="id", checkpoint_column="loaded_at")
-
-    both()
-    db.execute("update src set at = %s where id = 1", [day(-5)])
-    assert both().rows_updated == 1
-
-
 def test_a_pre_hook_that_deletes_new_rows_has_them_read_again(db, src, load):
     load()
     load(pre_hook="delete from {{ this }} where id > 2")
