@@ -5,6 +5,8 @@ from datetime import date, datetime, timedelta, timezone
 import pytest
 
 from airflow_incremental import IncrementalError
+from airflow_incremental.model.model import Definition
+from airflow_incremental.model.template import Template
 
 STRATEGIES = {
     "append": {},
@@ -205,6 +207,21 @@ def test_a_changed_query_is_read_whole_once(db, src, load):
 def test_a_query_that_differs_on_every_run_still_resumes(db, src, load):
     sql = "select * from src where at < '{{ run_started_at }}'"
     assert [load(sql).rows_read for _ in range(2)] == [5, 1]
+
+
+@pytest.mark.parametrize(
+    ("sql", "read", "stored"),
+    [
+        ("select *, '{{ ds }}' as loaded_on from src", 1, 5),
+        ("select * from src where src.at <= '{{ ds }}T00:00Z'::timestamptz + '2 days'", 1, 5),
+        ("select * from src where at = '{{ ds }}T00:00Z'", 1, 2),
+    ],
+)
+def test_a_run_s_date_counts_as_a_change_only_where_it_picks_other_rows(db, src, hook, sql, read, stored):
+    for ds in ("2024-01-05", "2024-01-04"):
+        options = {"unique_key": "id", "checkpoint_column": "at"}
+        result = hook.run(Definition(Template.load(sql), "t", options, context={"ds": ds}))
+    assert (result.rows_read, db.value("select count(*) from t")) == (read, stored)
 
 
 def test_a_changed_checkpoint_column_is_read_whole_once(db, src, load):

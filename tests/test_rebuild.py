@@ -69,7 +69,8 @@ def test_indexes_constraints_grants_and_comments_survive(db, run, path, make_rol
             add constraint later unique (name) deferrable, alter name set not null, set (fillfactor = 70);
         create index "By name" on t (lower(name) desc) include (id) with (fillfactor = 80) where id > 0;
         comment on table t is 'a ''table'''; comment on column t.name is 'a column';
-        comment on index "By name" is 'an index'; comment on constraint "Named %" on t is 'a check';
+        comment on index "By name" is 'an index'; comment on index t_pk is 'a key';
+        comment on constraint "Named %" on t is 'a check';
         grant create on schema public to {owner}; alter table t owner to {owner};
         grant select on t to {reader} with grant option; grant update (name) on t to public;
         alter default privileges grant select on tables to {revoked}""")

@@ -32,8 +32,11 @@ def explain(run: Run, error: DatabaseError) -> None:
             blocked = locks.blocked(run.session)
             error.cause, error.remedy = blocked.cause, blocked.remedy
     error.remedy = _REMEDY_BY_CODE.get(error.code, error.remedy)
-    if error.position is None:
-        error.cause = f"failed at the step '{run.report.current_step}': {error.cause}"
+    step = run.report.current_step
+    if step and not error.is_located:
+        error.cause = f"failed at the step '{step}': {error.cause}"
+    if step == "apply" and error.position is not None and run.options.incremental_predicates:
+        error.remedy = f"Check incremental_predicates. {error.remedy}".strip()
     if not error.remedy:
         error.remedy = "Run it again." if error.retryable else "Fix the query or the data, then run the model again."
 

@@ -54,18 +54,19 @@ def decide(run: Run) -> Plan:
     if catalog.is_empty(run.session, run.target):
         return Plan("create", "the target is empty", existing, rebuild_key)
     plan = Plan("incremental", _why_not_rebuilt(run), existing, rebuild_key)
-    if run.task and appends_blindly(run) and history.has_appended(run.session, run.target, run.task):
+    if run.task and appends_blindly(run, plan) and history.has_appended(run.session, run.target, run.task):
         return replace(
             plan, reason="this task instance has appended its rows before: nothing to do", already_applied=True
         )
     return plan
 
 
-def appends_blindly(run: Run) -> bool:
+def appends_blindly(run: Run, plan: Plan) -> bool:
     """Whether nothing in the model would keep a second try from appending the same rows."""
     options = run.options
     is_plain_append = options.materialized == "incremental" and options.strategy == "append"
-    return is_plain_append and not options.checkpoint_column and not run.model.reads_this
+    # A first load cannot tell: its incremental branch may not render yet.
+    return is_plain_append and not options.checkpoint_column and not (plan.is_incremental and run.model.reads_this)
 
 
 def _why_not_rebuilt(run: Run) -> str:

@@ -14,7 +14,7 @@ from airflow_incremental.engine.schema_change import Alteration
 from airflow_incremental.engine.strategies import by_value, keys, merge
 from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts
 from airflow_incremental.postgres import deletes
-from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas
 
@@ -52,9 +52,15 @@ def _to_first_load(table: Table, query: Query) -> Alteration:
         retyped=[
             replace(column, type=incoming[name].type, collation=incoming[name].collation)
             for name, column in stored.items()
-            if name in incoming and not (column.generated or column.identity) and column.type != incoming[name].type
+            if name in incoming and _needs_retyping(column, incoming[name])
         ],
     )
+
+
+def _needs_retyping(stored: Column, incoming: Column) -> bool:
+    if stored.identity:
+        return not stored.type.holds(incoming.type)
+    return not stored.generated and stored.type != incoming.type
 
 
 def _replace_rows(run: Run, batch: Batch) -> Counts:

@@ -29,28 +29,26 @@ class Report:
         self.compiled_sql = ""
         self.redact = redact
         self._log = log
-        self._step = "start"
+        self.current_step: str | None = None
         self._started = self._step_started = self._last_progress = time.monotonic()
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
-        self._step = name
+        self.current_step = name
         self._step_started = self._last_progress = time.monotonic()
         try:
             yield
+            # After a failure it stays, to say where that happened.
+            self.current_step = None
         finally:
             timings = self.result.timings
             timings[name] = round(timings.get(name, 0) + time.monotonic() - self._step_started, 4)
-
-    @property
-    def current_step(self) -> str:
-        return self._step
 
     def progress(self) -> None:
         now = time.monotonic()
         if now - self._last_progress >= PROGRESS_SECONDS:
             self._last_progress = now
-            self.say(f"Still working: {self._step}, {now - self._step_started:.0f} s so far")
+            self.say(f"Still working: {self.current_step or 'waiting'}, {now - self._step_started:.0f} s so far")
 
     def say(self, text: str) -> None:
         self._log.info("%s", self.redact(text))

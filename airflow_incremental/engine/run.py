@@ -39,7 +39,7 @@ def materialize(run: Run, database: Database) -> Result:
                     entry.resume = _fill_table(run, plan, turn)
                 grants.apply(run)
                 run_hooks(run, "post_hook", incremental=run.report.result.mode == "incremental", in_transaction=True)
-            entry.rebuild_key, entry.applied_once = plan.rebuild_key, bool(run.task) and appends_blindly(run)
+            entry.rebuild_key, entry.applied_once = plan.rebuild_key, bool(run.task) and appends_blindly(run, plan)
             run.report.stop_clock()
             history.record_success(run, entry)
     run.report.summary(has_checkpoint=bool(run.options.checkpoint_column))

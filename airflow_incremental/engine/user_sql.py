@@ -94,7 +94,7 @@ def _point_at(error: DatabaseError, sql: Rendered, offset: int, length: int) -> 
     position = min(error.position - offset, length)
     # With a position, the message quotes the user's SQL and not rows.
     primary = "syntax error at the end of the query" if position == length else error.primary
-    error.cause, error.sample = f"{primary}, at {sql.excerpt(position)}", ""
+    error.cause, error.sample, error.is_located = f"{primary}, at {sql.excerpt(position)}", "", True
     if keyword := _KEYWORD_CALL.search(sql.sql[: position + 1]):
         error.remedy = f"In Postgres {keyword[1]} is not a function: drop the parentheses."
     error.remedy = error.remedy or "Fix the SQL."

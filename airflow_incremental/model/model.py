@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -10,17 +9,18 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model import conflicts
+from airflow_incremental.model import conflicts, fingerprint
 from airflow_incremental.model.functions import Checkpoint, Config, TableReference, Var, env_var
 from airflow_incremental.model.options import combine, parse
 from airflow_incremental.model.template import Template
-from airflow_incremental.postgres import lexer
 from airflow_incremental.postgres.names import Relation, split_table
 
 Locate = Callable[[str | None, str], Relation]
 
 # Names whose values stay the same from run to run unless somebody changes the model or its settings.
-_STEADY_NAMES = {"var", "params", "conn"}
+_STEADY_NAMES = {"var", "params", "conn", "run_started_at"}
+# Like now() in SQL, the start of the run is no change to the query.
+_ANY_TIME = datetime(2000, 1, 1, tzinfo=timezone.utc)
 
 
 @dataclass(frozen=True)
@@ -103,23 +103,34 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """Changes when the query could return other rows from the same source; comments and layout do not count."""
-        varying = self.template.names & {"run_started_at", *self._definition.context} - _STEADY_NAMES
-        if varying:
-            # Its SQL differs on every run, so only what the user edits can tell.
-            params = self._definition.context.get("params", {}) if "params" in self.template.names else {}
-            steady = {name: value for name, value in params.items() if not name.startswith("full_refresh")}
-            texts = [self.template.source, repr(sorted(self.options.vars.items())), repr(sorted(steady.items()))]
-        else:
-            texts = [self._first_load.sql, self.render(incremental=True, checkpoint="null").sql]
-        words = [[token.text for token in lexer.tokens(text) if token.text != ";"] for text in texts]
-        return hashlib.sha256(repr(words).encode()).hexdigest()
+
+        def sql(*, incremental: bool) -> str:
+            config = Config(self._definition.arguments)
+            checkpoint = "null" if incremental else None
+            return self._render(self.template, config, incremental, checkpoint, run_started_at=_ANY_TIME).sql
+
+        airflow = self._definition.context
+        if not self.template.names & airflow.keys() - _STEADY_NAMES:
+            return fingerprint.digest([fingerprint.words(sql(incremental=mode)) for mode in (False, True)])
+        # The SQL differs from one DAG run to the next. Only part of it counts, beside whatever the user can edit.
+        params = airflow.get("params", {}) if "params" in self.template.names else {}
+        return fingerprint.digest(
+            [
+                fingerprint.row_choosing_words(sql(incremental=False), self.options.checkpoint_column or ""),
+                self.template.source.split(),
+                sorted(self.options.vars.items()),
+                sorted(item for item in params.items() if not item[0].startswith("full_refresh")),
+            ]
+        )
 
     def _read_config(self) -> None:
         self._config = Config(self._definition.arguments)
         self._first_load = self._render(self.template, self._config, incremental=False, checkpoint=None)
         self.options = parse(combine(self._config.settings, self._definition.arguments))
 
-    def _render(self, template: Template, config: Config, *, incremental: bool, checkpoint: str | None) -> Rendered:
+    def _render(
+        self, template: Template, config: Config, incremental: bool, checkpoint: str | None, **overrides: Any
+    ) -> Rendered:
         airflow = self._definition.context
         resume_point = Checkpoint(checkpoint if self.options.checkpoint_column else None)
         target = self.target
@@ -130,14 +141,21 @@ class Model:
             "is_incremental": lambda: incremental,
             "checkpoint": resume_point,
             "this": self._reference(target),
-            "source": lambda schema, table: self._reference(self._locate(schema, table)),
-            "ref": lambda model: self._reference(self._locate(str(target.schema), model)),
+            "source": self._source,
+            "ref": self._ref,
             "var": Var(self._definition.arguments.get("vars") or {}, config, airflow.get("var", {})),
             "env_var": partial(env_var, self._definition.on_env_var),
             "target": {**self._connection, "schema": target.schema.text},
+            **overrides,
         }
         sql = template.render(context)
         return Rendered(sql, resume_point.used, template, context)
+
+    def _source(self, source_name: str, table_name: str) -> TableReference:
+        return self._reference(self._locate(source_name, table_name))
+
+    def _ref(self, name: str, name_in_package: str | None = None) -> TableReference:
+        return self._reference(self._locate(str(self.target.schema), name_in_package or name))
 
     def _reference(self, relation: Relation) -> TableReference:
         return TableReference(relation, self._connection["database"])

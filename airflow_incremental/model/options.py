@@ -25,7 +25,7 @@ _INERT_KEYS = frozenset(
     zorder""".split()  # noqa: SIM905
 )
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
-_SPAN = re.compile(rf"(\d+(?:\.\d+)?)\s*({'|'.join(_SECONDS)})s?\s*")
+_SPAN = re.compile(rf"(\d{{1,8}}(?:\.\d+)?)\s*({'|'.join(_SECONDS)})s?\s*")
 
 
 def _listed(value: Any) -> Any:
@@ -49,7 +49,8 @@ def _span(value: Any) -> timedelta | Decimal:
 def _duration(value: Any) -> timedelta:
     span = _span(value)
     # Postgres counts a lock timeout in milliseconds, in 32 bits.
-    return min(span if isinstance(span, timedelta) else timedelta(seconds=float(span)), timedelta(days=24))
+    seconds = span.total_seconds() if isinstance(span, timedelta) else float(span)
+    return timedelta(seconds=min(seconds, 24 * _SECONDS["day"]))
 
 
 def _hooks(value: Any) -> Any:

@@ -17,9 +17,13 @@ from jinja2.sandbox import SandboxedEnvironment
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.names import Name, literal
 
+MAX_CHARACTERS = 1_000_000
+
 _ENCODING = "utf-8-sig"
 # Generous, because a secret that is cut in two would no longer be recognised and hidden.
 _EXCERPT_WIDTH = 2000
+# Anything else can come from a call to Airflow (a Variable, an XCom) that failed only this once.
+_MISTAKES = (jinja2.TemplateError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 _LINE_MARK = re.compile("\0(\\d+)\0")
 _DATE_NAMES = re.compile(r"'(ds|ts|ds_nodash|ts_nodash|logical_date|data_interval_\w+)' is undefined")
 
@@ -31,6 +35,7 @@ class Template:
         self.source = source.removeprefix("\ufeff")
         self.environment = environment
         self.origin = origin
+        self._check_length(len(source))
 
     @classmethod
     def load(cls, sql: object, environment: jinja2.Environment | None = None) -> Template:
@@ -77,7 +82,12 @@ class Template:
 
     def render(self, context: Mapping[str, Any]) -> str:
         with self._explained():
-            return self._compiled.render(context)
+            pieces, length = [], 0
+            for piece in self._compiled.generate(context):
+                length += len(piece)
+                self._check_length(length)
+                pieces.append(piece)
+            return "".join(pieces)
 
     def excerpt(self, context: Mapping[str, Any], rendered: str, position: int) -> str:
         """Show a position in the rendered text, under the number of the template line that it came from."""
@@ -87,6 +97,12 @@ class Template:
         shown = before[-1][-_EXCERPT_WIDTH:].expandtabs().lstrip()
         rest = line[len(before[-1]) :][:_EXCERPT_WIDTH]
         return f"line {number} of {self.origin}:\n    {shown}{rest}\n    {' ' * len(shown)}^"
+
+    def _check_length(self, length: int) -> None:
+        if length > MAX_CHARACTERS:
+            raise IncrementalError(
+                f"{self.origin} is longer than {MAX_CHARACTERS:,} characters.", "Put long lists of values in a table."
+            )
 
     def _source_line(self, context: Mapping[str, Any], line: int, column: int) -> int:
         # Skipped branches and a config() of several lines shift the text, so render it again with each line marked.
@@ -127,14 +143,13 @@ class Template:
             if not error.retryable:
                 error.cause = f"{self._failed_at(error)}: {error.cause}"
             raise
+        except (RecursionError, SyntaxError):
+            raise IncrementalError(f"the Jinja of {self.origin} is nested too deeply.", "Simplify it.") from None
         except Exception as error:
             remedy = "Fix the template."
             if _DATE_NAMES.match(str(error)):
                 remedy = "Only a DAG run with a logical date has it. Use run_started_at or dag_run.run_after."
-            # Anything else can come from a call to Airflow (a Variable, an XCom) that failed only this once.
-            is_mistake = isinstance(
-                error, jinja2.TemplateError | TypeError | ValueError | ArithmeticError | RecursionError
-            )
+            is_mistake = isinstance(error, _MISTAKES)
             reason = str(error) if isinstance(error, jinja2.UndefinedError) else f"{type(error).__name__}: {error}"
             raise IncrementalError(f"{self._failed_at(error)}: {reason}", remedy, retryable=not is_mistake) from None
 

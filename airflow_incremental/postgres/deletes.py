@@ -22,6 +22,10 @@ def delete_rows(session: Session, table: Table, places: str) -> int:
             join pg_attribute p on p.attrelid = confrelid and p.attnum = pair.parent),
             row_security_active(conrelid)
         from pg_constraint where confrelid = {table.oid} and confdeltype in ('c', 'n', 'd')""")
+    if passing_on:
+        # Otherwise a row that refers to one of them could arrive between the check and the delete.
+        session.execute(f"""
+            select count(*) from (select from {table.relation} where (tableoid, ctid) in ({places}) for update) held""")
     for name, child, is_own, joined, hides_rows in passing_on:
         doomed_too = f"select from ({places}) p(home, place) where home = child.tableoid and place = child.ctid"
         affected = f"select from {child} child where {joined} {f'and not exists ({doomed_too})' * is_own}"

@@ -17,12 +17,14 @@ class DatabaseError(IncrementalError):
     """
     :ivar code: the SQLSTATE, empty when the connection itself failed.
     :ivar position: the offset in the statement that the server pointed at, if it did.
+    :ivar is_located: the cause has been reworded to show that place in the user's SQL.
     """
 
     def __init__(self, error: psycopg2.Error) -> None:
         self.code = error.pgcode or ""
         self.primary = error.diag.message_primary or " ".join(str(error).split())
         self.position = int(error.diag.statement_position) - 1 if error.diag.statement_position else None
+        self.is_located = False
         detail = error.diag.message_detail or ""
         if self.code.startswith(_QUOTING_CLASSES):
             cause, sample = errorcodes.lookup(self.code[:2]).removeprefix("CLASS_"), f"{self.primary}\n{detail}"

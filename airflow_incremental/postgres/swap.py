@@ -74,17 +74,17 @@ def fixtures(session: Session, old: Table, new: Table) -> list[Fixture]:
     """The old table's indexes and constraints. One on a column that is gone goes with it, as under DROP COLUMN."""
     gone = commas(column.number for column in old.columns.values() if column.name not in new.columns) or "null"
     rows = session.rows(f"""
-        select name, is_index, is_unique, has_index, definition, comment from (
+        select name, is_index, is_unique, has_index, definition, comment, index_comment from (
             select 'pg_constraint'::regclass as class, oid, conname as name, false as is_index, false as is_unique,
                 conindid <> 0 as has_index, pg_get_constraintdef(oid) as definition,
-                obj_description(oid, 'pg_constraint') as comment
+                obj_description(oid, 'pg_constraint') as comment, obj_description(conindid, 'pg_class') as index_comment
             from pg_constraint where conrelid = {old.oid}
             union all
             select 'pg_class'::regclass, ic.oid, ic.relname, true, i.indisunique, true,
                 substr(pg_get_indexdef(ic.oid), 1 + length(format('CREATE %sINDEX %I ON %I.%I ',
                     case when i.indisunique then 'UNIQUE ' end, ic.relname,
                     {literal(old.relation.schema.text)}, {literal(old.relation.name.text)}))),
-                obj_description(ic.oid, 'pg_class')
+                null, obj_description(ic.oid, 'pg_class')
             from pg_index i join pg_class ic on ic.oid = i.indexrelid
             where i.indrelid = {old.oid} and not exists (select from pg_constraint where conindid = ic.oid)
         ) fixture
@@ -93,18 +93,20 @@ def fixtures(session: Session, old: Table, new: Table) -> list[Fixture]:
                 and d.refobjid = {old.oid} and d.refobjsubid in ({gone}))
         order by oid""")
     found = []
-    for position, (text, is_index, is_unique, has_index, definition, comment) in enumerate(rows):
+    for position, (text, is_index, is_unique, has_index, definition, comment, index_comment) in enumerate(rows):
         name = Name(text)
         # Index names are unique within a schema, and the old table still has them.
         interim = Name(f"_incremental_{new.oid}_{position}") if has_index else name
         if is_index:
             create = f"create {'unique ' * is_unique}index {interim} on {new.relation} {definition}"
-            subject = f"index {Relation(old.relation.schema, name)}"
+            finish = []
         else:
             create = f"alter table {new.relation} add constraint {interim} {definition}"
-            subject = f"constraint {name} on {old.relation}"
-        rename = f"alter index {Relation(old.relation.schema, interim)} rename to {name};" if has_index else ""
-        found.append(Fixture(name, create, f"{rename} comment on {subject} is {literal(comment)}"))
+            finish = [f"comment on constraint {interim} on {old.relation} is {literal(comment)}"]
+        if has_index:
+            index = Relation(old.relation.schema, interim)
+            finish += [f"comment on index {index} is {literal(index_comment)}", f"alter index {index} rename to {name}"]
+        found.append(Fixture(name, create, ";".join(finish)))
     return found
 
 
