@@ -1,0 +1,1 @@
+"""The parts of `benchmarks/soak.py` that need the installed environment."""
