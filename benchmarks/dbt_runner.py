@@ -1,0 +1,121 @@
+"""Real dbt-postgres, in an environment of its own: it is a yardstick, never a dependency of the product."""
+
+import hashlib
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from harness.locking import exclusive
+from harness.paths import LOCAL, ROOT
+
+ENVIRONMENT = LOCAL / "venv-dbt"
+REQUIREMENTS = Path(__file__).with_name("dbt-requirements.txt")
+
+
+@dataclass(frozen=True)
+class ModelRun:
+    """:param seconds: the model's own time, without dbt's start and parsing."""
+
+    error: str | None
+    seconds: float
+
+
+def install() -> None:
+    """Build dbt's environment unless it is current."""
+    stamp = ENVIRONMENT / ".built-from"
+    fingerprint = hashlib.sha256(f"{sys.version}\0{ROOT}\0{REQUIREMENTS.read_text()}".encode()).hexdigest()
+    with exclusive(ENVIRONMENT):
+        if stamp.exists() and stamp.read_text() == fingerprint:
+            return
+        print(f"Installing dbt into {ENVIRONMENT.relative_to(ROOT)}. This takes a minute, once.", file=sys.stderr)
+        _output_of(Path(sys.executable).resolve(), "-m", "venv", "--clear", ENVIRONMENT)
+        _output_of(ENVIRONMENT / "bin" / "python", "-m", "pip", "install", "--requirement", REQUIREMENTS)
+        stamp.write_text(fingerprint)
+
+
+def versions() -> str:
+    # Not `dbt --version`, which asks the package index for newer releases.
+    script = "from importlib.metadata import version as v; print('dbt-core', v('dbt-core'), end=', ');"
+    return _output_of(ENVIRONMENT / "bin" / "python", "-c", script + "print('dbt-postgres', v('dbt-postgres'), end='')")
+
+
+class Project:
+    """
+    A dbt project in an empty folder, whose models are built in one schema of the database at `url`.
+
+    :param sources: the tables that `source()` can name, by schema.
+    """
+
+    def __init__(
+        self, folder: Path, url: str, schema: str, sources: Mapping[str, Iterable[str]], threads: int = 1
+    ) -> None:
+        self.folder = folder
+        address = urlsplit(url)
+        output = {
+            "type": "postgres",
+            "host": address.hostname,
+            "port": address.port,
+            "user": unquote(address.username or ""),
+            "password": unquote(address.password or ""),
+            "dbname": address.path.lstrip("/"),
+            "schema": schema,
+            "threads": threads,
+        }
+        declared = [{"name": name, "tables": [{"name": table} for table in each]} for name, each in sources.items()]
+        files = {
+            "dbt_project.yml": {"name": "benchmark", "profile": "benchmark"},
+            "profiles.yml": {"benchmark": {"target": "local", "outputs": {"local": output}}},
+            "models/sources.yml": {"version": 2, "sources": declared},
+        }
+        (folder / "models").mkdir(parents=True)
+        for name, content in files.items():
+            # JSON is also YAML.
+            (folder / name).write_text(json.dumps(content))
+
+    def write_model(self, name: str, sql: str) -> Path:
+        path = self.folder / "models" / f"{name}.sql"
+        path.write_text(sql)
+        return path
+
+    def run(
+        self, models: Iterable[str], *, full_refresh: bool = False, target_path: str = "target"
+    ) -> dict[str, ModelRun]:
+        """
+        One `dbt run`. A model that fails is reported; dbt failing as a whole is raised.
+
+        :param target_path: runs that overlap need one each.
+        """
+        results = self.folder / target_path / "run_results.json"
+        results.unlink(missing_ok=True)
+        command = [ENVIRONMENT / "bin" / "dbt", "run", "--no-send-anonymous-usage-stats", "--no-version-check"]
+        command += ["--no-use-colors", "--target-path", target_path, *["--full-refresh"] * full_refresh]
+        # The user's own DBT_* settings could point the run at another profile.
+        variables = {name: value for name, value in os.environ.items() if not name.startswith(("DBT_", "PYTHONPATH"))}
+        finished = subprocess.run(
+            [*command, "--select", *models],
+            cwd=self.folder,
+            env={**variables, "DBT_PROFILES_DIR": str(self.folder), "DO_NOT_TRACK": "1"},
+            capture_output=True,
+            text=True,
+        )
+        if not results.exists():
+            raise RuntimeError(f"dbt ran no model:\n{finished.stdout}{finished.stderr}")
+        return {
+            result["unique_id"].rpartition(".")[2]: ModelRun(
+                None if result["status"] == "success" else result["message"] or result["status"],
+                result["execution_time"],
+            )
+            for result in json.loads(results.read_text())["results"]
+        }
+
+
+def _output_of(*command: str | Path) -> str:
+    finished = subprocess.run(command, capture_output=True, text=True)
+    if finished.returncode:
+        sys.exit(f"{finished.stdout}{finished.stderr}\nThis failed: {' '.join(map(str, command))}")
+    return finished.stdout
