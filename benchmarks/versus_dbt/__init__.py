@@ -1,0 +1,1 @@
+"""The cases of `benchmarks/differential.py`, and what plays and judges them."""
