@@ -4,6 +4,8 @@ Random histories of a source and its target. After every run the target must be 
 To search further than the suite does:
 
     INCREMENTAL_TEST_SEED=7 INCREMENTAL_TEST_EXAMPLES=100 python scripts/test.py tests/test_property.py
+
+Add INCREMENTAL_TEST_SHRINK=1 to cut a failing history down to the steps that matter.
 """
 
 import os
@@ -12,7 +14,7 @@ from dataclasses import replace
 from datetime import timedelta
 
 import pytest
-from hypothesis import HealthCheck, seed, settings
+from hypothesis import HealthCheck, Phase, seed, settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
@@ -28,6 +30,8 @@ SETTINGS = settings(
     derandomize=True,
     database=None,
     deadline=None,
+    # Shrinking takes minutes, so it is left to whoever looks into a failure.
+    phases=[Phase.generate, Phase.shrink] if os.environ.get("INCREMENTAL_TEST_SHRINK") else [Phase.generate],
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )
