@@ -21,13 +21,18 @@ def connector(conn_id: str) -> Connect:
     The stock hook cannot do this part: its engine drops extras such as ``sslmode``, and its own connections are
     psycopg 3's.
     """
-    stock = PostgresHook(postgres_conn_id=conn_id)
+    return partial(_connect, conn_id, PostgresHook(postgres_conn_id=conn_id))
+
+
+def _connect(conn_id: str, stock: PostgresHook) -> psycopg2.extensions.connection:
     try:
         connection = deepcopy(stock.connection)
     except AirflowNotFoundException:
         raise IncrementalError(
             f"the Airflow connection {conn_id!r} does not exist.",
             f"Add it under Admin > Connections, or set AIRFLOW_CONN_{conn_id.upper()}=postgresql://user:password@host/db.",
+            # Airflow says the same when its API server or a secrets backend is down for a moment.
+            retryable=True,
         ) from None
     extras = connection.extra_dejson
     arguments: dict[str, Any] = {
@@ -42,5 +47,13 @@ def connector(conn_id: str) -> Connect:
         "client_encoding": "utf8",
     }
     if extras.get("iam"):
+        # A token can expire during a run, whose failure is then recorded over a new connection.
         arguments["user"], arguments["password"], arguments["port"] = stock.get_iam_token(connection)
-    return partial(psycopg2.connect, **arguments)
+    try:
+        opened: psycopg2.extensions.connection = psycopg2.connect(**arguments)
+    except psycopg2.ProgrammingError as error:
+        raise IncrementalError(
+            f"the Airflow connection {conn_id!r} has an extra that Postgres does not know: {str(error).strip()}.",
+            "Correct or remove it.",
+        ) from None
+    return opened
