@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, Param, TaskGroup
+from airflow.sdk import DAG, Param, TaskGroup, task
 
 from airflow_incremental import IncrementalError, IncrementalOperator, SchemaDiffOperator
 from airflow_incremental.model.options import OPTION_NAMES
@@ -84,8 +84,8 @@ def test_default_args_reach_the_options():
         DAG("shop", default_args={"conn_id": "warehouse", "schema": "dev"}),
         TaskGroup("g", default_args={"unlogged": True}),
     ):
-        task = model()
-    assert (task.task_id, task.conn_id, task.schema, task.unlogged) == ("g.orders", "warehouse", "dev", True)
+        orders = model()
+    assert (orders.task_id, orders.conn_id, orders.schema, orders.unlogged) == ("g.orders", "warehouse", "dev", True)
 
 
 @pytest.mark.parametrize("mapped", [False, True])
@@ -116,6 +116,21 @@ def test_a_guard_waits_for_what_its_model_waits_for(dag):
     assert guard.upstream_task_ids == {"early", "late"}
     assert second.upstream_task_ids == {"early", "late", "approve"}
     assert copy.deepcopy(dag).get_task("guard").upstream_task_ids == {"early", "late"}
+
+
+def test_a_guard_looks_past_a_branch_and_takes_its_model_s_trigger_rule(dag):
+    orders = model(trigger_rule="none_failed")
+    guard = SchemaDiffOperator(task_id="guard", model=orders)
+    EmptyOperator(task_id="load") >> task.branch(lambda: "orders", task_id="branch")() >> orders
+    assert (guard.upstream_task_ids, guard.trigger_rule) == ({"load"}, "none_failed")
+
+
+def test_a_model_waits_for_the_tasks_that_give_its_sql_and_options(dag):
+    sql, key = (EmptyOperator(task_id=name).output for name in ("sql", "key"))
+    assert model(sql=sql, unique_key=key).upstream_task_ids == {"sql", "key"}
+    assert model("merged", unique_key=key, incremental_strategy="merge").upstream_task_ids == {"key"}
+    with pytest.raises(IncrementalError, match="expand_kwargs"):
+        IncrementalOperator.partial(task_id="each", sql=sql)
 
 
 def test_a_guard_refuses_what_it_cannot_check(dag):

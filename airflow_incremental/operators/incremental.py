@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import DAG, BaseOperator
+from airflow.sdk import DAG, BaseOperator, XComArg
 
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.model import conflicts
@@ -26,13 +26,11 @@ from airflow_incremental.model.options import (
 )
 from airflow_incremental.model.template import Template
 from airflow_incremental.operators import params
-from airflow_incremental.operators.task import failing_clearly, identify
+from airflow_incremental.operators.task import CancellableOperator, failing_clearly, identify
 from airflow_incremental.postgres.names import split_table
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
-
-    from airflow_incremental.hooks.incremental import IncrementalHook
 
 Columns = str | Sequence[str]
 Hooks = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
@@ -41,7 +39,7 @@ Hooks = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 TEMPLATED_OPTIONS = ("schema", "vars", "full_refresh")
 
 
-class IncrementalOperator(BaseOperator):
+class IncrementalOperator(CancellableOperator):
     """
     Keep a Postgres table up to date from a SELECT, and return the run's figures.
 
@@ -108,7 +106,7 @@ class IncrementalOperator(BaseOperator):
     ) -> None:
         # The options are spelt out above because default_args and .partial() see only named parameters.
         options = {name: value for name, value in locals().items() if name in OPTION_NAMES}
-        with about(str(target)):
+        with about(target if isinstance(target, str) else kwargs.get("task_id", "")):
             super().__init__(**_operator_arguments(type(self), kwargs))
             self.conn_id = conn_id
             self.target = target
@@ -116,8 +114,9 @@ class IncrementalOperator(BaseOperator):
             self.compiled_sql = ""
             for name, value in options.items():
                 setattr(self, name, value)
-            self._hook: IncrementalHook | None = None
             self._check(options)
+        # Airflow does this only for template fields.
+        XComArg.apply_upstream_relationship(self, [sql, options])
         if self.get_dag():
             params.declare(self.dag)
 
@@ -126,28 +125,25 @@ class IncrementalOperator(BaseOperator):
         """Airflow builds a mapped task's operator only when it runs, so what belongs to parsing is done here."""
         with about(str(kwargs.get("target", kwargs.get("task_id")))):
             parse(combine({}, _known_now(kwargs)))
+            for name in ("sql", *OPTION_NAMES):
+                # A mapped task would not wait for the task that gives the value.
+                if name not in TEMPLATED_OPTIONS and isinstance(kwargs.get(name), XComArg):
+                    raise IncrementalError(
+                        f"partial() cannot take {name} from another task.", "Pass it through expand_kwargs()."
+                    )
             mapped = vars(BaseOperator)["partial"].__get__(None, cls)(**_operator_arguments(cls, kwargs))
         if mapped.kwargs.get("dag"):
             params.declare(mapped.kwargs["dag"])
         return mapped
 
     def execute(self, context: Context) -> dict[str, Any]:
-        # The database drivers take a while to import, and parsing a DAG has no use for them.
-        from airflow_incremental.hooks.incremental import IncrementalHook
-
-        self._hook = hook = IncrementalHook(self.conn_id)
-        try:
-            with failing_clearly(self.target):
-                definition = self.define(
-                    context, {name: getattr(self, name) for name in ("target", *TEMPLATED_OPTIONS)}
-                )
-                return hook.run(definition, identify(context, self.task_id)).to_json()
-        finally:
-            self.compiled_sql, self._hook = hook.compiled_sql, None
-
-    def on_kill(self) -> None:
-        if self._hook:
-            self._hook.cancel()
+        with failing_clearly(self.target):
+            definition = self.define(context, {name: getattr(self, name) for name in ("target", *TEMPLATED_OPTIONS)})
+            with self.hook_for(self.conn_id) as hook:
+                try:
+                    return hook.run(definition, identify(context, self.task_id)).to_json()
+                finally:
+                    self.compiled_sql = hook.compiled_sql
 
     def define(self, context: Mapping[str, Any], rendered: Mapping[str, Any]) -> Definition:
         """
@@ -157,11 +153,14 @@ class IncrementalOperator(BaseOperator):
         """
         dag: DAG = context["dag"]
         models = {task.task_id: task for task in dag.tasks if _is_model(task)}
-        options = {name: rendered[name] if name in rendered else getattr(self, name) for name in OPTION_NAMES}
+        options = {
+            name: rendered[name] if name in rendered else _resolved(getattr(self, name), context)
+            for name in OPTION_NAMES
+        }
         asked = params.asks_to_rebuild(context, self.task_id, models)
         options["full_refresh"] = read_flag("full_refresh", options["full_refresh"] or False) or asked or None
         started = {"run_started_at": context["dag_run"].start_date or context["dag_run"].run_after}
-        template = Template.load(self.sql, dag.get_template_env(force_sandboxed=True))
+        template = Template.load(_resolved(self.sql, context), dag.get_template_env(force_sandboxed=True))
         return Definition(template, rendered["target"], options, {**context, **started})
 
     def prepare_template(self) -> None:
@@ -179,16 +178,25 @@ class IncrementalOperator(BaseOperator):
             template = Template.load(self.sql, environment)
         config, is_whole = template.constant_config() if template else ({}, False)
         parsed = parse(combine(config, known))
-        if is_whole:
+        if is_whole and not any(map(_is_promised, options.values())):
             conflicts.check(parsed)
 
 
+def _is_promised(value: Any) -> bool:
+    """Whether it is another task's output or an argument of a mapped task group. They share no public class."""
+    return hasattr(value, "iter_references")
+
+
+def _resolved(value: Any, context: Mapping[str, Any]) -> Any:
+    return value.resolve(context) if _is_promised(value) else value
+
+
 def _known_now(options: Mapping[str, Any]) -> dict[str, Any]:
-    """Leave out the options that Airflow has yet to render."""
+    """Leave out the options that Airflow has yet to render or resolve."""
 
     def is_known(name: str, value: Any) -> bool:
         is_plain = isinstance(value, str | int | list | Mapping | None) and "{" not in str(value)
-        return is_plain or name not in TEMPLATED_OPTIONS
+        return is_plain if name in TEMPLATED_OPTIONS else not _is_promised(value)
 
     return {name: value for name, value in options.items() if name in OPTION_NAMES and is_known(name, value)}
 

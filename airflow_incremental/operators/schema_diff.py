@@ -5,25 +5,21 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
-from airflow.sdk import BaseOperator
-
 from airflow_incremental.engine.result import ChangeKind, SchemaDiff
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.operators.incremental import TEMPLATED_OPTIONS, IncrementalOperator
-from airflow_incremental.operators.task import failing_clearly, identify
+from airflow_incremental.operators.task import CancellableOperator, failing_clearly, identify
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
 
-    from airflow_incremental.hooks.incremental import IncrementalHook
 
-
-class SchemaDiffOperator(BaseOperator):
+class SchemaDiffOperator(CancellableOperator):
     """
     Compare a model's columns with its table's, change nothing, and return the differences.
 
-    It runs after the tasks that its model waits for. With no table yet, or when this DAG run rebuilds the table,
-    it reports and passes.
+    It runs after the tasks that its model waits for, by the model's trigger rule. With no table yet, or when this
+    DAG run rebuilds the table, it reports and passes.
 
     :param model: the ``IncrementalOperator`` to guard.
     :param fail_on: any of ``added``, ``removed`` and ``changed``. By default, whatever would fail the model's run.
@@ -34,13 +30,14 @@ class SchemaDiffOperator(BaseOperator):
     def __init__(
         self, *, model: IncrementalOperator, fail_on: ChangeKind | Sequence[ChangeKind] | None = None, **kwargs: Any
     ) -> None:
-        super().__init__(**kwargs)
         if not isinstance(model, IncrementalOperator):
             raise IncrementalError(
                 f"model must be one IncrementalOperator, not {type(model).__name__}.",
                 "To guard each of many mapped models, put the guard and the model in a mapped task group.",
-                model=self.task_id,
+                model=kwargs.get("task_id", ""),
             )
+        # Under a stricter rule the guard could be skipped, and its model then run unguarded.
+        super().__init__(**{"trigger_rule": model.trigger_rule, **kwargs})
         kinds = [fail_on] if isinstance(fail_on, str) else fail_on
         for kind in kinds or ():
             if kind not in get_args(ChangeKind):
@@ -48,7 +45,6 @@ class SchemaDiffOperator(BaseOperator):
                 raise IncrementalError(f"fail_on cannot hold {kind!r}.", remedy, model=self.task_id)
         self.model_task_id = model.task_id
         self.fail_on = kinds
-        self._hook: IncrementalHook | None = None
         self._inherited: set[str] = set()
         if self.get_dag():
             # Airflow has no event for a new dependency, and the model's may be declared after this line.
@@ -61,31 +57,24 @@ class SchemaDiffOperator(BaseOperator):
         self._follow_model()
 
     def execute(self, context: Context) -> dict[str, Any]:
-        # The database drivers take a while to import, and parsing a DAG has no use for them.
-        from airflow_incremental.hooks.incremental import IncrementalHook
-
         model = self.dag.get_task(self.model_task_id)
         assert isinstance(model, IncrementalOperator)
         fields = ("conn_id", "target", *TEMPLATED_OPTIONS)
-        params = {**context["params"], **model.params, **(context["dag_run"].conf or {})}
+        # Reading a param that has no default would raise, though the conf gives it a value.
+        defaults = model.params.dump()  # type: ignore[union-attr]
+        params = {**context["params"], **defaults, **(context["dag_run"].conf or {})}
         seen_by_model: Context = {**context, "params": params}
         rendered = {name: model.render_template(getattr(model, name), seen_by_model) for name in fields}
-        self._hook = IncrementalHook(rendered["conn_id"])
-        try:
-            with failing_clearly(rendered["target"]):
-                diff = self._hook.diff(model.define(seen_by_model, rendered), identify(context, model.task_id))
-                self._report(diff)
-                if failure := self._failure(diff):
-                    # A failed task returns nothing, yet this is when the diff is wanted most.
-                    context["ti"].xcom_push(key="return_value", value=diff.to_json())
-                    raise failure
-        finally:
-            self._hook = None
+        with failing_clearly(rendered["target"]):
+            definition = model.define(seen_by_model, rendered)
+            with self.hook_for(rendered["conn_id"]) as hook:
+                diff = hook.diff(definition, identify(context, model.task_id))
+            self._report(diff)
+            if failure := self._failure(diff):
+                # A failed task returns nothing, yet this is when the diff is wanted most.
+                context["ti"].xcom_push(key="return_value", value=diff.to_json())
+                raise failure
         return diff.to_json()
-
-    def on_kill(self) -> None:
-        if self._hook:
-            self._hook.cancel()
 
     def _report(self, diff: SchemaDiff) -> None:
         self.log.info("%s: the next run is a %s run, because %s", diff.target, diff.mode, diff.reason)
@@ -110,7 +99,7 @@ class SchemaDiffOperator(BaseOperator):
         tasks = self.dag.task_dict
         wanted = {
             task_id
-            for task_id in tasks[self.model_task_id].upstream_task_ids - self.get_flat_relative_ids(upstream=False)
+            for task_id in self._awaited_by(self.model_task_id) - self.get_flat_relative_ids(upstream=False)
             if getattr(tasks[task_id], "model_task_id", None) != self.model_task_id
         }
         for task_id in self._inherited - wanted:
@@ -119,6 +108,13 @@ class SchemaDiffOperator(BaseOperator):
         added = wanted - self.upstream_task_ids
         self._inherited = self._inherited & wanted | added
         self.set_upstream([tasks[task_id] for task_id in added])
+
+    def _awaited_by(self, task_id: str) -> set[str]:
+        """Looks past branches: one that picks the model would skip the guard, and with it the model."""
+        tasks, awaited = self.dag.task_dict, set()
+        for upstream in tasks[task_id].upstream_task_ids:
+            awaited |= self._awaited_by(upstream) if hasattr(tasks[upstream], "do_branch") else {upstream}
+        return awaited
 
 
 class _Watched(set[str]):

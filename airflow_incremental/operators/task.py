@@ -6,16 +6,46 @@ import hashlib
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from airflow.sdk import BaseOperator
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_incremental.engine.task import Task
 from airflow_incremental.errors import IncrementalError, about
 
+if TYPE_CHECKING:
+    from airflow_incremental.hooks.incremental import IncrementalHook
+
 
 class PermanentError(IncrementalError, AirflowFailException):
     """An error that a retry cannot cure, so Airflow does not try."""
+
+
+class CancellableOperator(BaseOperator):
+    """An operator whose work on the server ends when its task is killed."""
+
+    _hook: IncrementalHook | None = None
+    _is_killed = False
+
+    def on_kill(self) -> None:
+        self._is_killed = True
+        if self._hook:
+            self._hook.cancel()
+
+    @contextmanager
+    def hook_for(self, conn_id: str) -> Iterator[IncrementalHook]:
+        # The database drivers take a while to import, and parsing a DAG has no use for them.
+        from airflow_incremental.hooks.incremental import IncrementalHook
+
+        self._hook = hook = IncrementalHook(conn_id)
+        try:
+            # On SIGTERM Airflow only calls on_kill, which may have found nothing to cancel yet.
+            if self._is_killed:
+                raise IncrementalError("the run was cancelled.", retryable=True)
+            yield hook
+        finally:
+            self._hook = None
 
 
 @contextmanager
