@@ -1,6 +1,7 @@
 """With checkpoint_column, every row arrives, once."""
 
 from datetime import date, datetime, timedelta, timezone
+from threading import Thread
 
 import pytest
 
@@ -299,3 +300,72 @@ def test_a_pre_hook_that_deletes_new_rows_has_them_read_again(db, src, load):
     load()
     load(pre_hook="delete from {{ this }} where id > 2")
     assert_mirrors_source(db)
+
+
+def test_a_late_commit_from_the_second_transaction_of_a_script(db, run):
+    # Statements sent as one string share their now(), even across a COMMIT.
+    db.execute("create table src (id int, at timestamptz default now()); insert into src values (0, '2024-01-01')")
+    gates = [db.begin(f"select pg_advisory_xact_lock({n})") for n in (1, 2)]
+    script = "".join(f"begin; insert into src values ({n}); select pg_advisory_xact_lock({n}); commit;" for n in (1, 2))
+    writer = Thread(target=db.connect(autocommit=True).cursor().execute, args=[script])
+    writer.start()
+    for n, gate in enumerate(gates, start=1):
+        db.wait_for(f"select count(*) from pg_locks where locktype = 'advisory' and objid = {n} and not granted")
+        db.execute("insert into src values (3)")
+        db.execute("select pg_sleep(0.3)")
+        run(checkpoint_column="at")
+        gate.close()
+    writer.join()
+    run(checkpoint_column="at")
+    assert_mirrors_source(db)
+
+
+@pytest.mark.parametrize(
+    "rebuild", ["drop table t; create table t as select * from src", "truncate t; insert into t select * from src"]
+)
+def test_a_table_that_something_else_filled_anew_is_read_whole_once(db, src, load, rebuild):
+    load()
+    db.execute(rebuild + " where id in (1, 5)")
+    assert [load().rows_read for _ in range(2)] == [5, 1]
+    assert_mirrors_source(db)
+
+
+def test_a_corrected_key_brings_back_the_rows_that_the_old_one_collapsed(db, run):
+    db.execute("create table src as select * from (values (1, 'eu', 1), (1, 'us', 2), (2, 'eu', 3)) v(id, region, at)")
+    for key in ("id", "id, region"):
+        run(unique_key=key, checkpoint_column="at")
+    assert_mirrors_source(db)
+
+
+@pytest.mark.parametrize("kind", ["numeric(5,1)", "numeric", "float8"])
+def test_nan_does_not_move_the_checkpoint(db, load, kind):
+    db.execute(f"create table src (id int, at {kind}); insert into src values (1, 1), (2, 'NaN')")
+    load()
+    db.execute("insert into src values (3, 3)")
+    assert load().rows_inserted == 1
+
+
+@pytest.mark.parametrize("value", ["date '0044-03-15 BC'", "'ab'::bytea", "gen_random_uuid()"])
+def test_a_checkpoint_that_python_has_no_type_for_is_given_as_text(db, load, value):
+    db.execute(f"create table src as select 1 as id, {value} as at")
+    load()
+    assert load().to_json()["checkpoint_before"] == db.value("select at::text from src")
+
+
+def test_a_null_stamped_row_stays_outdated_when_the_checkpoint_is_not_updated(db, run):
+    db.execute("create table src (id int, v text, at int); insert into src values (1, 'old', null)")
+    for row in ("(1, 'new', 2)", "(2, 'x', 3)", "(3, 'x', 4)", "(4, 'x', 5)"):
+        run(unique_key="id", checkpoint_column="at", merge_update_columns=["v"])
+        db.execute(f"insert into src values {row}")
+    assert db.value("select v from t where id = 1") == "new"
+
+
+def test_matching_by_value_survives_a_restore_a_returning_column_and_widening(db, run):
+    options = {"checkpoint_column": "at", "on_schema_change": "append_new_columns"}
+    db.execute("create table src as select 1 as at, 'x' as note, array[1.5]::numeric(5,2)[] as list")
+    run(**options)
+    db.execute("insert into src values (1, 'y', '{2}')")
+    run("select at, list from src", **options)
+    db.execute("create table copy as table t; drop table t; alter table copy rename to t")
+    db.execute("alter table src alter list type numeric(7,4)[]")
+    assert run(**options).rows_inserted == 0

@@ -53,7 +53,7 @@ def message(db, run):
         ),
         ({"unique_key": "id", "incremental_predicates": "DBT_INTERNAL_DEST.at > 1"}, "Check incremental_predicates"),
         ({"checkpoint_column": "at"}, "checkpoint_column names the column 'at'"),
-        ({"indexes": [{"columns": "at"}]}, "indexes names the column 'at'"),
+        ({"indexes": [{"columns": "at"}]}, "indexes names the column 'at', which the table does not have"),
         ({"checkpoint_column": "id", "batch_timestamp_column": "id"}, "would overwrite id"),
     ],
 )
@@ -75,6 +75,7 @@ def test_a_bad_option(message, options, expected):
         (None, "sql cannot be None"),
         ("{% for n in range(99999) %}{{ 'x' * 20 }}{% endfor %}", "longer than 1,000,000 characters"),
         pytest.param("select {{ " + "(" * 999 + "1" + ")" * 999 + " }}", "nested too deeply", id="deep"),
+        ("s\0e\0l\0", "Save it as UTF-8"),
         ("-- nothing", "the query is empty"),
         ("select 1 as id;\ndrop table t", "a second statement starts at line 2"),
         ("delete from t returning *", "not a SELECT"),

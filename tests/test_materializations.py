@@ -115,3 +115,16 @@ def test_unlogged_follows_the_option(db, run):
     for options, persistence in steps:
         run("select 1 as id", **options)
         assert db.value("select relpersistence from pg_class where relname = 't'") == persistence
+
+
+def test_a_view_is_not_dropped_from_under_its_own_rule(db, run):
+    run("select 1 as id", materialized="view")
+    db.execute("create rule quiet as on insert to t do instead nothing")
+    with pytest.raises(IncrementalError, match="triggers, rules or defaults"):
+        run("select 'a' as id", materialized="view")
+
+
+def test_an_index_on_a_new_column_bears_a_deferred_foreign_key(db, run):
+    db.execute("create table t (id int primary key, parent int references t deferrable initially deferred)")
+    run("select 1 as id, 1 as parent, 1 as n", on_schema_change="append_new_columns", indexes=[{"columns": "n"}])
+    assert "CREATE btree (n)" in index_definitions(db)

@@ -66,7 +66,7 @@ def test_a_target_without_a_schema(db, run, monkeypatch):
     assert db.value("select name from other.t") == '"other"."t"'
 
 
-@pytest.mark.parametrize("target", ["", "a.b.c", 'a"; drop table x; --', "x" * 64, "_incremental_runs"])
+@pytest.mark.parametrize("target", [None, "", "a.b.c", 'a"; drop table x; --', "x" * 64, "_incremental_runs"])
 def test_a_bad_target(db, run, target):
     with pytest.raises(IncrementalError, match=r"not a table name|63 bytes|holds the run history"):
         run("select 1 as id", target=target)

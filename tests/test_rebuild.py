@@ -152,3 +152,64 @@ def test_a_protected_table_runs_incrementally_and_says_so(db, run, table):
         result = run(f"{sql} select * from src", unique_key="id", full_refresh=True, **options)
         assert (result.mode, "protects" in result.reason) == ("incremental", True)
     assert db.value("select count(*) from t") == 4
+
+
+@pytest.mark.parametrize("kind", ["always", "by default"])
+def test_an_identity_column_survives_and_takes_the_query_s_values(db, run, kind):
+    db.execute(f"create table t (serial_no bigint generated {kind} as identity primary key, id int)")
+    for full_refresh in (False, True):
+        run("select 1 as id", unique_key="id", full_refresh=full_refresh)
+    assert db.rows("select * from t") == [(1, 1)]
+    run("select 7 as serial_no, 1 as id", unique_key="id", full_refresh=True)
+    assert db.rows("insert into t (id) values (2); select * from t order by id") == [(7, 1), (2, 2)]
+
+
+@pytest.mark.parametrize("scope", ["table t", "all tables"])
+@pytest.mark.parametrize("options", [{"unique_key": "id"}, {"materialized": "table"}])
+def test_a_published_table_with_no_replica_identity(db, run, table, scope, options):
+    db.execute(f"create publication p for {scope}")
+    assert "REPLICA IDENTITY FULL" in run(full_refresh=True, **options).warnings[0]
+    assert_rebuilt(db)
+    assert run("select 1 as id from src", target="other", unique_key="id").rows_inserted == 1
+    assert db.value("select count(*) from pg_publication_tables where tablename = 't'") == 1
+
+
+def test_a_foreign_key_to_a_unique_column_bears_changed_rows_and_types(db, run, table):
+    db.execute("alter table t add unique (id); create table child as select 2 as id")
+    db.execute("alter table child add foreign key (id) references t (id)")
+    run("select id, id * 2 as name from src", materialized="table")
+    assert db.rows("select * from t order by 1") == [(1, 2), (2, 4), (4, 8)]
+
+
+def test_a_refill_does_not_hide_a_duplicate_of_the_primary_key(db, run):
+    db.execute("create table t (id int primary key, v text); create view v as table t; insert into t values (1, 'a')")
+    with pytest.raises(IncrementalError, match="t_pkey"):
+        run("select * from (values (1, 'a'), (1, 'b')) v(id, v)", materialized="table")
+
+
+def test_a_refill_replaces_keys_that_do_not_fit_their_new_type_and_follows_a_collation(db, run, table):
+    db.execute("create view on_top as table t")
+    run("""select id as name, name collate "C" as id from src""", unique_key="name", full_refresh=True)
+    assert db.rows("select name, id, pg_collation_for(id) from on_top order by 1")[0] == (1, "old 1", '"C"')
+
+
+def test_a_zoneless_stamp_stays_in_utc(db, run, path, monkeypatch):
+    db.execute("alter table t add loaded_at timestamp default null; update t set loaded_at = timezone('utc', now())")
+    monkeypatch.setenv("PGOPTIONS", "-c timezone=Asia/Tokyo")
+    run(unique_key="id", batch_timestamp_column="loaded_at", full_refresh=True)
+    assert db.types()["loaded_at"] == "timestamp without time zone"
+    assert db.value("select bool_and(loaded_at <= timezone('utc', now())) from t")
+
+
+def test_what_a_post_hook_adds_is_added_once(db, run, path):
+    hooks = [
+        "alter table {{ this }} add primary key (id)",
+        "create index on {{ this }} (name); create policy mine on {{ this }} using (true)",
+    ]
+    db.execute("create index by_hand on t (name)")
+    run(materialized="table", post_hook=hooks)
+    once = db.column(FIXTURES)
+    for _ in range(2):
+        run(materialized="table", post_hook=hooks)
+    assert db.column(FIXTURES) == once
+    assert db.value("select count(*) from pg_indexes where indexname in ('by_hand', 't_pkey', 't_name_idx')") == 3

@@ -5,6 +5,7 @@ import pytest
 from airflow_incremental import IncrementalError
 from airflow_incremental.postgres.types import ColumnType
 
+TIMESTAMP = "timestamp without time zone"
 WIDENING_MODES = ["ignore", "append_new_columns", "sync_all_columns"]
 
 
@@ -86,11 +87,12 @@ def test_a_rebuild_for_drift_renders_the_query_as_a_first_load(db, run):
         ("1.2345::numeric(8,4)", "12345678.25::numeric(10,2)", ("numeric", "1.2345", "12345678.25")),
         ("'a'::varchar(2)", "'ab  '::text", ("text", "a", "ab  ")),
         ("'a'::varchar(2)", "'abc'", ("character varying", "a", "abc")),
+        ("date '2024-01-01'", "'2024-01-01 10:30'", (TIMESTAMP, "2024-01-01 00:00:00", "2024-01-01 10:30:00")),
         ("array[1]", "array[1.5]", ("numeric[]", "{1}", "{1.5}")),
         (
             "date '2024-01-01'",
             "timestamp '2024-01-01 10:00'",
-            ("timestamp without time zone", "2024-01-01 00:00:00", "2024-01-01 10:00:00"),
+            (TIMESTAMP, "2024-01-01 00:00:00", "2024-01-01 10:00:00"),
         ),
         ("time(0) '10:00'", "'10:00:00.5'::time", ("time without time zone", "10:00:00", "10:00:00.5")),
     ],
@@ -142,6 +144,7 @@ def test_other_types_are_cast_when_every_value_survives(meet, stored, incoming, 
         ("'x'::text", "2", "sync_all_columns"),
         ("1.5", "true", "sync_all_columns"),
         ("1", "'x'", "ignore"),
+        ("1::real", "'0.123456789012'", "ignore"),
     ],
 )
 def test_a_value_that_would_not_survive_fails_the_run(db, meet, stored, incoming, mode):
@@ -199,6 +202,29 @@ def test_a_view_that_cannot_follow_fails_the_run_by_name(db, run, hook):
             run(sql, on_schema_change="sync_all_columns")
     assert db.rows("select * from report") == [(1,)]
     assert "report" in hook.diff_schema(sql="select 2 as id", target="t", on_schema_change="sync_all_columns").failure
+
+
+@pytest.mark.parametrize(
+    ("create", "named"),
+    [
+        ("create policy positive on t using (v > 0)", "policy positive"),
+        ("alter table t add twice int generated always as (v * 2) stored", "twice"),
+        ("create view report as table t; alter view report alter v set default 1", "view public.report"),
+    ],
+)
+def test_what_blocks_a_change_of_type_is_named_by_the_run_and_the_diff(db, run, hook, create, named):
+    run("select 1 as v")
+    db.execute(create)
+    assert named in hook.diff_schema(sql="select 1.5 as v", target="t").failure
+    with pytest.raises(IncrementalError, match=named):
+        run("select 1.5 as v")
+
+
+def test_a_view_is_not_made_again_in_a_form_that_rounds(db, run):
+    run("select 1 as v, 1::bigint as big")
+    db.execute("create view report as select coalesce(v, big) from t")
+    with pytest.raises(IncrementalError, match="report would round"):
+        run("select 1.5 as v, 1::bigint as big")
 
 
 def test_a_new_key_column_would_double_every_row_and_is_refused(run):

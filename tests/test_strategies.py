@@ -181,3 +181,29 @@ def test_a_partitioned_table_made_beforehand(db, run):
     assert db.rows("select * from t order by 1") == [(1, 0), (11, 1)]
     run("select 12 as day, 2 as n", full_refresh=True, **options)
     assert db.rows("select * from t2") == db.rows("select * from t") == [(12, 2)]
+
+
+@pytest.mark.parametrize("strategy", ["merge", "delete+insert"])
+def test_a_key_of_a_composite_type_with_a_null_field(db, run, strategy):
+    db.execute("create type pair as (a int, b int); create table src as select (1, null)::pair as id, 1 as at")
+    for n in (2, 3):
+        run(unique_key="id", incremental_strategy=strategy, checkpoint_column="at")
+        assert db.rows("select * from t order by at") == db.rows("select * from src order by at")
+        db.execute(f"insert into src values (({n}, null), {n})")
+    run(unique_key="id", incremental_strategy=strategy, checkpoint_column="at")
+    assert db.value("select count(*) from t") == 3
+
+
+def test_under_delete_insert_a_bare_column_in_a_predicate_is_the_table_s(db, run):
+    options = {"unique_key": "id", "incremental_strategy": "delete+insert", "incremental_predicates": "label = 'a'"}
+    for label in "ac":
+        run(f"select 1 as id, '{label}' as label", **options)
+    assert db.rows("select * from t") == [(1, "c")]
+
+
+def test_a_key_too_long_for_a_btree_can_have_a_hash_index(db, run):
+    sql = "select string_agg(md5(n::text), '') as id from generate_series(1, 200) n"
+    with pytest.raises(IncrementalError, match="declare a hash index"):
+        run(sql, unique_key="id")
+    indexes = [{"columns": "id", "type": "hash"}]
+    assert [run(sql, unique_key="id", indexes=indexes).rows_inserted for _ in range(2)] == [1, 0]

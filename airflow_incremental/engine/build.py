@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from airflow_incremental.engine import indexes, query, refill, strategies
+from airflow_incremental.engine import indexes, load, query, refill, strategies
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
@@ -40,9 +40,7 @@ def _swap(run: Run, described: Query, old: Table, select: str) -> Counts:
     new, counts = _create(run, described, _aside(run), select, unlogged, swap.storage_clause(session, old))
     carried = swap.fixtures(session, old, new)
     with run.report.step("index"):
-        for fixture in carried:
-            session.execute(fixture.create)
-        swap.keep_not_null(session, old, new)
+        swap.carry_over(session, old, new, carried)
     names = {fixture.name for fixture in carried}
     _index(run, described, new, [index for index in old.indexes if index.name in names])
     with run.report.step("swap"):
@@ -59,6 +57,8 @@ def _create(
     run.report.result.rows_read = read
     table = catalog.existing(run.session, relation)
     with run.report.step("check rows"):
+        if run.options.strategy == "merge":
+            load.allow_changes(run, table)
         removed = strategies.of(run).tidy(run, relation, described, list(table.columns.values()))
     return table, Counts(inserted=read - removed)
 

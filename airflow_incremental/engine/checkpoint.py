@@ -9,7 +9,7 @@ becomes a resume point only with a read that began after they had all ended. Unt
 from __future__ import annotations
 
 import time
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from datetime import timedelta, timezone
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -42,12 +42,16 @@ class Stored:
     """
     The ``resume`` value of a history row.
 
+    :param storage: that of the table, to notice when something else has filled it anew.
+    :param always_loaded: the columns that every run since the first has loaded.
     :param pending: marks that wait for transactions to end, each as [value, transaction ids], oldest first.
     """
 
     column: str
     ordering: str
     fingerprint: str
+    storage: int
+    always_loaded: list[str]
     point: str | None
     pending: list[tuple[str, list[str]]]
 
@@ -57,12 +61,17 @@ class Start:
     """
     :param note: for the log: why everything is read, if it is.
     :param lowest: SQL for the lowest value to read: the point less the lookback.
+    :param always_loaded: None if the table's past is unknown.
     """
 
     note: str
     point: Point | None = None
     lowest: str | None = None
     pending: list[tuple[str, list[str]]] = field(default_factory=list)
+    always_loaded: list[Name] | None = None
+
+    def from_scratch(self, note: str) -> Start:
+        return Start(note, always_loaded=self.always_loaded)
 
     def condition(self, column: Name) -> str:
         return f"({column} >= {self.lowest} or {column} is null)"
@@ -91,7 +100,9 @@ def ordering(column: Column) -> str:
 def current(session: Session, table: Table, written: str) -> Point | None:
     """The resume point, for a model that has not changed since its last run."""
     found = _stored_for(session, table, written)
-    return _highest(session, table.relation, found[1], [found[0].point]) if found else None
+    if found is None or found[0].storage != table.storage:
+        return None
+    return _highest(session, table.relation, found[1], [found[0].point])
 
 
 def find_start(run: Run, table: Table, written: str) -> Start:
@@ -99,13 +110,16 @@ def find_start(run: Run, table: Table, written: str) -> Start:
     if found is None:
         return Start("no resume point is stored for this column")
     stored, column = found
+    start = Start("", pending=stored.pending, always_loaded=[Name(name) for name in stored.always_loaded])
     if stored.fingerprint != run.model.fingerprint:
-        return Start("the query changed since the last run")
+        return start.from_scratch("the query or its key changed since the last run")
+    if stored.storage != table.storage:
+        return start.from_scratch("something else has rebuilt, restored or rewritten the table")
     # The target is the truth: if its newest rows are gone, this is lower than the stored point.
     point = _highest(run.session, table.relation, column, [stored.point])
     if point is None:
-        return Start("no row of the target is safe to resume from yet", pending=stored.pending)
-    return Start("", point, _lowest(run.session, point, column, run.options.lookback), stored.pending)
+        return replace(start, note="no row of the target is safe to resume from yet")
+    return replace(start, point=point, lowest=_lowest(run.session, point, column, run.options.lookback))
 
 
 def check_lookback(column: Column, lookback: timedelta | Decimal | None) -> None:
@@ -125,16 +139,19 @@ def fix_mark(run: Run, turn: Turn, rows: str, column: Column, start: Start) -> M
         open_now = activity.open_transactions(session)
         # One that began at a known time stamps nothing below that time, so it need not be waited for. One that has
         # written is waited for all the same, which also catches stamps from an application's clock.
-        dated = {found.id: found.began for found in open_now if found.began and (found.is_run or not found.has_written)}
-        moment = min([turn.clock, *dated.values()])
+        dated = {found.id for found in open_now if found.began and (found.is_run or not found.has_written)}
+        moment = min([turn.clock, *(found.began for found in open_now if found.began)])
         if open_now or session.value("select pg_current_snapshot()::text") != turn.snapshot:
             moment -= _BUSY_MARGIN
         clock_type = TIMESTAMPTZ if column.type.family == TIMESTAMPTZ.family else TIMESTAMP
         limit: str | None = f"{literal(moment.astimezone(timezone.utc).isoformat())}::{clock_type}"
     else:
-        highest = _top(session, rows, column.name, f"{column.name} is not null")
+        # NaN sorts above Infinity, and either would hold the checkpoint for ever.
+        can_overflow = column.type.family in ("numeric", "real", "double precision") and column.type.is_number
+        is_real = f"{column.name} < 'Infinity'" if can_overflow else f"{column.name} is not null"
+        highest = _top(session, rows, column, is_real)
         limit = _typed(highest.text, column) if highest else None
-        open_now, dated = activity.open_transactions(session), {}
+        open_now, dated = activity.open_transactions(session), set()
     awaited = frozenset(found.id for found in open_now if found.id not in dated)
     long_running = {transaction for _, transactions in start.pending for transaction in transactions}
     deadline = time.monotonic() + (_PATIENCE_SECONDS if start.point else _FULL_READ_PATIENCE_SECONDS)
@@ -145,16 +162,19 @@ def fix_mark(run: Run, turn: Turn, rows: str, column: Column, start: Start) -> M
     return Mark(limit, awaited, open_now)
 
 
-def advance(run: Run, start: Start, mark: Mark, batch: object, column: Column) -> dict[str, Any]:
+def advance(
+    run: Run, start: Start, mark: Mark, batch: object, table: Table, column: Column, loaded: list[Name]
+) -> dict[str, Any]:
     """
     Work out the next resume point, once the rows are in the target.
 
     :param batch: the table that holds the rows that were read.
-    :param column: the checkpoint column of the target.
+    :param table: the target as it now is; ``column`` is its checkpoint column.
+    :param loaded: the columns that every run so far has loaded.
     """
     marks = [(value, activity.still_open(transactions, mark.open_now)) for value, transactions in start.pending]
     # For times the mark is the clock, so this passes over rows dated in the future.
-    if mark.limit and (reached := _top(run.session, batch, column.name, f"{column.name} <= {mark.limit}")):
+    if mark.limit and (reached := _top(run.session, batch, column, f"{column.name} <= {mark.limit}")):
         marks.append((reached.text, mark.awaited))
     safe = [start.point and start.point.text, *(value for value, awaited in marks if not awaited)]
     point = _highest(run.session, run.target, column, safe)
@@ -163,7 +183,10 @@ def advance(run: Run, start: Start, mark: Mark, batch: object, column: Column) -
         run.report.say("The checkpoint is held back by open transactions, so the next run reads some rows again")
     run.report.result.checkpoint_after = point and point.value
     pending = [(value, sorted(awaited)) for awaited, value in latest_by_awaited.items()]
-    return asdict(Stored(column.name.text, ordering(column), run.model.fingerprint, point and point.text, pending))
+    names, text = [name.text for name in loaded], point.text if point else None
+    return asdict(
+        Stored(column.name.text, ordering(column), run.model.fingerprint, table.storage, names, text, pending)
+    )
 
 
 def _stored_for(session: Session, table: Table, written: str) -> tuple[Stored, Column] | None:
@@ -189,15 +212,21 @@ def _lowest(session: Session, point: Point, column: Column, lookback: timedelta 
 def _highest(session: Session, table: object, column: Column, limits: list[str | None]) -> Point | None:
     """The highest value in the table that is not above all of the limits."""
     typed = [_typed(limit, column) for limit in limits if limit is not None]
-    return _top(session, table, column.name, f"{column.name} <= greatest({commas(typed)})") if typed else None
+    return _top(session, table, column, f"{column.name} <= greatest({commas(typed)})") if typed else None
 
 
-def _top(session: Session, rows: object, name: Name, condition: str) -> Point | None:
+def _top(session: Session, rows: object, column: Column, condition: str) -> Point | None:
+    native = "top" if column.type.is_number else "null"
+    if column.type.is_time:
+        native = "case when top between '0001-01-02' and '9999-12-30' then top end"  # what Python can hold
     # Not max(), which some types that sort (uuid) do not have.
     found = session.rows(f"""
-        select top, top::text
-        from (select {name} as top from {rows} as r where {condition} order by 1 desc limit 1) t""")
-    return Point(*found[0]) if found else None
+        select {native}, top::text
+        from (select {column.name} as top from {rows} as r where {condition} order by 1 desc limit 1) t""")
+    if not found:
+        return None
+    value, text = found[0]
+    return Point(text if value is None else value, text)
 
 
 def _typed(text: str, column: Column) -> str:

@@ -18,6 +18,8 @@ _DENIED = re.compile(r"permission denied (?:for|to create temporary tables in) (
 _REMEDY_BY_CODE = {
     errorcodes.DUPLICATE_COLUMN: "Give each column of the query a name of its own.",
     errorcodes.DEPENDENT_OBJECTS_STILL_EXIST: "Change or drop that object, then run the model again.",
+    errorcodes.GENERATED_ALWAYS: "Leave that column out of the query, or list it in merge_exclude_columns.",
+    errorcodes.DATATYPE_MISMATCH: "Cast the column in the query, or change the table by hand.",
     errorcodes.FOREIGN_KEY_VIOLATION: "Fix the rows on one side of that foreign key, then run the model again.",
 }
 
@@ -32,6 +34,8 @@ def explain(run: Run, error: DatabaseError) -> None:
             blocked = locks.blocked(run.session)
             error.cause, error.remedy = blocked.cause, blocked.remedy
     error.remedy = _REMEDY_BY_CODE.get(error.code, error.remedy)
+    if error.code == errorcodes.PROGRAM_LIMIT_EXCEEDED and error.primary.startswith("index row"):
+        error.remedy = "For so long a key, use its md5() as the key, or declare a hash index on it in indexes."
     step = run.report.current_step
     if step and not error.is_located:
         error.cause = f"failed at the step '{step}': {error.cause}"

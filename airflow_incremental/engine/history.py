@@ -57,7 +57,8 @@ _DEFINITION = """
         run_key text,
         rebuild_key text,
         applied_once boolean not null,
-        resume jsonb
+        resume jsonb,
+        hook_objects jsonb not null
     );
     create index on {table} (target, status, id);
     create index on {table} (target, finished_at) where {prunable};
@@ -78,6 +79,7 @@ class Entry:
 
     attempt: str = field(default_factory=lambda: str(uuid4()))
     resume: dict[str, Any] | None = None
+    hook_objects: dict[str, list[str]] = field(default_factory=dict)
     rebuild_key: str | None = None
     applied_once: bool = False
 
@@ -103,16 +105,16 @@ def ensure(session: Session, target: Relation, lock_wait: timedelta) -> None:
 
 
 def last_success(session: Session, target: Relation) -> Entry | None:
-    rows = _successes(session, target, "format_version, attempt::text, resume", "true order by id desc")
+    rows = _successes(session, target, "format_version, attempt::text, resume, hook_objects", "true order by id desc")
     if not rows:
         return None
-    version, attempt, resume = rows[0]
+    version, *fields = rows[0]
     if version > FORMAT_VERSION:
         raise IncrementalError(
             f"its last run was recorded in format {version}, and this release reads up to {FORMAT_VERSION}.",
             "Upgrade airflow-incremental.",
         )
-    return Entry(attempt, resume)
+    return Entry(*fields)
 
 
 def has_rebuilt(session: Session, target: Relation, task: Task) -> bool:

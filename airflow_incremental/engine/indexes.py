@@ -20,12 +20,14 @@ class Wanted:
     """
     :param parts: columns, or expressions as the user wrote them.
     :param declared: asked for by the user. Otherwise any index that serves look-ups on these columns will do.
+    :param ordered: it must serve ranges too.
     """
 
     parts: tuple[Name | str, ...]
     method: str = "btree"
     unique: bool = False
     declared: bool = False
+    ordered: bool = False
 
     @property
     def definition(self) -> str:
@@ -39,10 +41,12 @@ class Wanted:
     def is_served_by(self, index: Index) -> bool:
         if self.tag in index.name.text:
             return True
-        if index.partial or index.method != self.method:
+        if index.partial:
             return False
         if self.declared:
-            return index.columns == self.parts and index.unique >= self.unique
+            return (index.method, index.columns) == (self.method, self.parts) and index.unique >= self.unique
+        if index.method != "btree":
+            return index.method == "hash" and not self.ordered and index.columns == self.parts
         leads = set(index.columns[: len(self.parts)]) == set(self.parts)
         return leads or (index.unique and len(self.parts) > 1 and set(index.columns) <= set(self.parts))
 
@@ -50,7 +54,8 @@ class Wanted:
 def missing(run: Run, query: Query, columns: Collection[Name], present: list[Index]) -> list[Wanted]:
     """:param columns: those that the table will have at the end of the run."""
     wanted = [_declared(option, columns) for option in run.options.indexes]
-    wanted += [Wanted(tuple(names)) for names in (query.key, [query.checkpoint] if query.checkpoint else []) if names]
+    wanted += [Wanted(tuple(query.key))] if query.key else []
+    wanted += [Wanted((query.checkpoint,), ordered=True)] if query.checkpoint else []
     found, present = [], list(present)
     for index in wanted:
         if not any(map(index.is_served_by, present)):
@@ -91,6 +96,6 @@ def _declared(option: IndexOption, columns: Collection[Name]) -> Wanted:
     def part(written: str) -> Name | str:
         # As in dbt, an entry may be "lower(email)" or "created_at desc".
         is_expression = match(written, columns) is None and re.search(r"[(\s]", written)
-        return written if is_expression else find_column("indexes", written, columns)
+        return written if is_expression else find_column("indexes", written, columns, "the table does not have")
 
     return Wanted(tuple(map(part, option.columns)), option.type, option.unique, declared=True)

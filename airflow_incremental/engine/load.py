@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from airflow_incremental.engine import indexes, query, schema_change, strategies
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.schema_change import Alteration
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts
-from airflow_incremental.postgres import locks
+from airflow_incremental.postgres import locks, publications
 from airflow_incremental.postgres.catalog import Table
 
 
@@ -20,6 +22,9 @@ def increment(run: Run, prepared: Prepared, table: Table, select: str) -> Counts
         alteration = schema_change.settle(run.session, table, described, prepared.changes, STAGE)
     run.report.schema_changes(alteration.changes)
     batch, later = make_ready(run, described, alteration)
+    batch = replace(batch, always_loaded=prepared.start.always_loaded or ())
+    if batch.size and run.options.strategy != "append":
+        allow_changes(run, table)
     with run.report.step("apply"), schema_change.altered(run, alteration):
         counts = strategy.apply(run, batch) if batch.size else Counts()
     finish(run, table, later)
@@ -44,8 +49,19 @@ def make_ready(run: Run, described: Query, alteration: Alteration) -> tuple[Batc
     return Batch(table, described, list(loaded.values()), run.report.result.rows_read - removed), later
 
 
+def allow_changes(run: Run, table: Table) -> None:
+    if publications.refuses_changes(run.session, table):
+        statement = f"alter table {table.relation} replica identity full"
+        locks.run_exclusively(run.session, statement, table, run.options.lock_wait)
+        run.report.warn("The table is published and had no replica identity, so it now has REPLICA IDENTITY FULL")
+
+
 def finish(run: Run, table: Table, later: list[indexes.Wanted]) -> None:
+    changes_logging = run.options.unlogged not in (None, table.unlogged)
+    if later or changes_logging:
+        # Postgres alters no table that has deferred checks outstanding.
+        run.session.execute("set constraints all immediate")
     indexes.create(run, table, later)
-    if run.options.unlogged not in (None, table.unlogged):
+    if changes_logging:
         statement = f"alter table {table.relation} set {'unlogged' if run.options.unlogged else 'logged'}"
         locks.run_exclusively(run.session, statement, table, run.options.lock_wait)

@@ -39,7 +39,7 @@ def prepare(run: Run, plan: Plan) -> Prepared:
         plan = replace(plan, mode="full_refresh", reason="the schema changed and on_schema_change is 'full_refresh'")
         start = _FULL_LOAD
     elif table and start.point and not sorts_alike(prepared.query, table.columns):
-        start = Start("the checkpoint column sorts differently in the table and in the query")
+        start = start.from_scratch("the checkpoint column sorts differently in the table and in the query")
     else:
         return prepared
     query.forget(run.session)
@@ -57,7 +57,7 @@ def _prepare(run: Run, plan: Plan, start: Start) -> Prepared:
     rendered = run.model.render(incremental=plan.is_incremental, checkpoint=start.lowest or "null")
     if rendered.filters_itself and not start.lowest:
         rendered = run.model.render(incremental=False)
-    described = query.describe(run, rendered, plan.kept_table)
+    described = query.describe(run, rendered, plan)
     rows = str(query.VIEW)
     if described.checkpoint:
         checkpoint.check_lookback(described.columns[described.checkpoint], run.options.lookback)

@@ -10,8 +10,8 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.prepare import Prepared, prepare
 from airflow_incremental.engine.result import SchemaDiff
 from airflow_incremental.engine.run import plan_after_hooks
-from airflow_incremental.engine.schema_change import SchemaConflict
-from airflow_incremental.postgres import catalog, views
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import split_table
 from airflow_incremental.postgres.session import Session
@@ -48,7 +48,9 @@ def _judge(run: Run, prepared: Prepared) -> SchemaDiff:
     try:
         schema_change.refuse_early(run, table, prepared.query, prepared.changes)
         alteration = schema_change.settle(run.session, table, prepared.query, prepared.changes, prepared.rows)
-        views.check_movable(views.dependents(run.session, table, alteration.retyped))
-    except SchemaConflict as conflict:
+        schema_change.views_in_the_way(run.session, alteration)
+    except DatabaseError:
+        raise
+    except IncrementalError as conflict:
         return replace(diff, failure=conflict.message(with_sample=False))
     return replace(diff, changes=alteration.changes)

@@ -6,10 +6,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from datetime import datetime, timezone
 
-from psycopg2 import errorcodes
-
 from airflow_incremental.engine import user_sql
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.plan import Plan
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.model.model import Rendered
 from airflow_incremental.postgres import catalog
@@ -19,7 +18,7 @@ from airflow_incremental.postgres.names import Name, check_length, commas, liter
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.types import TEXT, TIMESTAMP, TIMESTAMPTZ
 
-# The user's text reaches the server once, as this view. Every later statement is ours alone.
+# The user's query becomes this view, so that the statements that read it are ours alone.
 VIEW = temporary("query")
 
 
@@ -48,8 +47,7 @@ class Query:
         return f"select {commas(outputs)} from {rows} as model"
 
 
-def describe(run: Run, rendered: Rendered, table: Table | None) -> Query:
-    """:param table: the table whose types the rows must take, if there is one."""
+def describe(run: Run, rendered: Rendered, plan: Plan) -> Query:
     options = run.options
     try:
         user_sql.run_query(run.session, f"create temporary view {VIEW} as", rendered)
@@ -59,7 +57,7 @@ def describe(run: Run, rendered: Rendered, table: Table | None) -> Query:
     columns = catalog.existing(run.session, VIEW).columns
     if not columns:
         raise IncrementalError("the query has no columns.", "Select at least one.")
-    if table:
+    if table := plan.kept_table:
         columns = {
             name: _noting_untyped(run.session, rendered, column, columns, table) for name, column in columns.items()
         }
@@ -67,9 +65,11 @@ def describe(run: Run, rendered: Rendered, table: Table | None) -> Query:
     def find(option: str, written: Iterable[str]) -> list[Name]:
         return [find_column(option, text, columns) for text in written]
 
-    key = list(dict.fromkeys(find("unique_key", options.unique_key)))
+    # dbt also takes "a, b" as one string.
+    key_parts = ([text] if match(text, columns) else map(str.strip, text.split(",")) for text in options.unique_key)
+    key = list(dict.fromkeys(name for parts in key_parts for name in find("unique_key", parts)))
     checkpoint = find("checkpoint_column", [options.checkpoint_column])[0] if options.checkpoint_column else None
-    stamp = _stamp(options.batch_timestamp_column, columns, table) if options.batch_timestamp_column else None
+    stamp = _stamp(options.batch_timestamp_column, columns, plan.existing) if options.batch_timestamp_column else None
     if stamp:
         if stamp.name in (*key, checkpoint):
             raise IncrementalError(
@@ -90,11 +90,11 @@ def forget(session: Session) -> None:
     session.execute(f"drop view {VIEW}")
 
 
-def find_column(option: str, written: str, columns: Iterable[Name]) -> Name:
+def find_column(option: str, written: str, columns: Iterable[Name], lack: str = "the query does not return") -> Name:
     found = match(written, columns)
     if found is None:
         raise IncrementalError(
-            f"{option} names the column {written!r}, which the query does not return.",
+            f"{option} names the column {written!r}, which {lack}.",
             did_you_mean(written, (name.text for name in columns)),
         )
     return found
@@ -121,5 +121,5 @@ def _noting_untyped(session: Session, query: Rendered, column: Column, columns: 
     except DatabaseError as error:
         if error.retryable:
             raise
-        return replace(column, untyped=error.code != errorcodes.DATATYPE_MISMATCH)
+        return replace(column, untyped=error.is_about_values)
     return replace(column, untyped=True)

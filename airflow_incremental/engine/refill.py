@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
 from dataclasses import replace
 
 from psycopg2 import errorcodes
@@ -13,7 +12,7 @@ from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.schema_change import Alteration
 from airflow_incremental.engine.strategies import by_value, keys, merge
 from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts
-from airflow_incremental.postgres import deletes
+from airflow_incremental.postgres import casts, deletes
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas
@@ -23,22 +22,15 @@ def refill(run: Run, query: Query, table: Table, select: str) -> Counts:
     load.stage(run, select)
     alteration = _to_first_load(table, query)
     batch, later = load.make_ready(run, query, alteration)
-    with run.report.step("apply"), ExitStack() as stack:
-        cleared = 0
-        try:
-            with run.session.savepoint():
-                stack.enter_context(schema_change.altered(run, alteration))
-        except DatabaseError as error:
-            if not error.is_about_values:
-                raise
-            # The old values do not fit the new types, and are about to be replaced anyway.
-            cleared = deletes.delete_rows(run.session, table, f"select tableoid, ctid from {table.relation}")
-            run.session.execute("set constraints all immediate")
-            stack.enter_context(schema_change.altered(run, alteration))
-        counts = _replace_rows(run, batch)
-        if query.stamp:
-            stamp = f"(select {query.stamp} from {STAGE} limit 1)"
-            run.session.execute(f"update {table.relation} set {query.stamp} = {stamp} where {query.stamp} is null")
+    load.allow_changes(run, table)
+    with run.report.step("apply"):
+        key = _row_identity(run, batch)
+        cleared = _discard_unfit_values(run, alteration, key)
+        with schema_change.altered(run, alteration):
+            counts = _replace_rows(run, batch, key)
+            if query.stamp:
+                stamp = f"(select {query.stamp} from {STAGE} limit 1)"
+                run.session.execute(f"update {table.relation} set {query.stamp} = {stamp} where {query.stamp} is null")
     load.finish(run, table, later)
     return replace(counts, deleted=counts.deleted + cleared)
 
@@ -60,27 +52,46 @@ def _to_first_load(table: Table, query: Query) -> Alteration:
 def _needs_retyping(stored: Column, incoming: Column) -> bool:
     if stored.identity:
         return not stored.type.holds(incoming.type)
-    return not stored.generated and stored.type != incoming.type
+    return not stored.generated and stored.type_sql != incoming.type_sql
 
 
-def _replace_rows(run: Run, batch: Batch) -> Counts:
-    if key := _row_identity(run, batch):
+def _discard_unfit_values(run: Run, alteration: Alteration, key: list[Name]) -> int:
+    """Old values that do not fit the new types are about to be replaced anyway. Returns how many rows went."""
+    table = alteration.table
+    alteration.emptied = [
+        column
+        for column in alteration.retyped
+        if casts.first_loss(run.session, table.relation, table.columns[column.name], column.type)
+    ]
+    if not any(column.not_null or column.type.is_domain or column.name in key for column in alteration.emptied):
+        return 0
+    deleted = deletes.delete_rows(run.session, table, f"select tableoid, ctid from {table.relation}")
+    run.session.execute("set constraints all immediate")
+    return deleted
+
+
+def _replace_rows(run: Run, batch: Batch, key: list[Name]) -> Counts:
+    if key:
         try:
             with run.session.savepoint():
                 return _replace_by_key(run, replace(batch, query=replace(batch.query, key=key)))
         except DatabaseError as error:
-            # Row by row, two rows cannot trade the values of a unique column.
-            if error.code not in (errorcodes.UNIQUE_VIOLATION, errorcodes.CARDINALITY_VIOLATION):
+            # An update cannot have two rows trade the values of a unique column, nor set an identity.
+            if error.code not in (errorcodes.UNIQUE_VIOLATION, errorcodes.GENERATED_ALWAYS):
                 raise
     return by_value.replace_rows(run, batch, "true")
 
 
 def _row_identity(run: Run, batch: Batch) -> list[Name]:
     """Columns by which rows can be updated in place, which spares the foreign keys that refer to them."""
-    primary = next((index.columns for index in batch.table.indexes if index.primary), ())
-    key = batch.query.key if run.options.strategy == "merge" else [name for name in primary if name]
-    loaded = {column.name for column in batch.columns}
-    return key if all(name in loaded and name in batch.table.columns for name in key) else []
+    usable = {column.name for column in batch.columns} & batch.table.columns.keys()
+    if run.options.strategy == "merge" and usable.issuperset(batch.query.key):
+        return batch.query.key
+    for index in sorted(batch.table.indexes, key=lambda index: not index.primary):
+        key = [name for name in index.columns if name and name in usable]
+        if index.unique and len(key) == len(index.columns) and not keys.has_duplicates(run.session, STAGE, key):
+            return key
+    return []
 
 
 def _replace_by_key(run: Run, batch: Batch) -> Counts:

@@ -9,6 +9,7 @@ from typing import Any
 
 from airflow_incremental.engine import build, checkpoint, failure, grants, history, load, view
 from airflow_incremental.engine.context import Run, Turn
+from airflow_incremental.engine.hook_objects import HookObjects
 from airflow_incremental.engine.plan import Plan, appends_blindly, decide
 from airflow_incremental.engine.prepare import Prepared, prepare, sorts_alike
 from airflow_incremental.engine.result import Result
@@ -17,6 +18,7 @@ from airflow_incremental.engine.user_sql import run_hooks
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.names import Relation, commas
 from airflow_incremental.postgres.session import Database
 
 
@@ -31,14 +33,15 @@ def materialize(run: Run, database: Database) -> Result:
             plan = plan_after_hooks(run)
             if plan.already_applied:
                 run.report.mode(plan.mode, plan.reason)
+                entry.hook_objects = HookObjects(run).made
             else:
                 if run.options.materialized == "view":
                     run.report.mode(plan.mode, plan.reason)
-                    view.publish(run, plan.existing)
+                    view.publish(run, plan)
                 else:
                     entry.resume = _fill_table(run, plan, turn)
                 grants.apply(run)
-                run_hooks(run, "post_hook", incremental=run.report.result.mode == "incremental", in_transaction=True)
+                entry.hook_objects = _run_post_hooks(run)
             entry.rebuild_key, entry.applied_once = plan.rebuild_key, bool(run.task) and appends_blindly(run, plan)
             run.report.stop_clock()
             history.record_success(run, entry)
@@ -70,17 +73,28 @@ def _fill_table(run: Run, plan: Plan, turn: Turn) -> dict[str, Any] | None:
         (load.increment(run, prepared, table, select), STAGE) if table else build.build(run, prepared, select)
     )
     counts.add_to(run.report.result)
-    if not (mark and query.checkpoint):
+    if mark is None:
         return None
     with run.report.step("checkpoint"):
-        columns = table.columns if table and not prepared.changes else catalog.existing(run.session, run.target).columns
-        if not sorts_alike(query, columns):
-            run.report.warn(
-                f"The checkpoint column {query.checkpoint.label} sorts differently in the table and in the query, so "
-                "every run reads everything. Cast it in the query, or rebuild the table with full_refresh."
-            )
-            return None
-        return checkpoint.advance(run, prepared.start, mark, batch, columns[query.checkpoint])
+        return _resume_state(run, prepared, mark, batch)
+
+
+def _resume_state(run: Run, prepared: Prepared, mark: checkpoint.Mark, batch: Relation) -> dict[str, Any] | None:
+    query, table = prepared.query, catalog.existing(run.session, run.target)
+    if query.checkpoint is None or not sorts_alike(query, table.columns):
+        run.report.warn(
+            "The checkpoint column sorts differently in the table and in the query, so every run reads everything. "
+            "Cast it in the query, or rebuild the table with full_refresh."
+        )
+        return None
+    loaded = [name for name in query.columns if name in table.columns]
+    if prepared.plan.is_incremental and prepared.start.always_loaded is not None:
+        loaded = [name for name in loaded if name in prepared.start.always_loaded]
+    elif prepared.plan.is_incremental:
+        # With no record of the table's past, any column that holds a NULL may be newer than some rows.
+        gaps = run.session.row(f"select {commas(f'count({name}) < count(*)' for name in loaded)} from {run.target}")
+        loaded = [name for name, has_gap in zip(loaded, gaps, strict=True) if not has_gap]
+    return checkpoint.advance(run, prepared.start, mark, batch, table, table.columns[query.checkpoint], loaded)
 
 
 def _announce(run: Run, prepared: Prepared) -> None:
@@ -100,6 +114,12 @@ def _before_transaction(run: Run) -> None:
         plan = decide(run)
         if not plan.already_applied:
             run_hooks(run, "pre_hook", incremental=plan.is_incremental, in_transaction=False)
+
+
+def _run_post_hooks(run: Run) -> dict[str, list[str]]:
+    objects, incremental = HookObjects(run), run.report.result.mode == "incremental"
+    run_hooks(run, "post_hook", incremental=incremental, in_transaction=True, around=objects.noting)
+    return objects.made
 
 
 def _after_transaction(run: Run) -> None:

@@ -20,19 +20,21 @@ from airflow_incremental.postgres.types import ColumnType
 _REBUILD = "or rebuild the table with full_refresh"
 
 
-class SchemaConflict(IncrementalError):
-    """The table cannot take the query's columns."""
-
-
 @dataclass
 class Alteration:
-    """What must be done to a table: ``retyped`` holds the columns as they will be."""
+    """
+    What must be done to a table.
+
+    :param retyped: the columns as they will be.
+    :param emptied: those among them whose stored values are thrown away.
+    """
 
     table: Table
     changes: list[SchemaChange] = field(default_factory=list)
     added: list[Column] = field(default_factory=list)
     dropped: list[Column] = field(default_factory=list)
     retyped: list[Column] = field(default_factory=list)
+    emptied: list[Column] = field(default_factory=list)
 
     def loaded(self, query: Query) -> dict[Name, Column]:
         """The table's columns, as they will be, that the query fills."""
@@ -45,12 +47,12 @@ def refuse_early(run: Run, table: Table, query: Query, changes: list[SchemaChang
     mode = run.options.on_schema_change
     if refused := [change for change in changes if change.action == "refuse"]:
         remedy = "Put the column back, set" if mode == "ignore" else "Change the query back, set"
-        raise SchemaConflict(
+        raise IncrementalError(
             f"{'; '.join(change.difference for change in refused)} (on_schema_change={mode!r}).",
             f"{remedy} on_schema_change to 'append_new_columns' or 'sync_all_columns', {_REBUILD}.",
         )
     if rebuilding := [change for change in changes if change.action == "rebuild"]:
-        raise SchemaConflict(
+        raise IncrementalError(
             f"{'; '.join(change.difference for change in rebuilding)}, which calls for a rebuild, "
             "but allow_full_refresh is false.",
             "Allow the rebuild, or choose another on_schema_change.",
@@ -58,13 +60,13 @@ def refuse_early(run: Run, table: Table, query: Query, changes: list[SchemaChang
     for change in changes:
         name = Name(change.column)
         if change.kind == "added" and (name in query.key or (name == query.checkpoint and change.action == "skip")):
-            raise SchemaConflict(
+            raise IncrementalError(
                 f"the table has no column {name.label}, which is the {'key' if name in query.key else 'checkpoint'}.",
                 f"Choose a column that the table has, {_REBUILD}.",
             )
     for column in (table.columns[Name(change.column)] for change in changes if change.action == "drop"):
         if users := views.dependents(run.session, table, [column]):
-            raise SchemaConflict(
+            raise IncrementalError(
                 f"column {column.name.label} is gone from the query, but the {users[0].keyword} "
                 f"{users[0].relation.label} reads it.",
                 "Change or drop that view, or put the column back.",
@@ -108,16 +110,41 @@ def altered(run: Run, alteration: Alteration) -> Iterator[None]:
     table = alteration.table
     clauses = [
         *(f"drop column {column.name}" for column in alteration.dropped),
-        *(_retype(run.session, table.columns[column.name], column) for column in alteration.retyped),
+        *(f"alter column {column.name} type {column.type_sql} using null" for column in alteration.emptied),
+        *(
+            _retype(run.session, table.columns[to.name], to)
+            for to in alteration.retyped
+            if to not in alteration.emptied
+        ),
         *(f"add column {column.name} {column.type_sql}" for column in alteration.added),
     ]
     if not clauses:
         yield
         return
-    in_the_way = views.dependents(run.session, table, [*alteration.dropped, *alteration.retyped])
+    in_the_way = views_in_the_way(run.session, alteration)
     statement = f"alter table {table.relation} {commas(clauses)}"
     with views.set_aside(run.session, table, in_the_way, statement, run.options.lock_wait):
         yield
+
+
+def views_in_the_way(session: Session, alteration: Alteration) -> list[views.View]:
+    """Raises if one cannot be put back, or if anything else stands in the way."""
+    table = alteration.table
+    for column in alteration.retyped:
+        user = session.value(f"""
+            select pg_describe_object(classid, objid, 0) from pg_depend
+            where refclassid = 'pg_class'::regclass and refobjid = {table.oid} and refobjsubid = {column.number}
+                and classid = any ('{{pg_policy, pg_trigger, pg_proc, pg_publication_rel, pg_attrdef}}'::regclass[])
+                and (deptype = 'n' or classid = 'pg_publication_rel'::regclass)""")
+        if user:
+            raise IncrementalError(
+                f"column {column.name.label} must become {column.type}, but {user} uses it.",
+                f"Drop that, run the model and create it again, or cast the column to "
+                f"{table.columns[column.name].type} in the query.",
+            )
+    found = views.dependents(session, table, [*alteration.dropped, *alteration.retyped])
+    views.check_movable(found)
+    return found
 
 
 def _literal_changes(table: Table, query: Query) -> list[SchemaChange]:
@@ -143,14 +170,14 @@ def _settle_type(
     if loss is None:
         return None
     if incoming.untyped:
-        incoming = replace(incoming, type=stored.type.unconstrained, untyped=False)
+        incoming = replace(incoming, type=casts.literal_type(stored.type), untyped=False)
     if change.action == "fit" and schema_diff.can_widen(stored, incoming) and not stored.type.holds(incoming.type):
         return stored.type.widened_for(incoming.type)
     raise _lossy(change, "an incoming", loss)
 
 
-def _lossy(change: SchemaChange, which: str, loss: str) -> SchemaConflict:
-    return SchemaConflict(
+def _lossy(change: SchemaChange, which: str, loss: str) -> IncrementalError:
+    return IncrementalError(
         f"{change.difference}, and {which} value would not survive the cast.",
         f"Cast it to {change.table_type} in the query, {_REBUILD}.",
         sample=f"For example: {loss}.",

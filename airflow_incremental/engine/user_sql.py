@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 
 from psycopg2 import errorcodes
 
@@ -50,7 +52,14 @@ def run_query(session: Session, before: str, query: Rendered) -> None:
         raise
 
 
-def run_hooks(run: Run, option: str, *, incremental: bool, in_transaction: bool) -> bool:
+def run_hooks(
+    run: Run,
+    option: str,
+    *,
+    incremental: bool,
+    in_transaction: bool,
+    around: Callable[[HookOption], AbstractContextManager[object]] = nullcontext,
+) -> bool:
     """Run ``pre_hook`` or ``post_hook``, and say whether there was anything to run."""
     hooks: list[HookOption] = [hook for hook in getattr(run.options, option) if hook.transaction == in_transaction]
     for hook in hooks:
@@ -60,14 +69,16 @@ def run_hooks(run: Run, option: str, *, incremental: bool, in_transaction: bool)
             _refuse_transaction_control(rendered, statements)
         if statements:
             run.report.sql(option, rendered.sql)
-            with run.report.step(option):
+            with run.report.step(option), around(hook):
                 _run_hook(run.session, rendered)
     return bool(hooks)
 
 
 def _refuse_transaction_control(hook: Rendered, statements: list[list[lexer.Token]]) -> None:
+    # END also closes a function's BEGIN ATOMIC.
+    has_body = any(token.text.lower() == "atomic" for statement in statements for token in statement)
     for first, *_ in statements:
-        if first.text.lower() in _TRANSACTION_WORDS:
+        if first.text.lower() in _TRANSACTION_WORDS - ({"end"} if has_body else set()):
             raise IncrementalError(
                 f"a hook would end the run's transaction at {hook.excerpt(first.start)}",
                 "Remove that statement, or write the hook as {'sql': ..., 'transaction': False}.",
@@ -81,9 +92,7 @@ def _run_hook(session: Session, hook: Rendered) -> None:
         if error.code == errorcodes.ACTIVE_SQL_TRANSACTION:
             error.remedy = "Write the hook as {'sql': ..., 'transaction': False}."
         elif error.code in _ALREADY_THERE:
-            error.remedy = (
-                "Indexes, constraints and the like survive a rebuild, so write the hook to bear a second run."
-            )
+            error.remedy = "It is there from an earlier run. Drop it, or write the hook to bear a second run."
         _point_at(error, hook, 0, len(hook.sql))
         raise
 

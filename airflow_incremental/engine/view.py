@@ -9,15 +9,16 @@ from psycopg2 import errorcodes
 
 from airflow_incremental.engine import query, user_sql
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.plan import Plan
 from airflow_incremental.postgres import belongings, locks, swap, views
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.errors import DatabaseError
 
 
-def publish(run: Run, old: Table | None) -> None:
-    session, rendered = run.session, run.model.render(incremental=False)
+def publish(run: Run, plan: Plan) -> None:
+    session, old, rendered = run.session, plan.existing, run.model.render(incremental=False)
     # Checked aside first, so that a mistake in it locks nobody out.
-    query.describe(run, rendered, None)
+    query.describe(run, rendered, plan)
     query.forget(session)
     run.report.compiled(rendered.sql)
     options = old and old.is_view and swap.storage_clause(session, old)
@@ -33,6 +34,8 @@ def publish(run: Run, old: Table | None) -> None:
 @contextmanager
 def replacing(run: Run, old: Table) -> Iterator[None]:
     """Drop the old relation, and give the one that the block makes its owner, grants, comments and views."""
+    if old.is_view:
+        views.check_bare(run.session, old)
     saved, dependents = belongings.read(run.session, old.oid), views.dependents(run.session, old)
     drop = f"drop {'view' if old.is_view else 'table'} {old.relation}"
     with views.set_aside(run.session, old, dependents, drop, run.options.lock_wait):

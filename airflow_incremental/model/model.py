@@ -19,6 +19,8 @@ Locate = Callable[[str | None, str], Relation]
 
 # Names whose values stay the same from run to run unless somebody changes the model or its settings.
 _STEADY_NAMES = {"var", "params", "conn", "run_started_at"}
+# These decide what is kept of a row that was read.
+_APPLYING_OPTIONS = ("strategy", "unique_key", "merge_update_columns", "merge_exclude_columns")
 # Like now() in SQL, the start of the run is no change to the query.
 _ANY_TIME = datetime(2000, 1, 1, tzinfo=timezone.utc)
 
@@ -102,20 +104,21 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when the query could return other rows from the same source; comments and layout do not count."""
+        """Changes when the model could store other rows from the same source; comments and layout do not count."""
 
         def sql(*, incremental: bool) -> str:
             config = Config(self._definition.arguments)
             checkpoint = "null" if incremental else None
             return self._render(self.template, config, incremental, checkpoint, run_started_at=_ANY_TIME).sql
 
-        airflow = self._definition.context
+        airflow, applied = self._definition.context, [getattr(self.options, name) for name in _APPLYING_OPTIONS]
         if not self.template.names & airflow.keys() - _STEADY_NAMES:
-            return fingerprint.digest([fingerprint.words(sql(incremental=mode)) for mode in (False, True)])
+            return fingerprint.digest([applied, *(fingerprint.words(sql(incremental=mode)) for mode in (False, True))])
         # The SQL differs from one DAG run to the next. Only part of it counts, beside whatever the user can edit.
         params = airflow.get("params", {}) if "params" in self.template.names else {}
         return fingerprint.digest(
             [
+                applied,
                 fingerprint.row_choosing_words(sql(incremental=False), self.options.checkpoint_column or ""),
                 self.template.source.split(),
                 sorted(self.options.vars.items()),

@@ -24,8 +24,9 @@ _INERT_KEYS = frozenset(
     require_partition_filter file_format location_root liquid_clustered_by clustered_by buckets tblproperties
     zorder""".split()  # noqa: SIM905
 )
+_OTHER_SPELLINGS = {"pre-hook": "pre_hook", "post-hook": "post_hook", "predicates": "incremental_predicates"}
 _SECONDS = {"second": 1, "minute": 60, "hour": 3600, "day": 86400, "week": 604800}
-_SPAN = re.compile(rf"(\d{{1,8}}(?:\.\d+)?)\s*({'|'.join(_SECONDS)})s?\s*")
+_SPAN = re.compile(rf"(\d{{1,7}}(?:\.\d+)?)\s*({'|'.join(_SECONDS)})s?\s*")
 
 
 def _listed(value: Any) -> Any:
@@ -37,7 +38,7 @@ def _lowered(value: Any) -> Any:
 
 
 def _span(value: Any) -> timedelta | Decimal:
-    if isinstance(value, str) and re.fullmatch(f"(?:{_SPAN.pattern})+", text := _lowered(value)):
+    if isinstance(value, str) and re.fullmatch(f"(?:{_SPAN.pattern}){{1,5}}", text := _lowered(value)):
         value = timedelta(seconds=sum(float(count) * _SECONDS[unit] for count, unit in _SPAN.findall(text)))
     if isinstance(value, timedelta) and value >= timedelta(0):
         return value
@@ -122,7 +123,7 @@ OPTION_NAMES = tuple(field.alias or name for name, field in Options.model_fields
 
 def combine(config: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
     """``config()`` overlaid with the arguments. None means "not given"."""
-    settings = _given({str(name).replace("-", "_"): value for name, value in config.items()})
+    settings = _given({_OTHER_SPELLINGS.get(name, name): value for name, value in config.items()})
     # In config(), false protects the table. As an argument it only means that no rebuild is asked for.
     if "full_refresh" in settings and not read_flag("full_refresh", settings["full_refresh"]):
         settings.setdefault("allow_full_refresh", False)

@@ -24,6 +24,7 @@ _ENCODING = "utf-8-sig"
 _EXCERPT_WIDTH = 2000
 # Anything else can come from a call to Airflow (a Variable, an XCom) that failed only this once.
 _MISTAKES = (jinja2.TemplateError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+_UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _LINE_MARK = re.compile("\0(\\d+)\0")
 _DATE_NAMES = re.compile(r"'(ds|ts|ds_nodash|ts_nodash|logical_date|data_interval_\w+)' is undefined")
 
@@ -87,7 +88,10 @@ class Template:
                 length += len(piece)
                 self._check_length(length)
                 pieces.append(piece)
-            return "".join(pieces)
+        text = "".join(pieces)
+        if _UNSTORABLE.search(text):
+            raise IncrementalError(f"{self.origin} holds a character that Postgres cannot read.", "Save it as UTF-8.")
+        return text
 
     def excerpt(self, context: Mapping[str, Any], rendered: str, position: int) -> str:
         """Show a position in the rendered text, under the number of the template line that it came from."""

@@ -23,10 +23,15 @@ def cast(session: Session, value: object, source: ColumnType, target: ColumnType
     return f"{value}::{target}"
 
 
+def literal_type(target: ColumnType) -> ColumnType:
+    """What a bare literal bound for the target means: the same kind of value, with nothing cut off."""
+    uncut = {"date": "timestamp without time zone", "real": "numeric"}.get(target.family, target.family)
+    return ColumnType.of(uncut + "[]" * target.is_array)
+
+
 def first_loss(session: Session, rows: object, column: Column, target: ColumnType) -> str | None:
     """Describe a value of the column that would not come back unchanged from the target type, if there is one."""
-    # A bare literal means what the target's type reads it as, so only length, precision and scale can harm it.
-    source = target.unconstrained if column.untyped else column.type.unconstrained
+    source = literal_type(target) if column.untyped else column.type.unconstrained
     value = f"{column.name}::{source}"
     returned = cast(session, cast(session, value, source, target), target, source)
     # 1.50 equals 1.5; other types are compared as text, since some (json, point) have no equality.

@@ -16,7 +16,6 @@ class Column:
     """
     :param collation: SQL for its collation, empty for the default.
     :param self_filling: has a default, or is an identity or generated column.
-    :param added_later: was added or altered after the table was made.
     :param untyped: a bare NULL or quoted literal in a query, which Postgres calls text for want of better.
     """
 
@@ -28,7 +27,6 @@ class Column:
     generated: bool = False
     identity: bool = False
     not_null: bool = False
-    added_later: bool = False
     untyped: bool = False
 
     @property
@@ -50,10 +48,15 @@ class Index:
 
 @dataclass(frozen=True)
 class Table:
-    """A table or anything else in ``pg_class``, as the current role sees it."""
+    """
+    A table or anything else in ``pg_class``, as the current role sees it.
+
+    :param storage: changes when the table is made anew, truncated or rewritten.
+    """
 
     relation: Relation
     oid: int
+    storage: int
     kind: str
     unlogged: bool
     owned: bool
@@ -70,7 +73,6 @@ class Table:
         return self.kind == "v"
 
 
-# The system column ctid is written when the table is made and never again, so its xmin dates the table.
 _COLUMNS = """
     select json_agg(json_build_object(
         'name', a.attname,
@@ -87,8 +89,7 @@ _COLUMNS = """
         'self_filling', a.atthasdef or a.attidentity <> '',
         'generated', a.attgenerated <> '',
         'identity', a.attidentity <> '',
-        'not_null', a.attnotnull,
-        'added_later', exists (select from pg_attribute where attrelid = c.oid and attnum = -1 and xmin <> a.xmin)
+        'not_null', a.attnotnull
     ) order by a.attnum)
     from pg_attribute a where a.attrelid = c.oid and a.attnum > 0 and not a.attisdropped
 """
@@ -107,14 +108,15 @@ _INDEXES = """
 
 def inspect(session: Session, relation: Relation) -> Table | None:
     found = session.rows(f"""
-        select c.oid, c.relkind, c.relpersistence = 'u', pg_has_role(c.relowner, 'usage'), row_security_active(c.oid),
+        select c.oid, coalesce(pg_relation_filenode(c.oid), c.oid), c.relkind, c.relpersistence = 'u',
+            pg_has_role(c.relowner, 'usage'), row_security_active(c.oid),
             ({_COLUMNS}), ({_INDEXES})
         from pg_class c where {_is(relation)}""")
     if not found:
         return None
-    oid, kind, unlogged, owned, hides_rows, columns, indexes = found[0]
+    oid, storage, kind, unlogged, owned, hides_rows, columns, indexes = found[0]
     by_name = {column.name: column for column in map(_column, columns or [])}
-    return Table(relation, oid, kind, unlogged, owned, hides_rows, by_name, [_index(index) for index in indexes or []])
+    return Table(relation, oid, storage, kind, unlogged, owned, hides_rows, by_name, list(map(_index, indexes or [])))
 
 
 def existing(session: Session, relation: Relation) -> Table:

@@ -81,9 +81,9 @@ def match(written: str, names: Iterable[Name]) -> Name | None:
     return next((name for name in readings(written) if name in known), None)
 
 
-def split_table(written: str) -> tuple[str | None, str]:
+def split_table(written: object) -> tuple[str | None, str]:
     """Split ``table`` or ``schema.table``, either part optionally in double quotes."""
-    parts = _TABLE.fullmatch(written.strip())
+    parts = _TABLE.fullmatch(written.strip()) if isinstance(written, str) else None
     if not parts:
         raise IncrementalError(
             f"{written!r} is not a table name.",

@@ -5,8 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from datetime import timedelta
 
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import belongings, locks
 from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
@@ -36,6 +38,8 @@ def obstacle(session: Session, table: Table) -> str | None:
             case
                 when c.relkind = 'p' or c.relispartition or exists (select from pg_inherits where inhrelid = c.oid)
                     then 'partitioning or inheritance'
+                when exists (select from pg_attribute where attrelid = c.oid and attidentity <> '' and not attisdropped)
+                    then 'its identity column'
                 when c.relrowsecurity or c.relforcerowsecurity then 'row security'
                 when exists (select from pg_publication where puballtables)
                     or exists (select from pg_publication_namespace where pnnspid = c.relnamespace)
@@ -110,7 +114,15 @@ def fixtures(session: Session, old: Table, new: Table) -> list[Fixture]:
     return found
 
 
-def keep_not_null(session: Session, old: Table, new: Table) -> None:
+def carry_over(session: Session, old: Table, new: Table, carried: list[Fixture]) -> None:
+    for fixture in carried:
+        try:
+            session.execute(fixture.create)
+        except DatabaseError as error:
+            if not error.retryable:
+                error.cause = f"the index or constraint {fixture.name.label} does not fit the new table: {error.cause}"
+                error.remedy = "Fix the query or the data, or drop it."
+            raise
     required = [column.name for column in old.columns.values() if column.not_null and column.name in new.columns]
     if required:
         session.execute(f"alter table {new.relation} {commas(f'alter {name} set not null' for name in required)}")
@@ -118,6 +130,8 @@ def keep_not_null(session: Session, old: Table, new: Table) -> None:
 
 def exchange(session: Session, old: Table, new: Table, carried: list[Fixture], lock_wait: timedelta) -> None:
     locks.run_exclusively(session, f"lock table {old.relation}", old, lock_wait)
+    if newcomer := obstacle(session, old):
+        raise IncrementalError(f"{newcomer} appeared during the rebuild.", "Run it again.", retryable=True)
     saved = belongings.read(session, old.oid)
     renames = "".join(f"; {fixture.finish}" for fixture in carried)
     session.execute(f"drop table {old.relation}; alter table {new.relation} rename to {old.relation.name}{renames}")

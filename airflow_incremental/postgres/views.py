@@ -11,11 +11,14 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import belongings, locks
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
-from airflow_incremental.postgres.names import Name, Relation, commas
+from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
 # Views can be made to refer to each other in a ring; the search must end even then.
 _MAX_DEPTH = 100
+_HAS_ATTACHMENTS = """exists (
+    select from pg_depend d where d.refobjid = c.oid and d.refclassid = 'pg_class'::regclass
+        and d.deptype = 'a' and d.classid <> 'pg_class'::regclass)"""
 
 
 @dataclass(frozen=True)
@@ -57,14 +60,21 @@ def dependents(session: Session, table: Table, columns: list[Column] | None = No
                 select concat(pg_get_indexdef(indexrelid), ';', 'comment on index ' || indexrelid::regclass || ' is '
                     || quote_literal(obj_description(indexrelid, 'pg_class')))
                 from pg_index where indrelid = c.oid), ';'),
-            pg_has_role(c.relowner, 'usage') and not exists (
-                select from pg_depend d where d.refobjid = c.oid and d.refclassid = 'pg_class'::regclass
-                    and d.deptype = 'a' and d.classid <> 'pg_class'::regclass)
+            pg_has_role(c.relowner, 'usage') and not {_HAS_ATTACHMENTS}
         from (select oid, max(depth) as depth from found where depth > 0 group by oid) ordered
         join pg_class c using (oid) join pg_namespace n on n.oid = c.relnamespace,
         lateral (select case c.relkind when 'm' then 'materialized view' else 'view' end) k(keyword)
         order by depth, c.oid""")
     return [View(oid, Relation(Name(schema), Name(name)), *rest) for oid, schema, name, *rest in rows]
+
+
+def check_bare(session: Session, view: Table) -> None:
+    """Raise if dropping the view would take something with it."""
+    if session.value(f"select {_HAS_ATTACHMENTS} from pg_class c where c.oid = {view.oid}"):
+        raise IncrementalError(
+            "the view must be dropped and made again, but it has triggers, rules or defaults of its own.",
+            "Drop those, run the model, and create them again.",
+        )
 
 
 def check_movable(views: list[View]) -> None:
@@ -81,11 +91,11 @@ def check_movable(views: list[View]) -> None:
 def set_aside(session: Session, table: Table, views: list[View], change: str, lock_wait: timedelta) -> Iterator[None]:
     """Drop the views and run ``change`` on the table as one exclusive step; bring the views back after the block."""
     check_movable(views)
-    saved = [belongings.read(session, view.oid) for view in views]
+    saved = [(belongings.read(session, view.oid), _rounding_casts(session, view)) for view in views]
     drops = "".join(f"drop {view.keyword} {view.relation};" for view in reversed(views))
     locks.run_exclusively(session, drops + change, table, lock_wait, [view.oid for view in views])
     yield
-    for view, kept in zip(views, saved, strict=True):
+    for view, (kept, casts) in zip(views, saved, strict=True):
         try:
             session.execute(view.definition)
             belongings.restore(session, view.relation, kept)
@@ -96,3 +106,19 @@ def set_aside(session: Session, table: Table, views: list[View], change: str, lo
                 )
                 error.remedy = "Change or drop it, then run the model again."
             raise
+        if _rounding_casts(session, view) > casts:
+            raise IncrementalError(
+                f"the {view.keyword} {view.relation.label} would round the values of the widened column.",
+                "Drop it, run the model, and create it again from its own source.",
+            )
+
+
+def _rounding_casts(session: Session, view: View) -> int:
+    """Postgres prints a view with its implicit casts spelt out, and one that widened a value may now round it."""
+    count: int = session.value(f"""
+        select count(*) from pg_rewrite r, pg_cast c,
+            regexp_matches(r.ev_action::text, ':funcid ' || castfunc || ' ', 'g')
+        where r.ev_class = {literal(str(view.relation))}::regclass
+            and castsource = any ('{{numeric, float4, float8, timestamp}}'::regtype[])
+            and casttarget = any ('{{int2, int4, int8, date}}'::regtype[])""")
+    return count

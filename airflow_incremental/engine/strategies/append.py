@@ -5,8 +5,10 @@ from __future__ import annotations
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.strategies import by_value
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, Strategy
+from airflow_incremental.engine.strategies.by_value import IS_UNMATCHED, UNMATCHED
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.postgres.names import Name
+from airflow_incremental.postgres.catalog import Column
+from airflow_incremental.postgres.names import Name, commas
 
 
 class Append(Strategy):
@@ -26,27 +28,32 @@ class Append(Strategy):
         stored = f"({checkpoint} >= {end(STAGE, 'asc')} or {checkpoint} is null)"
         # Rows above all stored ones are surely new, and are usually most of the batch.
         contested = f"({checkpoint} <= {end(table.relation, 'desc')} or {checkpoint} is null)"
-        added_since = [
-            column
-            for column in batch.compared
-            if column.name != checkpoint and (column.added_later or column.name not in table.columns)
-        ]
-        by_value.find_unmatched(run, batch, stored, contested, added_since)
-        _refuse_changed_rows(run, checkpoint)
+        by_value.find_unmatched(run, batch, stored, contested, batch.compared)
+        _settle_disputes(run, batch, checkpoint)
         inserted = session.execute(batch.insert(f"{contested} is not true"))
-        return Counts(inserted=inserted + session.execute(batch.insert(by_value.IS_UNMATCHED)))
+        return Counts(inserted=inserted + session.execute(batch.insert(IS_UNMATCHED)))
 
 
-def _refuse_changed_rows(run: Run, checkpoint: Name) -> None:
+def _settle_disputes(run: Run, batch: Batch, checkpoint: Name) -> None:
     """A row that left and one that came, at the same checkpoint value, may well be one row that changed."""
-    found = run.session.rows(f"""
-        select checkpoint::text from {by_value.UNMATCHED} u
-        group by u.checkpoint having bool_or(stored) and bool_or(not stored) limit 1""")
-    if found:
-        raise IncrementalError(
-            f"rows that were already loaded now have other values at the same {checkpoint.label}, "
-            "and appending could double them.",
-            "Set unique_key so that they are updated, or rebuild the table with full_refresh. "
-            "If the query stamps rows with the time, use batch_timestamp_column instead.",
-            sample=f"For example at {checkpoint.label}={found[0][0] or 'NULL'}.",
-        )
+    disputed = f"""(
+        select *, bool_or(not stored) over (partition by checkpoint) as has_rival from {UNMATCHED}
+        ) u where stored and has_rival"""
+    is_disputed = f"(tableoid, ctid) in (select home, place from {disputed})"
+    optional = [column for column in batch.compared if column.name not in (checkpoint, *batch.always_loaded)]
+    ignored: list[Column] = []
+    while sample := run.session.rows(f"select checkpoint::text from {disputed} limit 1"):
+        # Or the stored rows are older than some of the columns: match them again on the others.
+        counts = commas(f"count({column.name})" for column in optional)
+        filled = run.session.row(f"select {counts} from {batch.table.relation} where {is_disputed}") if counts else ()
+        lacking = [column for column, count in zip(optional, filled, strict=True) if count == 0]
+        if lacking == ignored:
+            raise IncrementalError(
+                f"rows that were already loaded now have other values at the same {checkpoint.label}, "
+                "and appending could double them.",
+                "Set unique_key so that they are updated, or rebuild the table with full_refresh. "
+                "If the query stamps rows with the time, use batch_timestamp_column instead.",
+                sample=f"For example at {checkpoint.label}={sample[0][0] or 'NULL'}.",
+            )
+        ignored = lacking
+        by_value.find_unmatched(run, batch, is_disputed, IS_UNMATCHED, [c for c in batch.compared if c not in ignored])

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import VIEW, Query
 from airflow_incremental.engine.result import Result
 from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.names import Relation, commas, temporary
+from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 
 STAGE = temporary("stage")
 # dbt's aliases, which incremental_predicates refer to.
@@ -23,12 +24,14 @@ class Batch:
     The rows in ``STAGE``, which by now has the table's types.
 
     :param columns: the table's columns that the batch fills.
+    :param always_loaded: those that no stored row is older than.
     """
 
     table: Table
     query: Query
     columns: list[Column]
     size: int
+    always_loaded: Collection[Name] = ()
 
     @property
     def compared(self) -> list[Column]:

@@ -16,10 +16,18 @@ _SAMPLE_KEYS = 3
 
 
 class Merge(Strategy):
+    def rows_to_read(self, query: Query, is_recent: str) -> str:
+        recent = super().rows_to_read(query, is_recent)
+        if query.checkpoint in query.updatable:
+            return recent
+        # The stored checkpoint cannot tell that a NULL-stamped row is outdated, so its successors are read with it.
+        successors = keys.rows_sharing_a_key(query, f"{query.checkpoint} is null")
+        return f"{recent} union all select * from ({successors}) successors where not {is_recent}"
+
     def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
         """Leave one row per key: the newest by checkpoint, or one of several that are identical."""
         session, key = run.session, commas(query.key)
-        if not session.rows(f"select 1 from {rows} group by {key} having count(*) > 1 limit 1"):
+        if not keys.has_duplicates(session, rows, query.key):
             return 0
         image = by_value.image(column for column in columns if column.name != query.stamp)
         newest_first = f"order by {query.checkpoint} desc nulls last" if query.checkpoint else ""
@@ -73,7 +81,9 @@ def merge(
 
 
 def _when_matched(batch: Batch, updatable: list[Name], may_update: str) -> str:
-    changing = [column.name for column in batch.compared if column.name in updatable and not column.identity]
+    # An identity column may refuse even its own value.
+    fixed = [column.name for column in batch.columns if column.identity and column.name in batch.query.key]
+    changing = [column.name for column in batch.compared if column.name in updatable and column.name not in fixed]
     if not changing:
         return ""
     written = [*changing, batch.query.stamp] if batch.query.stamp else changing

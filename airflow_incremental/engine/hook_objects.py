@@ -1,0 +1,75 @@
+"""
+Indexes, constraints, triggers and policies that a ``post_hook`` makes.
+
+dbt starts each build from a bare table, so hooks are written to add these every time. Here they would survive the
+rebuild, and the hook would fail or add a twin. So the run notes what each hook made, and removes that just before the
+same hook runs in a rebuild.
+"""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from psycopg2 import errorcodes
+
+from airflow_incremental.engine import history
+from airflow_incremental.engine.context import Run
+from airflow_incremental.model.options import HookOption
+from airflow_incremental.postgres import catalog, locks
+from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.names import literal
+
+
+class HookObjects:
+    """:ivar made: for each hook, by a hash of its text, the kind and name of what it made."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+        last = history.last_success(run.session, run.target) if run.options.post_hook else None
+        earlier = last.hook_objects if last else {}
+        self.made = {key: earlier.get(key, []) for key in map(_key, run.options.post_hook)}
+
+    @contextmanager
+    def noting(self, hook: HookOption) -> Iterator[None]:
+        key, before = _key(hook), self._present()
+        own = {name for name in self.made[key] if name in before}
+        if own and self._run.report.result.mode == "full_refresh":
+            self._drop([before[name] for name in sorted(own)])
+        yield
+        after = self._present().keys()
+        self.made[key] = sorted(after - before.keys() | after & own)
+
+    def _present(self) -> dict[str, str]:
+        """The statement that drops each, by kind and name."""
+        rows = self._run.session.rows(f"""
+            select found.* from (select {literal(str(self._run.target))}::regclass) target(name), lateral (
+                select 'constraint ' || conname, format('alter table %s drop constraint %I', name, conname)
+                from pg_constraint where conrelid = name and contype in ('c', 'f', 'p', 'u', 'x')
+                union all
+                select 'index ' || relname, 'drop index ' || c.oid::regclass
+                from pg_index join pg_class c on c.oid = indexrelid
+                where indrelid = name
+                    and not exists (select from pg_constraint where conrelid = name and conindid = c.oid)
+                union all
+                select 'trigger ' || tgname, format('drop trigger %I on %s', tgname, name)
+                from pg_trigger where tgrelid = name and not tgisinternal
+                union all
+                select 'policy ' || polname, format('drop policy %I on %s', polname, name)
+                from pg_policy where polrelid = name) found""")
+        return {row[0]: row[1] for row in rows}
+
+    def _drop(self, statements: list[str]) -> None:
+        run = self._run
+        table = catalog.existing(run.session, run.target)
+        try:
+            locks.run_exclusively(run.session, ";".join(statements), table, run.options.lock_wait)
+        except DatabaseError as error:
+            # Another table has come to rely on one. A hook that looks before it creates can still run.
+            if error.code != errorcodes.DEPENDENT_OBJECTS_STILL_EXIST:
+                raise
+
+
+def _key(hook: HookOption) -> str:
+    return hashlib.sha256(hook.sql.encode()).hexdigest()[:16]
