@@ -336,21 +336,6 @@ REBUILDS = [
         ours=Outcome(BOTH_ROWS, "to_parent"),
     ),
     Difference(
-        "hook_adds_constraint",
-        model(materialized="table", post_hook="alter table {{ this }} add primary key (id)"),
-        [TWO_ROWS, Step(insert("(3, 'c')"))],
-        dbt=Outcome("(1,a) (2,b) (3,c)"),
-        ours=Outcome(BOTH_ROWS, "bear a second run"),
-    ),
-    Difference(
-        "hook_adds_unnamed_index",
-        model(materialized="table", post_hook="create index on {{ this }} (id)"),
-        [TWO_ROWS, Step()],
-        probe=INDEXES,
-        dbt=Outcome(ID_INDEX),
-        ours=Outcome(f"{ID_INDEX} {ID_INDEX}"),
-    ),
-    Difference(
         "hook_adds_named_index",
         model(
             materialized="table",
@@ -470,8 +455,6 @@ OPTIONS = [
     refused_option("indexes_on_view", "indexes cannot be used", materialized="view", indexes=[{"columns": ["id"]}]),
     refused_option("protected_table", "rebuilds it on every run", materialized="table", full_refresh=False),
     refused_option("expression_as_key", "the query does not return", unique_key="id || label"),
-    refused_option("key_list_in_a_string", "the query does not return", unique_key="id, label"),
-    refused_option("old_name_for_predicates", "unknown option", predicates=["id > 0"], **DELETE_INSERT),
     Difference(
         "target_name",
         model("select '{{ target.name }}'::text"),

@@ -55,6 +55,8 @@ STRATEGIES = [
         keyed("delete+insert", incremental_predicates=["region = 'south'"]),
         HISTORY[:2],
     ),
+    Case("key_list_in_a_string", keyed("delete+insert", "id, region"), HISTORY[:3]),
+    Case("old_name_for_predicates", keyed(predicates=["DBT_INTERNAL_DEST.version > 2"]), HISTORY[:3]),
     Case("filter_by_hand_misses_a_tie", keyed(), [ORDERS, Step(insert("(4, 'west', 40, 3), (5, 'west', 50, 4)"))]),
     Case(
         "many_types",
@@ -201,6 +203,18 @@ TABLE_OPTIONS = [
         "hook_that_fails",
         keyed(),
         [ORDERS, Step(CHANGE, model=keyed(post_hook="select 1 / 0"), fails=("division by zero", "division by zero"))],
+    ),
+    Case(
+        "hook_adds_constraint",
+        model(materialized="table", post_hook="alter table {{ this }} add primary key (id)"),
+        HISTORY[:3],
+        probe=INDEXES,
+    ),
+    Case(
+        "hook_adds_unnamed_index",
+        model(materialized="table", post_hook="create index on {{ this }} (id)"),
+        HISTORY[:3],
+        probe=INDEXES,
     ),
     Case("indexes", keyed(indexes=DECLARED_INDEXES), HISTORY, probe=INDEXES),
     Case(
