@@ -26,7 +26,7 @@ from airflow_incremental.model.options import (
 )
 from airflow_incremental.model.template import Template
 from airflow_incremental.operators import params
-from airflow_incremental.operators.task import CancellableOperator, failing_clearly, identify
+from airflow_incremental.operators.task import CancellableOperator, PermanentError, failing_clearly, identify
 from airflow_incremental.postgres.names import split_table
 
 if TYPE_CHECKING:
@@ -137,13 +137,14 @@ class IncrementalOperator(CancellableOperator):
         return mapped
 
     def execute(self, context: Context) -> dict[str, Any]:
-        with failing_clearly(self.target):
-            definition = self.define(context, {name: getattr(self, name) for name in ("target", *TEMPLATED_OPTIONS)})
-            with self.hook_for(self.conn_id) as hook:
-                try:
-                    return hook.run(definition, identify(context, self.task_id)).to_json()
-                finally:
-                    self.compiled_sql = hook.compiled_sql
+        try:
+            with failing_clearly(self.target):
+                return self._materialize(context)
+        except BaseException as error:
+            # Airflow 3.2 cannot store the fields of a try that is to be retried, and would log that as a second error.
+            is_last_try = isinstance(error, PermanentError) or context["ti"].try_number > context["ti"].max_tries
+            self.overwrite_rtif_after_execution = is_last_try
+            raise
 
     def define(self, context: Mapping[str, Any], rendered: Mapping[str, Any]) -> Definition:
         """
@@ -166,6 +167,14 @@ class IncrementalOperator(CancellableOperator):
     def prepare_template(self) -> None:
         """Airflow calls this once the whole DAG file has run."""
         params.declare(self.dag)
+
+    def _materialize(self, context: Context) -> dict[str, Any]:
+        definition = self.define(context, {name: getattr(self, name) for name in ("target", *TEMPLATED_OPTIONS)})
+        with self.hook_for(self.conn_id) as hook:
+            try:
+                return hook.run(definition, identify(context, self.task_id)).to_json()
+            finally:
+                self.compiled_sql = hook.compiled_sql
 
     def _check(self, options: dict[str, Any]) -> None:
         known = _known_now(options)

@@ -7,13 +7,22 @@ from urllib.parse import urlsplit
 
 import pytest
 from harness.airflow_api import DagRun
+from harness.waiting import wait_for
 
 API_SECRET = "variable-that-must-stay-hidden"
 
 
-def task_instances(run, task_id=None):
-    found = run.api.get(f"{run.path}/taskInstances")["task_instances"]
-    return [instance for instance in found if task_id in (None, instance["task_id"])]
+def task_instances(run):
+    return run.api.get(f"{run.path}/taskInstances")["task_instances"]
+
+
+def rendered_templates(run, task):
+    def fields():
+        return run.api.get(f"{run.path}/taskInstances/{task}")["rendered_fields"]
+
+    # A task stores them only after it has reported its state.
+    wait_for(f"the compiled SQL of {task}", lambda: fields().get("compiled_sql"))
+    return fields()
 
 
 def outcomes(run):
@@ -120,10 +129,8 @@ class TestTemplating:
         assert re.search("\n".join(report), log), log
 
     def test_rendered_templates_show_the_compiled_sql(self, run):
-        [orders] = task_instances(run, "shop.orders")
-        assert orders["rendered_fields"]["compiled_sql"] == 'select * from "raw"."orders" where True'
-        mapped = run.api.get(f"{run.path}/taskInstances/listed/1")
-        assert mapped["rendered_fields"]["compiled_sql"] == "select 2 as id, 'listed_b' as name"
+        assert rendered_templates(run, "shop.orders")["compiled_sql"] == 'select * from "raw"."orders" where True'
+        assert rendered_templates(run, "listed/1")["compiled_sql"] == "select 2 as id, 'listed_b' as name"
 
 
 def test_native_rendering(airflow, db):
@@ -281,7 +288,7 @@ class TestFailures:
         places = {
             "task logs": "".join(log.read_text() for log in logs),
             "history": db.value("select json_agg(r)::text from _incremental_runs r"),
-            "rendered templates": json.dumps(task_instances(run)),
+            "rendered templates": json.dumps([rendered_templates(run, task) for task in ("secret", "secret_in_error")]),
         }
         for place, text in places.items():
             assert "length('***') + length('***')" in text, place
