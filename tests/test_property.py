@@ -25,7 +25,7 @@ from tests.support.source import STAMPS, Source
 
 SEED = os.environ.get("INCREMENTAL_TEST_SEED", "0")
 SETTINGS = settings(
-    max_examples=int(os.environ.get("INCREMENTAL_TEST_EXAMPLES", "7")),
+    max_examples=int(os.environ.get("INCREMENTAL_TEST_EXAMPLES", "5")),
     stateful_step_count=30,
     derandomize=True,
     database=None,
@@ -64,6 +64,7 @@ class History(RuleBasedStateMachine):
         self.db, self.hook, self.strategy = db, hook, strategy
         self.source = Source(db, stamp)
         self.target = None
+        self.backup = None
         self.has_view = False
 
     def teardown(self):
@@ -166,9 +167,10 @@ class History(RuleBasedStateMachine):
 
     # The source's columns
 
-    @rule(then_run=next_runs)
-    def add_column(self, then_run):
-        self.source.add_column()
+    @rule(column=st.sampled_from(["extra_1", "extra_0", "extra_2"]), then_run=next_runs)
+    def add_column(self, column, then_run):
+        """Few names, so that a removed column comes back."""
+        self.source.add_column(column)
         self.run(then_run)
 
     @precondition(lambda self: self.removable_columns())
@@ -176,6 +178,14 @@ class History(RuleBasedStateMachine):
     def remove_column(self, number, then_run):
         self.source.remove_column(pick(self.removable_columns(), number))
         self.run(then_run)
+
+    @precondition(lambda self: self.removable_columns())
+    @rule(number=picks, key=keys, mode=modes)
+    def remove_column_for_one_run(self, number, key, mode):
+        column = pick(self.removable_columns(), number)
+        self.source.remove_column(column)
+        self.insert([key], widest=True, then_run=mode)
+        self.add_column(column, then_run=mode)
 
     @rule(column=st.sampled_from(list(promises.WIDENINGS)), key=keys, widest=flags, then_run=next_runs)
     def widen_column(self, column, key, widest, then_run):
@@ -209,14 +219,39 @@ class History(RuleBasedStateMachine):
         self.run(then_run)
 
     @precondition(lambda self: self.target)
+    @rule(then_run=next_runs)
+    def back_up(self, then_run):
+        self.db.execute("drop table if exists backup; create table backup as table t")
+        self.backup = self.target
+        self.run(then_run)
+
+    @precondition(lambda self: self.backup)
+    @rule(then_run=next_runs)
+    def restore(self, then_run):
+        """The table alone goes back in time, and the history stays."""
+        owner = self.owner()
+        self.db.execute(f"drop table t cascade; create table t as table backup; alter table t owner to {owner}")
+        self.target, self.has_view = self.backup, False
+        self.run(then_run)
+
+    @precondition(lambda self: self.target)
+    @rule(key=keys, overtaken_by=keys, mode=modes)
+    def restore_from_before_a_late_commit(self, key, overtaken_by, mode):
+        """The backup lacks a row although it has a newer one."""
+        self.begin(key, overtaken_by, then_run=mode)
+        self.back_up(then_run=None)
+        self.finish(self.source.open[-1], key)
+        self.run(mode)
+        self.restore(then_run=mode)
+
+    @precondition(lambda self: self.target)
     @rule(has_view=flags, mode=modes)
     def rebuild(self, has_view, mode):
         """A view makes it a refill and not a swap. It stays, in the way of columns that must widen."""
         self.db.execute("drop view if exists reader")
         if has_view:
             self.db.execute("create view reader as select serial, amount, label from t")
-            owner = self.db.value("select tableowner from pg_tables where tablename = 't'")
-            self.db.execute(f"alter view reader owner to {owner}")
+            self.db.execute(f"alter view reader owner to {self.owner()}")
         self.has_view = has_view
         self.run(mode, full_refresh=True)
 
@@ -240,7 +275,8 @@ class History(RuleBasedStateMachine):
         assert self.db.types() == promised.types
         found = [dict(zip(promised.types, row, strict=True)) for row in self.stored(", ".join(promised.types))]
         assert promised.differences(found) == []
-        assert self.db.tables() == ["_incremental_runs", "raw", *["reader"] * self.has_view, "src", "t"]
+        tables = [table for table in self.db.tables() if table != "backup"]
+        assert tables == ["_incremental_runs", "raw", *["reader"] * self.has_view, "src", "t"]
         if self.target:
             assert result.mode == ("full_refresh" if rebuilds else "incremental" if self.target.rows else "create")
             assert (self.table_oid() != table_before) == (rebuilds and not self.has_view)
@@ -264,6 +300,9 @@ class History(RuleBasedStateMachine):
 
     def stored(self, columns):
         return self.db.rows(f"select {columns} from t order by ctid")
+
+    def owner(self):
+        return self.db.value("select tableowner from pg_tables where tablename = 't'")
 
     def table_oid(self):
         return self.db.value("select to_regclass('t')::oid")

@@ -76,7 +76,8 @@ def after_run(target, source, types, strategy, on_schema_change, full_refresh):
         target = Target(dict(types))
     new_types = _types_after(target.types, types, source, on_schema_change)
     loaded = [column for column in new_types if column in types]
-    return Target(new_types, STRATEGIES[strategy](target.rows, source, loaded)), rebuilds
+    kept = [Stored(old.row, {c: old.allowed[c] for c in new_types if c in old.allowed}) for old in target.rows]
+    return Target(new_types, STRATEGIES[strategy](kept, source, loaded)), rebuilds
 
 
 def _types_after(stored, incoming, source, mode):

@@ -94,8 +94,8 @@ class Source:
         locked = {place for transaction in self.open for place in transaction.changes}
         return {place: row for place, row in self.committed.items() if place not in locked}
 
-    def add_column(self):
-        self.types[f"extra_{next(self._numbers)}"] = "integer"
+    def add_column(self, column):
+        self.types[column] = "integer"
         self._publish()
 
     def remove_column(self, column):
