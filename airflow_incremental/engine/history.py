@@ -93,7 +93,7 @@ def ensure(session: Session, target: Relation, lock_wait: timedelta) -> None:
     table = table_for(target)
     if table == target:
         raise IncrementalError(f"{TABLE_NAME} holds the run history.", "Choose another target.")
-    if catalog.exists(session, table):
+    if _exists(session, table):
         return
     with session.transaction():
         locks.take_turn(session, table, lock_wait)
@@ -162,10 +162,16 @@ def _insert(run: Run, values: dict[str, Any]) -> str:
         select {commas(row)} from json_populate_record(null::{table}, {literal(json.dumps(row, ensure_ascii=False))})"""
 
 
+def _exists(session: Session, table: Relation) -> bool:
+    if table not in session.known_to_exist and catalog.exists(session, table):
+        session.known_to_exist.add(table)
+    return table in session.known_to_exist
+
+
 def _successes(session: Session, target: Relation, columns: str, condition: str) -> list[Any]:
     table = table_for(target)
     # The schema diff and get_checkpoint create nothing, so they can find no history at all.
-    if not catalog.exists(session, table):
+    if not _exists(session, table):
         return []
     return session.rows(f"""
         select {columns} from {table}

@@ -10,7 +10,7 @@ from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.schema_change import Alteration
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts
-from airflow_incremental.postgres import locks, publications
+from airflow_incremental.postgres import locks
 from airflow_incremental.postgres.catalog import Table
 
 
@@ -50,7 +50,7 @@ def make_ready(run: Run, described: Query, alteration: Alteration) -> tuple[Batc
 
 
 def allow_changes(run: Run, table: Table) -> None:
-    if publications.refuses_changes(run.session, table):
+    if table.refuses_changes:
         statement = f"alter table {table.relation} replica identity full"
         locks.run_exclusively(run.session, statement, table, run.options.lock_wait)
         run.report.warn("The table is published and had no replica identity, so it now has REPLICA IDENTITY FULL")

@@ -87,7 +87,7 @@ def describe(run: Run, rendered: Rendered, plan: Plan) -> Query:
 
 def forget(session: Session) -> None:
     """Drop the view, which would outlive the transaction and stand in the way of changes to the target."""
-    session.execute(f"drop view {VIEW}")
+    session.later(f"drop view {VIEW}")
 
 
 def find_column(option: str, written: str, columns: Iterable[Name], lack: str = "the query does not return") -> Name:

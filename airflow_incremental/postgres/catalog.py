@@ -52,6 +52,7 @@ class Table:
     A table or anything else in ``pg_class``, as the current role sees it.
 
     :param storage: changes when the table is made anew, truncated or rewritten.
+    :param refuses_changes: it is published and has no replica identity, so Postgres refuses UPDATE and DELETE.
     """
 
     relation: Relation
@@ -61,6 +62,7 @@ class Table:
     unlogged: bool
     owned: bool
     hides_rows: bool
+    refuses_changes: bool
     columns: dict[Name, Column]
     indexes: list[Index]
 
@@ -106,17 +108,28 @@ _INDEXES = """
 """
 
 
+_REFUSES_CHANGES = """
+    c.relkind = 'r' and c.relpersistence = 'p' and c.relreplident = 'd'
+    and exists (
+        select from pg_publication p where (p.pubupdate or p.pubdelete) and (p.puballtables
+            or exists (select from pg_publication_rel where prpubid = p.oid and prrelid = c.oid)
+            or exists (select from pg_publication_namespace where pnpubid = p.oid and pnnspid = c.relnamespace)))
+    and not exists (select from pg_index where indrelid = c.oid and indisprimary)
+"""
+
+
 def inspect(session: Session, relation: Relation) -> Table | None:
     found = session.rows(f"""
         select c.oid, coalesce(pg_relation_filenode(c.oid), c.oid), c.relkind, c.relpersistence = 'u',
             pg_has_role(c.relowner, 'usage'), row_security_active(c.oid),
-            ({_COLUMNS}), ({_INDEXES})
+            {_REFUSES_CHANGES}, ({_COLUMNS}), ({_INDEXES})
         from pg_class c where {_is(relation)}""")
     if not found:
         return None
-    oid, storage, kind, unlogged, owned, hides_rows, columns, indexes = found[0]
+    oid, storage, kind, unlogged, owned, hides_rows, refuses_changes, columns, indexes = found[0]
     by_name = {column.name: column for column in map(_column, columns or [])}
-    return Table(relation, oid, storage, kind, unlogged, owned, hides_rows, by_name, list(map(_index, indexes or [])))
+    listed = [_index(index) for index in indexes or []]
+    return Table(relation, oid, storage, kind, unlogged, owned, hides_rows, refuses_changes, by_name, listed)
 
 
 def existing(session: Session, relation: Relation) -> Table:

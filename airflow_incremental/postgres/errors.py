@@ -20,10 +20,11 @@ class DatabaseError(IncrementalError):
     :ivar is_located: the cause has been reworded to show that place in the user's SQL.
     """
 
-    def __init__(self, error: psycopg2.Error) -> None:
+    def __init__(self, error: psycopg2.Error, offset: int) -> None:
+        """:param offset: how much text was sent ahead of the statement."""
         self.code = error.pgcode or ""
         self.primary = error.diag.message_primary or " ".join(str(error).split())
-        self.position = int(error.diag.statement_position) - 1 if error.diag.statement_position else None
+        self.position = int(error.diag.statement_position) - 1 - offset if error.diag.statement_position else None
         self.is_located = False
         detail = error.diag.message_detail or ""
         if self.code.startswith(_QUOTING_CLASSES):

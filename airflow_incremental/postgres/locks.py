@@ -24,9 +24,9 @@ TURN_CLASS = 0x696E6372
 
 
 def take_turn(session: Session, relation: Relation, lock_wait: timedelta) -> None:
-    """Wait, however long, for other transactions that took this turn. From then on, locks wait ``lock_wait``."""
+    """The next statement waits, however long, for others that took this turn. After it, locks wait ``lock_wait``."""
     key = zlib.crc32(str(relation).encode()) >> 1
-    session.execute(f"""
+    session.later(f"""
         set local lock_timeout = 0; set local statement_timeout = 0;
         select pg_advisory_xact_lock({TURN_CLASS}, {key});
         set local statement_timeout to default; {_timeout(lock_wait)}""")

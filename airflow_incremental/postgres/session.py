@@ -51,11 +51,11 @@ class Database:
             "postgresql+psycopg2://",
             creator=self.connect,
             poolclass=NullPool,
-            isolation_level="AUTOCOMMIT",
-            use_native_hstore=False,
+            # Spares five round trips that ask the server for facts which plain SQL has no use for.
+            _initialize=False,
         )
         try:
-            connection = engine.connect().execution_options(no_parameters=True)
+            connection = engine.connect().execution_options(isolation_level="AUTOCOMMIT", no_parameters=True)
         except DBAPIError as error:
             raise IncrementalError(
                 f"cannot connect to Postgres: {' '.join(str(error.orig).split())}",
@@ -83,6 +83,8 @@ class Session:
         self._database = database
         self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="incremental-sql")
         self._running: Future[Any] | None = None
+        self._waiting = ""
+        self.known_to_exist: set[object] = set()
 
     @property
     def info(self) -> psycopg2.extensions.ConnectionInfo:
@@ -96,6 +98,10 @@ class Session:
     def execute(self, sql: str) -> int:
         """Run one or more statements and return how many rows the last one affected."""
         return self._run(sql)[1]
+
+    def later(self, sql: str) -> None:
+        """Send a statement along with the next one, to save a round trip. An error in it is raised from there."""
+        self._waiting += f"{sql}\n;"
 
     def rows(self, sql: str) -> list[Row]:
         return self._run(sql)[0]
@@ -114,12 +120,15 @@ class Session:
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
-        with self._bracket(_BEGIN, "commit" if commit else "rollback", "rollback"):
+        self.later(_BEGIN)
+        with self._bracket("commit" if commit else "rollback", "rollback"):
             yield
 
     @contextmanager
     def savepoint(self) -> Iterator[None]:
-        with self._bracket("savepoint attempt", "release attempt", "rollback to attempt; release attempt"):
+        # Not sent later: a syntax error in the next statement would keep it from running at all.
+        self.execute("savepoint attempt")
+        with self._bracket("release attempt", "rollback to attempt; release attempt"):
             yield
 
     def close(self) -> None:
@@ -129,12 +138,12 @@ class Session:
         wait([closed], timeout=_POLL_SECONDS)
 
     @contextmanager
-    def _bracket(self, start: str, finish: str, undo: str) -> Iterator[None]:
+    def _bracket(self, finish: str, undo: str) -> Iterator[None]:
         try:
-            self.execute(start)
             yield
             self.execute(finish)
         except BaseException:
+            self._waiting = ""
             if self.is_usable:
                 with suppress(IncrementalError):
                     self._run(undo, cancellable=False)
@@ -145,7 +154,8 @@ class Session:
             self._stop_if_cancelled()
         if not self.is_usable:
             raise IncrementalError("the connection to Postgres was lost.", "Run it again.", retryable=True)
-        self._running = running = self._thread.submit(self._fetch, sql)
+        waiting, self._waiting = self._waiting, ""
+        self._running = running = self._thread.submit(self._fetch, waiting, sql)
         try:
             while not wait([running], timeout=_POLL_SECONDS).done:
                 if cancellable:
@@ -159,14 +169,14 @@ class Session:
             raise outcome
         return outcome
 
-    def _fetch(self, sql: str) -> tuple[list[Row], int] | DatabaseError:
+    def _fetch(self, waiting: str, sql: str) -> tuple[list[Row], int] | DatabaseError:
         try:
-            result = self._connection.exec_driver_sql(sql)
+            result = self._connection.exec_driver_sql(waiting + sql)
             return (list(result) if result.returns_rows else []), result.rowcount
         except DBAPIError as error:
             # Returned, not raised, so that SQLAlchemy's copy of the whole statement stays out of the traceback.
             assert isinstance(error.orig, psycopg2.Error)
-            return DatabaseError(error.orig)
+            return DatabaseError(error.orig, offset=len(waiting))
 
     def _stop_if_cancelled(self) -> None:
         if self._database.cancelled:
