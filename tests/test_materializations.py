@@ -68,7 +68,7 @@ def test_a_renamed_copy_does_not_take_the_index_names(db, run):
     run("select 1 as id", unique_key="id")
     db.execute("alter table t rename to t_backup")
     run("select 1 as id", unique_key="id")
-    assert index_definitions(db) == ["CREATE btree (id)"]
+    assert index_definitions(db) == ["CREATE UNIQUE btree (id)"]
 
 
 @pytest.mark.parametrize("materialized", ["incremental", "table", "view"])
@@ -128,3 +128,25 @@ def test_an_index_on_a_new_column_bears_a_deferred_foreign_key(db, run):
     db.execute("create table t (id int primary key, parent int references t deferrable initially deferred)")
     run("select 1 as id, 1 as parent, 1 as n", on_schema_change="append_new_columns", indexes=[{"columns": "n"}])
     assert "CREATE btree (n)" in index_definitions(db)
+
+
+@pytest.mark.parametrize("full_refresh", [False, True])
+@pytest.mark.parametrize(
+    "looser",
+    [
+        {"unique_key": ["id", "n"]},
+        {"unique_key": "id", "incremental_strategy": "delete+insert"},
+        {"incremental_strategy": "append"},
+    ],
+)
+def test_the_unique_index_on_a_merge_key_goes_when_the_key_may_repeat(db, run, looser, full_refresh):
+    run("select 1 as id, 1 as n", unique_key="id")
+    assert index_definitions(db) == ["CREATE UNIQUE btree (id)"]
+    run("select 2 as id, n from generate_series(1, 2) n", full_refresh=full_refresh, **looser)
+    assert db.value("select count(*) from t where id = 2") == 2
+
+
+def test_duplicate_null_keys_do_not_slip_past_the_unique_index(db, run):
+    for full_refresh in (False, True):
+        run("select null::int as id from generate_series(1, 2)", unique_key="id", full_refresh=full_refresh)
+        assert db.value("select count(*) from t") == 1

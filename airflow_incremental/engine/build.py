@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
-from airflow_incremental.engine import indexes, load, query, refill, strategies
+from collections.abc import Callable
+
+from airflow_incremental.engine import indexes, load, refill, strategies
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
+from airflow_incremental.engine.strategies import keys
 from airflow_incremental.engine.strategies.batch import STAGE, Counts
 from airflow_incremental.engine.view import replacing
-from airflow_incremental.postgres import catalog, locks, swap
+from airflow_incremental.postgres import catalog, locks, planner, swap
 from airflow_incremental.postgres.catalog import Index, Table
+from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Relation, suffixed
+from airflow_incremental.postgres.session import Session
 
 
 def build(run: Run, prepared: Prepared, select: str) -> tuple[Counts, Relation]:
@@ -26,8 +31,8 @@ def build(run: Run, prepared: Prepared, select: str) -> tuple[Counts, Relation]:
             return refill.refill(run, prepared.query, old, select), STAGE
         run.report.say("Building a new table to swap in")
         return _swap(run, prepared.query, old, select), run.target
-    new, counts = _create(run, prepared.query, _aside(run) if old else run.target, select, bool(run.options.unlogged))
-    _index(run, prepared.query, new, [])
+    new = _create(run, _aside(run) if old else run.target, select, bool(run.options.unlogged))
+    counts = _complete(run, prepared.query, new, [], lambda: None)
     if old:
         with run.report.step("swap"), replacing(run, old):
             session.execute(f"alter table {new.relation} rename to {run.target.name}")
@@ -37,36 +42,62 @@ def build(run: Run, prepared: Prepared, select: str) -> tuple[Counts, Relation]:
 def _swap(run: Run, described: Query, old: Table, select: str) -> Counts:
     session = run.session
     unlogged = old.unlogged if run.options.unlogged is None else run.options.unlogged
-    new, counts = _create(run, described, _aside(run), select, unlogged, swap.storage_clause(session, old))
-    carried = swap.fixtures(session, old, new)
-    with run.report.step("index"):
-        swap.carry_over(session, old, new, carried)
-    names = {fixture.name for fixture in carried}
-    _index(run, described, new, [index for index in old.indexes if index.name in names])
+    new = _create(run, _aside(run), select, unlogged, swap.storage_clause(session, old))
+    outdated = {index.name for index in indexes.outdated(run, described, old)}
+    carried = [fixture for fixture in swap.fixtures(session, old, new) if fixture.name not in outdated]
+    present = [index for index in old.indexes if any(index.name == fixture.name for fixture in carried)]
+    counts = _complete(run, described, new, present, lambda: swap.carry_over(session, old, new, carried))
     with run.report.step("swap"):
         swap.exchange(session, old, new, carried, run.options.lock_wait)
     return counts
 
 
-def _create(
-    run: Run, described: Query, relation: Relation, select: str, unlogged: bool, storage: str = ""
-) -> tuple[Table, Counts]:
-    with run.report.step("read"):
-        read = run.session.execute(f"create {'unlogged ' * unlogged}table {relation} {storage} as {select}")
-        query.forget(run.session)
-    run.report.result.rows_read = read
-    table = catalog.existing(run.session, relation)
-    with run.report.step("check rows"):
-        if run.options.strategy == "merge":
+def _create(run: Run, relation: Relation, select: str, unlogged: bool, storage: str = "") -> Table:
+    load.read(run, f"create {'unlogged ' * unlogged}table {relation} {storage}", select)
+    return catalog.existing(run.session, relation)
+
+
+def _complete(run: Run, described: Query, table: Table, present: list[Index], carry_over: Callable[[], None]) -> Counts:
+    """Index the new table and leave one row per key in it, if the strategy asks for that."""
+    session, strategy, key = run.session, strategies.of(run), described.key
+    wanted = indexes.missing(run, described, table.columns, present, is_new=True)
+
+    def index() -> None:
+        with run.report.step("index"):
+            carry_over()
+        indexes.create(run, table, wanted)
+
+    def tidy(*, is_unique: bool) -> int:
+        with run.report.step("check rows"):
+            if not (
+                strategy.one_row_per_key
+                and keys.survey(session, table.relation, key, is_unique=is_unique).has_duplicates
+            ):
+                return 0
             load.allow_changes(run, table)
-        removed = strategies.of(run).tidy(run, relation, described, list(table.columns.values()))
-    return table, Counts(inserted=read - removed)
+            return strategy.tidy(run, table.relation, described, list(table.columns.values()))
 
-
-def _index(run: Run, described: Query, table: Table, present: list[Index]) -> None:
-    indexes.create(run, table, indexes.missing(run, described, table.columns, present))
+    # Looking for duplicates takes as long as building an index, and a unique index finds them on the way.
+    is_unique = indexes.keep_unique([*present, *(each.as_built for each in wanted)], key)
+    if strategy.one_row_per_key and is_unique and _succeeds(session, index):
+        removed = tidy(is_unique=True)
+    else:
+        removed = tidy(is_unique=False)
+        index()
     with run.report.step("analyze"):
-        run.session.execute(f"analyze {table.relation}")
+        planner.sample(session, table.relation, described.indexed)
+    return Counts(inserted=run.report.result.rows_read - removed)
+
+
+def _succeeds(session: Session, work: Callable[[], None]) -> bool:
+    try:
+        with session.savepoint():
+            work()
+    except DatabaseError as error:
+        if not error.is_about_values:
+            raise
+        return False
+    return True
 
 
 def _aside(run: Run) -> Relation:

@@ -12,13 +12,10 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from psycopg2 import errorcodes
-
 from airflow_incremental.engine import history
 from airflow_incremental.engine.context import Run
 from airflow_incremental.model.options import HookOption
 from airflow_incremental.postgres import catalog, locks
-from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import literal
 
 
@@ -33,10 +30,11 @@ class HookObjects:
 
     @contextmanager
     def noting(self, hook: HookOption) -> Iterator[None]:
-        key, before = _key(hook), self._present()
+        run, key, before = self._run, _key(hook), self._present()
         own = {name for name in self.made[key] if name in before}
-        if own and self._run.report.result.mode == "full_refresh":
-            self._drop([before[name] for name in sorted(own)])
+        if own and run.report.result.mode == "full_refresh":
+            drops, table = ";".join(before[name] for name in sorted(own)), catalog.existing(run.session, run.target)
+            locks.drop_unless_needed(run.session, drops, table, run.options.lock_wait)
         yield
         after = self._present().keys()
         self.made[key] = sorted(after - before.keys() | after & own)
@@ -59,16 +57,6 @@ class HookObjects:
                 select 'policy ' || polname, format('drop policy %I on %s', polname, name)
                 from pg_policy where polrelid = name) found""")
         return {row[0]: row[1] for row in rows}
-
-    def _drop(self, statements: list[str]) -> None:
-        run = self._run
-        table = catalog.existing(run.session, run.target)
-        try:
-            locks.run_exclusively(run.session, ";".join(statements), table, run.options.lock_wait)
-        except DatabaseError as error:
-            # Another table has come to rely on one. A hook that looks before it creates can still run.
-            if error.code != errorcodes.DEPENDENT_OBJECTS_STILL_EXIST:
-                raise
 
 
 def _key(hook: HookOption) -> str:

@@ -1,4 +1,4 @@
-"""The indexes that a model needs or declares. They are added when missing and never dropped."""
+"""The indexes that a model needs or declares."""
 
 from __future__ import annotations
 
@@ -10,9 +10,12 @@ from dataclasses import dataclass
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query, find_column
 from airflow_incremental.model.options import IndexOption
+from airflow_incremental.postgres import locks
 from airflow_incremental.postgres.catalog import Index, Table
 from airflow_incremental.postgres.errors import DatabaseError
-from airflow_incremental.postgres.names import Name, commas, match, suffixed
+from airflow_incremental.postgres.names import Name, Relation, commas, match, suffixed
+
+_KEY_TAG = "_merge_key_"
 
 
 @dataclass(frozen=True)
@@ -35,11 +38,18 @@ class Wanted:
 
     @property
     def tag(self) -> str:
-        """Part of the index's name, by which one on an expression is recognised later."""
+        """Part of the index's name, by which it is recognised later."""
+        if self.unique and not self.declared:
+            return _KEY_TAG
         return f"_{zlib.crc32(f'{self.unique} {self.definition}'.encode()):08x}_"
 
+    @property
+    def as_built(self) -> Index:
+        columns = tuple(part if isinstance(part, Name) else None for part in self.parts)
+        return Index(Name(self.tag), self.method, columns, self.unique, primary=False, partial=False)
+
     def is_served_by(self, index: Index) -> bool:
-        if self.tag in index.name.text:
+        if self.declared and self.tag in index.name.text:
             return True
         if index.partial:
             return False
@@ -51,18 +61,47 @@ class Wanted:
         return leads or (index.unique and len(self.parts) > 1 and set(index.columns) <= set(self.parts))
 
 
-def missing(run: Run, query: Query, columns: Collection[Name], present: list[Index]) -> list[Wanted]:
-    """:param columns: those that the table will have at the end of the run."""
+def missing(
+    run: Run, query: Query, columns: Collection[Name], present: list[Index], *, is_new: bool = False
+) -> list[Wanted]:
+    """
+    :param columns: those that the table will have at the end of the run.
+    :param is_new: the table is being built, so a unique index can prove, at no cost, that no key occurs twice.
+    """
     wanted = [_declared(option, columns) for option in run.options.indexes]
-    wanted += [Wanted(tuple(query.key))] if query.key else []
+    wanted += [Wanted(tuple(query.key), unique=is_new and _keeps_keys_unique(run))] if query.key else []
     wanted += [Wanted((query.checkpoint,), ordered=True)] if query.checkpoint else []
     found, present = [], list(present)
     for index in wanted:
         if not any(map(index.is_served_by, present)):
             found.append(index)
-            columns_of = tuple(part if isinstance(part, Name) else None for part in index.parts)
-            present.append(Index(Name(index.tag), index.method, columns_of, index.unique, primary=False, partial=False))
+            present.append(index.as_built)
     return found
+
+
+def keep_unique(present: list[Index], key: list[Name]) -> bool:
+    """Whether an index rules out that a key occurs twice, unless the key has a NULL in it."""
+    return any(index.unique and not index.partial and set(index.columns) <= set(key) for index in present)
+
+
+def outdated(run: Run, query: Query, table: Table) -> list[Index]:
+    """The unique index that the provider put on the key, if the model has since come to allow what it forbids."""
+    key = set(query.key) if _keeps_keys_unique(run) else None
+    return [
+        index
+        for index in table.indexes
+        if re.search(f"{_KEY_TAG}[0-9a-f]+$", index.name.text) and set(index.columns) != key
+    ]
+
+
+def drop_outdated(run: Run, query: Query, table: Table) -> list[Index]:
+    """Returns the indexes that remain."""
+    remaining = list(table.indexes)
+    for index in outdated(run, query, table):
+        statement = f"drop index {Relation(table.relation.schema, index.name)}"
+        if locks.drop_unless_needed(run.session, statement, table, run.options.lock_wait):
+            remaining.remove(index)
+    return remaining
 
 
 def create(run: Run, table: Table, indexes: list[Wanted]) -> None:
@@ -90,6 +129,10 @@ def try_to_create(run: Run, table: Table, index: Wanted) -> bool:
             raise
         return False
     return True
+
+
+def _keeps_keys_unique(run: Run) -> bool:
+    return run.options.strategy == "merge" and not run.options.incremental_predicates
 
 
 def _declared(option: IndexOption, columns: Collection[Name]) -> Wanted:

@@ -9,44 +9,72 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.schema_change import Alteration
+from airflow_incremental.engine.strategies import keys, rereads
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts
-from airflow_incremental.postgres import locks
+from airflow_incremental.postgres import locks, planner
 from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.postgres.names import Relation
+
+_MANY_ROWS = 1000
 
 
-def increment(run: Run, prepared: Prepared, table: Table, select: str) -> Counts:
-    described, strategy = prepared.query, strategies.of(run)
+def increment(run: Run, prepared: Prepared, table: Table, select: str) -> tuple[Counts, Relation]:
+    """Also returns the table that holds the rows that were read."""
+    session, described, strategy = run.session, prepared.query, strategies.of(run)
     schema_change.refuse_early(run, table, described, prepared.changes)
-    stage(run, select)
+    size, everything = stage(run, select), STAGE
     with run.report.step("check schema"):
-        alteration = schema_change.settle(run.session, table, described, prepared.changes, STAGE)
+        alteration = schema_change.settle(session, table, described, prepared.changes, STAGE)
+        schema_change.conform(session, STAGE, described, alteration.loaded(described))
     run.report.schema_changes(alteration.changes)
-    batch, later = make_ready(run, described, alteration)
+    if run.options.lookback and strategy.one_row_per_key and size > _MANY_ROWS and not alteration.changes_table:
+        with run.report.step("check rows"):
+            compared = [name for name in alteration.loaded(described) if name != described.stamp]
+            size, everything = (
+                rereads.narrow_stage(session, table.relation, described, compared),
+                rereads.EVERYTHING_READ,
+            )
+    batch, later = make_ready(run, described, alteration, size)
     batch = replace(batch, always_loaded=prepared.start.always_loaded or ())
     if batch.size and run.options.strategy != "append":
         allow_changes(run, table)
     with run.report.step("apply"), schema_change.altered(run, alteration):
         counts = strategy.apply(run, batch) if batch.size else Counts()
-    finish(run, table, later)
-    return counts
+    finish(run, batch, later, counts)
+    return counts, everything
 
 
-def stage(run: Run, select: str) -> None:
+def stage(run: Run, select: str) -> int:
+    read(run, f"create temporary table {STAGE} on commit drop", select)
+    return run.report.result.rows_read
+
+
+def read(run: Run, create: str, select: str) -> None:
     with run.report.step("read"):
-        run.report.result.rows_read = run.session.execute(f"create temporary table {STAGE} on commit drop as {select}")
-        query.forget(run.session)
+        run.report.result.rows_read = run.session.execute(f"{create} as {select}")
+    query.forget(run.session)
+    planner.prepare_for_bulk_work(run.session)
 
 
-def make_ready(run: Run, described: Query, alteration: Alteration) -> tuple[Batch, list[indexes.Wanted]]:
+def make_ready(run: Run, described: Query, alteration: Alteration, size: int) -> tuple[Batch, list[indexes.Wanted]]:
     """Do all that needs no exclusive lock. Also returns the indexes that must wait for the columns or the rows."""
-    table, loaded = alteration.table, alteration.loaded(described)
+    table, loaded, strategy = alteration.table, alteration.loaded(described), strategies.of(run)
+    shapes = []
     with run.report.step("check rows"):
-        schema_change.conform(run.session, STAGE, described, loaded)
-        removed = strategies.of(run).tidy(run, STAGE, described, list(loaded.values()))
+        if described.key and size:
+            found = keys.survey(run.session, STAGE, described.key)
+            shapes = found.shapes
+            size -= strategy.tidy(run, STAGE, described, list(loaded.values())) if found.has_duplicates else 0
+    present = indexes.drop_outdated(run, described, table)
     columns = table.columns.keys() - {column.name for column in alteration.dropped} | loaded.keys()
-    wanted = indexes.missing(run, described, columns, table.indexes)
-    later = [index for index in wanted if not indexes.try_to_create(run, table, index)]
-    return Batch(table, described, list(loaded.values()), run.report.result.rows_read - removed), later
+    later = [
+        index
+        for index in indexes.missing(run, described, columns, present)
+        if not indexes.try_to_create(run, table, index)
+    ]
+    is_indexed = table.owned or any(map(indexes.Wanted(tuple(described.key)).is_served_by, present))
+    table = replace(table, indexes=present)
+    return Batch(table, described, list(loaded.values()), size, shapes, is_indexed), later
 
 
 def allow_changes(run: Run, table: Table) -> None:
@@ -56,7 +84,12 @@ def allow_changes(run: Run, table: Table) -> None:
         run.report.warn("The table is published and had no replica identity, so it now has REPLICA IDENTITY FULL")
 
 
-def finish(run: Run, table: Table, later: list[indexes.Wanted]) -> None:
+def finish(run: Run, batch: Batch, later: list[indexes.Wanted], counts: Counts) -> None:
+    table = batch.table
+    if table.owned and counts.inserted > max(_MANY_ROWS, table.estimated_rows):
+        # The next run would plan for a table half this size, or less.
+        with run.report.step("analyze"):
+            planner.sample(run.session, table.relation, batch.query.indexed)
     changes_logging = run.options.unlogged not in (None, table.unlogged)
     if later or changes_logging:
         # Postgres alters no table that has deferred checks outstanding.

@@ -37,6 +37,10 @@ class Query:
     updatable: list[Name]
     filters_itself: bool
 
+    @property
+    def indexed(self) -> list[Name]:
+        return [*self.key, *([self.checkpoint] if self.checkpoint else [])]
+
     def select(self, rows: str, clock: datetime) -> str:
         """The given rows of the view, stamped."""
         moment = literal(clock.astimezone(timezone.utc).isoformat())

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine import load, schema_change
+from airflow_incremental.engine import indexes, load, schema_change
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.schema_change import Alteration
@@ -19,9 +19,10 @@ from airflow_incremental.postgres.names import Name, commas
 
 
 def refill(run: Run, query: Query, table: Table, select: str) -> Counts:
-    load.stage(run, select)
+    size = load.stage(run, select)
     alteration = _to_first_load(table, query)
-    batch, later = load.make_ready(run, query, alteration)
+    schema_change.conform(run.session, STAGE, query, alteration.loaded(query))
+    batch, later = load.make_ready(run, query, alteration, size)
     load.allow_changes(run, table)
     with run.report.step("apply"):
         key = _row_identity(run, batch)
@@ -31,7 +32,7 @@ def refill(run: Run, query: Query, table: Table, select: str) -> Counts:
             if query.stamp:
                 stamp = f"(select {query.stamp} from {STAGE} limit 1)"
                 run.session.execute(f"update {table.relation} set {query.stamp} = {stamp} where {query.stamp} is null")
-    load.finish(run, table, later)
+    load.finish(run, batch, later, counts)
     return replace(counts, deleted=counts.deleted + cleared)
 
 
@@ -74,12 +75,12 @@ def _replace_rows(run: Run, batch: Batch, key: list[Name]) -> Counts:
     if key:
         try:
             with run.session.savepoint():
-                return _replace_by_key(run, replace(batch, query=replace(batch.query, key=key)))
+                return _replace_by_key(run, batch if key == batch.query.key else _keyed(run, batch, key))
         except DatabaseError as error:
             # An update cannot have two rows trade the values of a unique column, nor set an identity.
             if error.code not in (errorcodes.UNIQUE_VIOLATION, errorcodes.GENERATED_ALWAYS):
                 raise
-    return by_value.replace_rows(run, batch, "true")
+    return by_value.replace_all(run, batch)
 
 
 def _row_identity(run: Run, batch: Batch) -> list[Name]:
@@ -89,22 +90,30 @@ def _row_identity(run: Run, batch: Batch) -> list[Name]:
         return batch.query.key
     for index in sorted(batch.table.indexes, key=lambda index: not index.primary):
         key = [name for name in index.columns if name and name in usable]
-        if index.unique and len(key) == len(index.columns) and not keys.has_duplicates(run.session, STAGE, key):
+        if index.unique and len(key) == len(index.columns) and not keys.survey(run.session, STAGE, key).has_duplicates:
             return key
     return []
 
 
+def _keyed(run: Run, batch: Batch, key: list[Name]) -> Batch:
+    shapes = keys.survey(run.session, STAGE, key).shapes
+    return replace(batch, query=replace(batch.query, key=key), shapes=shapes, is_indexed=True)
+
+
 def _replace_by_key(run: Run, batch: Batch) -> Counts:
     table, key = batch.table, batch.query.key
+    is_unique = indexes.keep_unique(table.indexes, key)
+    stored = keys.survey(run.session, table.relation, key, is_unique=is_unique)
     gone = [
         f"""select tableoid, ctid from {table.relation} {DEST} where {shape.of(DEST)}
             and not exists (select from {STAGE} {SOURCE} where {shape.joins(DEST, SOURCE)})"""
-        for shape in keys.shapes(run.session, table.relation, key)
+        for shape in stored.shapes
     ]
     copies = f"""
         select home, place from (
             select tableoid, ctid, row_number() over (partition by {commas(key)}) from {table.relation}
         ) numbered(home, place, copy) where copy > 1"""
-    deleted = deletes.delete_rows(run.session, table, " union ".join([*gone, copies]))
+    doomed = " union ".join([*gone, copies] if stored.has_duplicates else gone)
+    deleted = deletes.delete_rows(run.session, table, doomed) if doomed else 0
     counts = merge.merge(run, batch, [column.name for column in batch.columns])
     return replace(counts, deleted=deleted)

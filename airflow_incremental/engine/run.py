@@ -13,7 +13,6 @@ from airflow_incremental.engine.hook_objects import HookObjects
 from airflow_incremental.engine.plan import Plan, appends_blindly, decide
 from airflow_incremental.engine.prepare import Prepared, prepare, sorts_alike
 from airflow_incremental.engine.result import Result
-from airflow_incremental.engine.strategies.batch import STAGE
 from airflow_incremental.engine.user_sql import run_hooks
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
@@ -69,9 +68,7 @@ def _fill_table(run: Run, plan: Plan, turn: Turn) -> dict[str, Any] | None:
         with run.report.step("checkpoint"):
             mark = checkpoint.fix_mark(run, turn, prepared.rows, query.columns[query.checkpoint], prepared.start)
     select = query.select(prepared.rows, turn.clock)
-    counts, batch = (
-        (load.increment(run, prepared, table, select), STAGE) if table else build.build(run, prepared, select)
-    )
+    counts, batch = load.increment(run, prepared, table, select) if table else build.build(run, prepared, select)
     counts.add_to(run.report.result)
     if mark is None:
         return None

@@ -36,6 +36,10 @@ class Alteration:
     retyped: list[Column] = field(default_factory=list)
     emptied: list[Column] = field(default_factory=list)
 
+    @property
+    def changes_table(self) -> bool:
+        return bool(self.added or self.dropped or self.retyped)
+
     def loaded(self, query: Query) -> dict[Name, Column]:
         """The table's columns, as they will be, that the query fills."""
         columns = self.table.columns | {column.name: column for column in (*self.added, *self.retyped)}
@@ -118,7 +122,7 @@ def altered(run: Run, alteration: Alteration) -> Iterator[None]:
         ),
         *(f"add column {column.name} {column.type_sql}" for column in alteration.added),
     ]
-    if not clauses:
+    if not alteration.changes_table:
         yield
         return
     in_the_way = views_in_the_way(run.session, alteration)

@@ -56,15 +56,16 @@ class Table:
     """
 
     relation: Relation
+    columns: dict[Name, Column]
+    indexes: list[Index]
     oid: int
     storage: int
+    estimated_rows: float
     kind: str
     unlogged: bool
     owned: bool
     hides_rows: bool
     refuses_changes: bool
-    columns: dict[Name, Column]
-    indexes: list[Index]
 
     @property
     def is_table(self) -> bool:
@@ -120,16 +121,15 @@ _REFUSES_CHANGES = """
 
 def inspect(session: Session, relation: Relation) -> Table | None:
     found = session.rows(f"""
-        select c.oid, coalesce(pg_relation_filenode(c.oid), c.oid), c.relkind, c.relpersistence = 'u',
+        select c.oid, coalesce(pg_relation_filenode(c.oid), c.oid), c.reltuples, c.relkind, c.relpersistence = 'u',
             pg_has_role(c.relowner, 'usage'), row_security_active(c.oid),
             {_REFUSES_CHANGES}, ({_COLUMNS}), ({_INDEXES})
         from pg_class c where {_is(relation)}""")
     if not found:
         return None
-    oid, storage, kind, unlogged, owned, hides_rows, refuses_changes, columns, indexes = found[0]
+    *facts, columns, indexes = found[0]
     by_name = {column.name: column for column in map(_column, columns or [])}
-    listed = [_index(index) for index in indexes or []]
-    return Table(relation, oid, storage, kind, unlogged, owned, hides_rows, refuses_changes, by_name, listed)
+    return Table(relation, by_name, [_index(index) for index in indexes or []], *facts)
 
 
 def existing(session: Session, relation: Relation) -> Table:

@@ -56,6 +56,17 @@ def run_exclusively(session: Session, sql: str, table: Table, lock_wait: timedel
         session.sleep(_PAUSE_SECONDS)
 
 
+def drop_unless_needed(session: Session, sql: str, table: Table, lock_wait: timedelta) -> bool:
+    """Run statements that drop something from the table. False if another table's foreign key relies on it."""
+    try:
+        run_exclusively(session, sql, table, lock_wait)
+    except DatabaseError as error:
+        if error.code != errorcodes.DEPENDENT_OBJECTS_STILL_EXIST:
+            raise
+        return False
+    return True
+
+
 def blocked(session: Session, condition: str = "l.mode <> 'AccessShareLock'") -> IncrementalError:
     """The error for a lock that did not come, naming the oldest sessions whose table locks meet the condition."""
     holders = session.rows(f"""

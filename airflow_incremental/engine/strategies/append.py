@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.strategies import by_value
-from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, Strategy
+from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, Strategy, end
 from airflow_incremental.engine.strategies.by_value import IS_UNMATCHED, UNMATCHED
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column
@@ -15,23 +15,17 @@ class Append(Strategy):
     def apply(self, run: Run, batch: Batch) -> Counts:
         checkpoint, session, table = batch.query.checkpoint, run.session, batch.table
         if checkpoint is None:
-            return Counts(inserted=session.execute(batch.insert()))
+            return Counts(inserted=session.execute(batch.insert("true")))
         if checkpoint not in table.columns:
             raise IncrementalError(
                 f"the stored rows have no {checkpoint.label}, so they cannot be told from new ones.",
                 "Rebuild the table with full_refresh.",
             )
-
-        def end(rows: object, direction: str) -> str:
-            return f"(select {checkpoint} from {rows} where {checkpoint} is not null order by 1 {direction} limit 1)"
-
-        stored = f"({checkpoint} >= {end(STAGE, 'asc')} or {checkpoint} is null)"
-        # Rows above all stored ones are surely new, and are usually most of the batch.
-        contested = f"({checkpoint} <= {end(table.relation, 'desc')} or {checkpoint} is null)"
+        stored = f"({checkpoint} >= {end(STAGE, checkpoint, 'asc')} or {checkpoint} is null)"
+        contested = by_value.contested(run, batch)
         by_value.find_unmatched(run, batch, stored, contested, batch.compared)
         _settle_disputes(run, batch, checkpoint)
-        inserted = session.execute(batch.insert(f"{contested} is not true"))
-        return Counts(inserted=inserted + session.execute(batch.insert(IS_UNMATCHED)))
+        return Counts(inserted=session.execute(by_value.insert_new(batch, contested)))
 
 
 def _settle_disputes(run: Run, batch: Batch, checkpoint: Name) -> None:

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import VIEW, Query
 from airflow_incremental.engine.result import Result
+from airflow_incremental.engine.strategies.keys import Shape
+from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 
@@ -16,6 +18,8 @@ STAGE = temporary("stage")
 # dbt's aliases, which incremental_predicates refer to.
 DEST = "dbt_internal_dest"
 SOURCE = "dbt_internal_source"
+# A look-up costs about as much as reading this many rows in bulk.
+_SMALL_SHARE = 5
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Batch:
     The rows in ``STAGE``, which by now has the table's types.
 
     :param columns: the table's columns that the batch fills.
+    :param shapes: those of its keys.
+    :param is_indexed: the table has an index on the key.
     :param always_loaded: those that no stored row is older than.
     """
 
@@ -31,6 +37,8 @@ class Batch:
     query: Query
     columns: list[Column]
     size: int
+    shapes: list[Shape]
+    is_indexed: bool
     always_loaded: Collection[Name] = ()
 
     @property
@@ -38,10 +46,17 @@ class Batch:
         """The columns that tell whether a row has changed."""
         return [column for column in self.columns if column.name != self.query.stamp]
 
-    def insert(self, condition: str = "true") -> str:
+    @property
+    def join_method(self) -> tuple[str, ...]:
+        """The planner knows little of a fresh stage, and would often rather read the whole table than use its index."""
+        is_small = self.size * _SMALL_SHARE < self.table.estimated_rows
+        return planner.LOOK_UP_EACH_ROW if self.is_indexed and is_small else planner.JOIN_IN_BULK
+
+    def insert(self, *conditions: str) -> str:
+        """SQL that inserts the rows that meet one of the conditions, which must not overlap."""
         names = commas(column.name for column in self.columns)
-        return f"""insert into {self.table.relation} ({names}) overriding system value
-            select {names} from {STAGE} where {condition}"""
+        rows = " union all ".join(f"select {names} from {STAGE} where {condition}" for condition in conditions)
+        return f"insert into {self.table.relation} ({names}) overriding system value {rows}"
 
 
 @dataclass(frozen=True)
@@ -57,12 +72,14 @@ class Counts:
 
 
 class Strategy(ABC):
+    one_row_per_key = False
+
     def rows_to_read(self, query: Query, is_recent: str) -> str:
         """A SELECT of the query's rows that a run with a checkpoint must read."""
         return f"select * from {VIEW} where {is_recent}"
 
     def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
-        """Make freshly read rows fit for the table, in every mode. Returns how many it removed."""
+        """Remove the rows that must yield to another of their key, in every mode. Returns how many."""
         return 0
 
     @abstractmethod
@@ -74,3 +91,13 @@ def predicates(run: Run) -> list[str]:
     """``incremental_predicates``, each in parentheses so that an OR in one stays inside it."""
     texts = run.options.incremental_predicates
     return [f"({run.model.render_option('incremental_predicates', text, incremental=True).sql}\n)" for text in texts]
+
+
+def differ(names: list[Name]) -> str:
+    """Compares stored bytes, so it also works for types with no equality, such as json and point."""
+    return f"(row({commas(names, f'{DEST}.')})::record *<> row({commas(names, f'{SOURCE}.')})::record)"
+
+
+def end(rows: Relation, column: Name | None, direction: str) -> str:
+    """SQL for a column's lowest or highest value. Not min() or max(), which some types that sort do not have."""
+    return f"(select {column} from {rows} where {column} is not null order by 1 {direction} limit 1)"

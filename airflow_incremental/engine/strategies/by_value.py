@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-
 from airflow_incremental.engine.context import Run
-from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts
+from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, end
+from airflow_incremental.engine.strategies.images import image
 from airflow_incremental.postgres import deletes
 from airflow_incremental.postgres.catalog import Column
-from airflow_incremental.postgres.names import commas, temporary
+from airflow_incremental.postgres.names import literal, temporary
 
 UNMATCHED = temporary("unmatched")
 UNMATCHED_STORED = f"select home, place from {UNMATCHED} where stored"
 IS_UNMATCHED = f"ctid in (select place from {UNMATCHED} where not stored)"
 
 
-def image(columns: Iterable[Column]) -> str:
-    """SQL for a value that is equal for rows that are. By way of text, since json or point have no equality."""
-    return f"sha256(textsend(row({commas(map(_plain, columns))})::text))"
+def contested(run: Run, batch: Batch) -> str:
+    """The condition for incoming rows that may be stored already. Those above all stored ones are surely new."""
+    name = batch.query.checkpoint
+    if name is None:
+        return "true"
+    highest = run.session.value(f"select {end(batch.table.relation, name, 'desc')}::text")
+    return f"({name} <= {literal(highest)} or {name} is null)"
 
 
 def find_unmatched(run: Run, batch: Batch, stored: str, incoming: str, columns: list[Column]) -> None:
@@ -45,22 +48,13 @@ def find_unmatched(run: Run, batch: Batch, stored: str, incoming: str, columns: 
         alter table {fresh} rename to {UNMATCHED.name}""")
 
 
-def replace_rows(run: Run, batch: Batch, stored: str, deletable: str | None = None) -> Counts:
-    """
-    Make the batch stand in place of the table's rows that meet the condition, leaving equal rows untouched.
+def insert_new(batch: Batch, contested: str) -> str:
+    """SQL that inserts the contested rows that are unmatched, and all the others."""
+    return batch.insert(f"{contested} is not true", IS_UNMATCHED)
 
-    :param deletable: a query for the ``tableoid`` and ``ctid`` of the only rows that may go.
-    """
-    find_unmatched(run, batch, stored, "true", batch.compared)
-    doomed = f"{UNMATCHED_STORED} intersect ({deletable})" if deletable else UNMATCHED_STORED
-    deleted = deletes.delete_rows(run.session, batch.table, doomed)
+
+def replace_all(run: Run, batch: Batch) -> Counts:
+    """Make the batch the table's only rows, leaving equal ones untouched."""
+    find_unmatched(run, batch, "true", "true", batch.compared)
+    deleted = deletes.delete_rows(run.session, batch.table, UNMATCHED_STORED)
     return Counts(inserted=run.session.execute(batch.insert(IS_UNMATCHED)), deleted=deleted)
-
-
-def _plain(column: Column) -> str:
-    # 1.50 stored before its column was widened is the 1.5 that is read now.
-    if column.type.family != "numeric":
-        return str(column.name)
-    if column.type.is_array:
-        return f"array_dims({column.name}), array(select trim_scale(unnest({column.name})))"
-    return f"trim_scale({column.name})"

@@ -6,6 +6,7 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.strategies import by_value, keys
 from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts, Strategy, predicates
+from airflow_incremental.postgres import deletes, planner
 
 
 class DeleteInsert(Strategy):
@@ -14,20 +15,24 @@ class DeleteInsert(Strategy):
         return keys.rows_sharing_a_key(query, is_recent)
 
     def apply(self, run: Run, batch: Batch) -> Counts:
-        shapes = keys.shapes(run.session, STAGE, batch.query.key)
+        session, contested = run.session, by_value.contested(run, batch)
+        # Rows beyond the predicates are not deleted but still take part in the matching, so none is added twice.
+        rivals = _places(batch, contested, [])
+        with planner.without(session, batch.join_method):
+            by_value.find_unmatched(run, batch, f"(tableoid, ctid) in ({rivals})", contested, batch.compared)
+            doomed = f"({_places(batch, 'true', predicates(run))}) except ({rivals} except {by_value.UNMATCHED_STORED})"
+            deleted = deletes.delete_rows(session, batch.table, doomed)
+            return Counts(inserted=session.execute(by_value.insert_new(batch, contested)), deleted=deleted)
 
-        def places(limits: list[str]) -> str:
-            # As in dbt, a column with no alias is the table's, so a predicate stays outside the subquery if it can.
-            inner = "".join(f" and {limit}" for limit in limits if SOURCE in limit.lower())
-            outer = "".join(f" and {limit}" for limit in limits if SOURCE not in limit.lower())
-            return " union all ".join(
-                f"""select tableoid, ctid from {batch.table.relation} {DEST} where exists (
-                    select from {STAGE} {SOURCE} where {shape.of(SOURCE)} and {shape.joins(SOURCE, DEST)} {inner})
-                    {outer}"""
-                for shape in shapes
-            )
 
-        # Predicates limit what is deleted. Rows beyond them still take part in the matching, so none is added twice.
-        limits = predicates(run)
-        deletable = places(limits) if limits else None
-        return by_value.replace_rows(run, batch, f"(tableoid, ctid) in ({places([])})", deletable)
+def _places(batch: Batch, picked: str, limits: list[str]) -> str:
+    """A query for where the stored rows lie that share a key with the picked rows of the batch."""
+    # As in dbt, a column with no alias is the table's, so a predicate stays outside the subquery if it can.
+    inner = "".join(f" and {limit}" for limit in limits if SOURCE in limit.lower())
+    outer = "".join(f" and {limit}" for limit in limits if SOURCE not in limit.lower())
+    return " union all ".join(
+        f"""select tableoid, ctid from {batch.table.relation} {DEST} where exists (
+            select from {STAGE} {SOURCE} where {picked} and {shape.of(SOURCE)} and {shape.joins(SOURCE, DEST)} {inner})
+            {outer}"""
+        for shape in batch.shapes
+    )

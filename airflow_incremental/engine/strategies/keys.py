@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from airflow_incremental.engine.query import VIEW, Query
-from airflow_incremental.engine.strategies import by_value
+from airflow_incremental.engine.strategies.images import image
 from airflow_incremental.postgres.names import Name, Relation, commas
 from airflow_incremental.postgres.session import Session
 
@@ -31,27 +31,54 @@ class Shape:
             for name, null in self.is_null.items()
         )
 
+    def looks_up(self, ours: str, theirs: str) -> str:
+        """
+        The same for a join by index look-ups.
 
-def shapes(session: Session, rows: Relation, key: list[Name]) -> list[Shape]:
-    found = session.rows(f"select distinct {commas(_tests(name, null=True) for name in key)} from {rows}")
-    return [Shape(dict(zip(key, nulls, strict=True))) for nulls in found]
+        If the statistics have seen no NULL yet, the planner would fetch "the one" row that has it for every row of
+        ours. An OR that is never true ties the test to our row, so that the whole key is looked up.
+        """
+        tests = []
+        for name, null in self.is_null.items():
+            stored, equal = f"{theirs}.{name}", f"{theirs}.{name} = {ours}.{name}"
+            tests.append(f"({_tests(stored, null)} or {equal})" if null else equal)
+        return " and ".join(tests)
 
 
-def has_duplicates(session: Session, rows: Relation, key: list[Name]) -> bool:
-    return bool(session.rows(f"select 1 from {rows} group by {commas(key)} having count(*) > 1 limit 1"))
+@dataclass(frozen=True)
+class Survey:
+    shapes: list[Shape]
+    has_duplicates: bool
+
+
+def survey(session: Session, table: Relation, key: list[Name], *, is_unique: bool = False) -> Survey:
+    """:param is_unique: the table has a unique index, so only keys with a NULL in them need looking at."""
+    nulls = commas(f"null_{n}" for n in range(len(key)))
+    found = session.rows(f"""
+        select bool_or(copies > 1), {nulls} from (
+            select count(*), {commas(_tests(name, null=True) for name in key)}
+            from {table} where {has_null(key) if is_unique else "true"} group by {commas(key)}
+        ) keys(copies, {nulls})
+        group by {nulls}""")
+    shapes = [Shape(dict(zip(key, row[1:], strict=True))) for row in found]
+    return Survey(shapes + [Shape(dict.fromkeys(key, False))] * is_unique, any(row[0] for row in found))
+
+
+def has_null(key: list[Name]) -> str:
+    return " or ".join(_tests(name, null=True) for name in key)
 
 
 def rows_sharing_a_key(query: Query, condition: str) -> str:
     """A SELECT of the query's rows whose key has a row that meets the condition. Its shapes are not known yet."""
     key = commas(query.key)
-    has_null = " or ".join(_tests(name, null=True) for name in query.key)
-    image = by_value.image(query.columns[name] for name in query.key)
+    partial = has_null(query.key)
+    value = image(query.columns[name] for name in query.key)
     return f"""
         with picked as materialized (select distinct {key} from {VIEW} where {condition})
         select * from {VIEW} where ({key}) in (select {key} from picked)
         union all
-        select * from {VIEW} where exists (select from picked where {has_null})
-            and ({has_null}) and {image} in (select {image} from picked where {has_null})"""
+        select * from {VIEW} where exists (select from picked where {partial})
+            and ({partial}) and {value} in (select {value} from picked where {partial})"""
 
 
 def _tests(value: object, null: bool) -> str:

@@ -6,16 +6,21 @@ from collections.abc import Sequence
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.strategies import by_value, keys
-from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts, Strategy, predicates
+from airflow_incremental.engine.strategies import keys
+from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts, Strategy, differ, predicates
+from airflow_incremental.engine.strategies.images import image
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name, Relation, commas
 
 _SAMPLE_KEYS = 3
+_MERGE_RETURNS_SINCE = 170000
 
 
 class Merge(Strategy):
+    one_row_per_key = True
+
     def rows_to_read(self, query: Query, is_recent: str) -> str:
         recent = super().rows_to_read(query, is_recent)
         if query.checkpoint in query.updatable:
@@ -27,15 +32,13 @@ class Merge(Strategy):
     def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
         """Leave one row per key: the newest by checkpoint, or one of several that are identical."""
         session, key = run.session, commas(query.key)
-        if not keys.has_duplicates(session, rows, query.key):
-            return 0
-        image = by_value.image(column for column in columns if column.name != query.stamp)
+        value = image(column for column in columns if column.name != query.stamp)
         newest_first = f"order by {query.checkpoint} desc nulls last" if query.checkpoint else ""
         removed = session.execute(f"""
             delete from {rows} where ctid in (
                 select place from (
                     select ctid, rank() over (partition by {key} {newest_first}),
-                        row_number() over (partition by {key}, {image})
+                        row_number() over (partition by {key}, {value})
                     from {rows}) ranked(place, age, copy)
                 where age > 1 or copy > 1)""")
         conflicts = session.rows(f"""
@@ -58,25 +61,31 @@ def merge(
     table, session = batch.table.relation, run.session
     names = [column.name for column in batch.columns]
     inserted = written = 0
-    for shape in keys.shapes(session, STAGE, batch.query.key):
-        same_key = shape.joins(SOURCE, DEST)
+    for shape in batch.shapes:
+        same_key = (shape.looks_up if batch.join_method == planner.LOOK_UP_EACH_ROW else shape.joins)(SOURCE, DEST)
         matches = " and ".join([same_key, *limits])
         wanted = shape.of(SOURCE)
         if limits:
             # A row whose key lies beyond the limits is inserted, as in dbt, but not again each time it is read.
-            is_stored = f"{same_key} and not {_differ([column.name for column in batch.compared])}"
+            is_stored = f"{same_key} and not {differ([column.name for column in batch.compared])}"
             wanted += f" and not exists (select from {table} {DEST} where {is_stored})"
+        source = f"(select * from {STAGE} {SOURCE} where {wanted})"
         # In key order, the look-ups walk the index instead of jumping about in it.
-        source = f"(select * from {STAGE} {SOURCE} where {wanted} order by {commas(batch.query.key)}) {SOURCE}"
-        # Before Postgres 17, MERGE does not say which rows it inserted.
-        inserted += session.value(
-            f"select count(*) from {source} where not exists (select from {table} {DEST} where {matches})"
-        )
-        written += session.execute(f"""
-            merge into {table} {DEST} using {source} on {matches}
+        statement = f"""
+            merge into {table} {DEST} using ({source} order by {commas(batch.query.key)}) {SOURCE} on {matches}
             {_when_matched(batch, updatable, may_update)}
             when not matched then insert ({commas(names)}) overriding system value
-                values ({commas(names, f"{SOURCE}.")})""")
+                values ({commas(names, f"{SOURCE}.")})"""
+        with planner.without(session, batch.join_method):
+            if session.info.server_version >= _MERGE_RETURNS_SINCE:
+                new, total = session.row(f"""
+                    with written as ({statement} returning merge_action() as action)
+                    select count(*) filter (where action = 'INSERT'), count(*) from written""")
+            else:
+                is_new = f"not exists (select from {table} {DEST} where {matches})"
+                new = session.value(f"select count(*) from {source} {SOURCE} where {is_new}")
+                total = session.execute(statement)
+        inserted, written = inserted + new, written + total
     return Counts(inserted=inserted, updated=max(0, written - inserted))
 
 
@@ -88,12 +97,7 @@ def _when_matched(batch: Batch, updatable: list[Name], may_update: str) -> str:
         return ""
     written = [*changing, batch.query.stamp] if batch.query.stamp else changing
     assignments = commas(f"{name} = {SOURCE}.{name}" for name in written)
-    return f"when matched and {may_update} and {_differ(changing)} then update set {assignments}"
-
-
-def _differ(names: list[Name]) -> str:
-    # Compares stored bytes, so it also works for types with no equality, such as json and point.
-    return f"(row({commas(names, f'{DEST}.')})::record *<> row({commas(names, f'{SOURCE}.')})::record)"
+    return f"when matched and {may_update} and {differ(changing)} then update set {assignments}"
 
 
 def _conflict(query: Query, count: int, samples: list[list[str | None]]) -> IncrementalError:
