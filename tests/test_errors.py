@@ -66,6 +66,8 @@ def test_a_bad_option(message, options, expected):
     [
         ("select 1\n{% if true %}", "bad Jinja at line 2 of the query"),
         ("select\n{{ nope }}", "line 2 of the query: 'nope' is undefined"),
+        ("select * from {{ sorce('a', 'b') }}", "Did you mean 'source'?"),
+        ("select 1 {% if is_incremental %} where false {% endif %}", "Write is_incremental()."),
         ("select {{ 1 / 0 }}", "ZeroDivisionError"),
         ("select\n\n{{ var('x') }}", "line 3 of the query: var('x') has no value"),
         ("select {{ env_var('NOT_SET') }}", "NOT_SET is not set"),

@@ -213,3 +213,13 @@ def test_what_a_post_hook_adds_is_added_once(db, run, path):
         run(materialized="table", post_hook=hooks)
     assert db.column(FIXTURES) == once
     assert db.value("select count(*) from pg_indexes where indexname in ('by_hand', 't_pkey', 't_name_idx')") == 3
+
+
+def test_a_key_that_a_post_hook_adds_bears_an_emptied_table_and_a_foreign_key(db, run):
+    hook = "{% if not is_incremental() %} alter table {{ this }} add primary key (id) {% endif %}"
+    run("select 1 as id", post_hook=hook)
+    db.execute("truncate t")
+    run("select 1 as id", post_hook=hook)
+    db.execute("create table child (id int references t)")
+    run("select 2 as id", post_hook=hook, full_refresh=True)
+    assert db.rows("insert into child values (2); table t") == [(2,)]

@@ -32,6 +32,7 @@ def test_the_log_reads_like_a_report(db, run, log):
     run(**options)
     assert log[:-1] == [
         "public.t: incremental run, because the target has rows",
+        "Strategy: merge, by id",
         "Checkpoint before: 1; reading id >= '1'::integer, and NULLs",
         "::group::Compiled SQL",
         "select * from src",
@@ -41,6 +42,12 @@ def test_the_log_reads_like_a_report(db, run, log):
         "Checkpoint after: 2",
     ]
     assert all(step in log[-1] for step in ("Time:", "read", "apply"))
+
+
+def test_a_hand_written_filter_beside_a_checkpoint_column_is_pointed_out(run):
+    sql = "select 1 as id {% if is_incremental() %} where 1 > (select max(id) from {{ this }}) {% endif %}"
+    assert run(sql, checkpoint_column="id").warnings == []
+    assert "runs as written" in run(sql, checkpoint_column="id").warnings[0]
 
 
 def test_a_long_statement_logs_progress(run, log, monkeypatch):

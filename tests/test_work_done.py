@@ -63,7 +63,7 @@ def test_a_small_batch_right_after_the_first_load_does_not_scan_the_target(db, a
 
 
 @pytest.mark.parametrize("model", ["key with NULLs", "delete+insert with NULLs"])
-def test_null_keys_that_the_statistics_have_not_seen_are_still_looked_up(db, add_rows, work, model):
+def test_null_keys_that_the_statistics_have_not_seen_cost_one_pass_at_most(db, add_rows, work, model):
     add_rows(ROWS, part="1")
     work(**MODELS[model])
     db.execute("alter table t set (autovacuum_enabled = off)")
@@ -71,7 +71,7 @@ def test_null_keys_that_the_statistics_have_not_seen_are_still_looked_up(db, add
     work(**MODELS[model])
     db.execute("update src set amount = 1, at = at + '1 day' where part is null")
     touched, _ = work(**MODELS[model])
-    assert touched < 5 * 3000
+    assert touched < ROWS + 3 * 3000
 
 
 def test_a_lookback_reads_its_window_once_and_writes_only_what_changed(db, add_rows, work):
@@ -114,3 +114,33 @@ def test_the_user_s_query_and_hooks_are_planned_as_the_user_set(db, run):
     for _ in range(2):
         run(sql, unique_key="id", post_hook="update t set loops = loops || current_setting('enable_nestloop')")
     assert db.rows("select memory, loops from t") == [(db.value("show work_mem"), "onon")]
+
+
+@pytest.mark.parametrize("model", ["merge", "delete+insert"])
+def test_triggers_are_planned_as_the_user_set(db, add_rows, work, model):
+    add_rows(1000)
+    work(**MODELS[model])
+    db.execute("""create function note() returns trigger language plpgsql
+        as $$ begin new.code := current_setting('enable_hashjoin'); return new; end $$;
+        create trigger note before insert on t for each row execute function note()""")
+    add_rows(1)
+    work(**MODELS[model])
+    assert db.value("select code from t where id = 1001") == "on"
+
+
+def test_an_index_in_another_collation_does_not_pass_for_the_key_s(db, add_rows, work):
+    add_rows(ROWS)
+    db.execute('create table t as table src; create index on t (code collate "C"); analyze t')
+    work(unique_key="code")
+    add_rows(100)
+    assert work(unique_key="code")[0] < 100
+
+
+def test_a_large_lookback_updates_each_copy_of_a_key_that_is_stored_twice(db, add_rows, run):
+    options = {"unique_key": "id", "checkpoint_column": "at", "lookback": "1 hour"}
+    add_rows(2000)
+    db.execute("create table t as table src")
+    run(**options)
+    db.execute("insert into t select id, 'stale', part, amount, at from src where id = 1999")
+    run(**options)
+    assert db.rows("table t except table src") == []

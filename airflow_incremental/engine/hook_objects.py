@@ -15,7 +15,7 @@ from contextlib import contextmanager
 from airflow_incremental.engine import history
 from airflow_incremental.engine.context import Run
 from airflow_incremental.model.options import HookOption
-from airflow_incremental.postgres import catalog, locks
+from airflow_incremental.postgres import catalog, lexer, locks
 from airflow_incremental.postgres.names import literal
 
 
@@ -29,13 +29,17 @@ class HookObjects:
         self.made = {key: earlier.get(key, []) for key in map(_key, run.options.post_hook)}
 
     @contextmanager
-    def noting(self, hook: HookOption) -> Iterator[None]:
+    def noting(self, hook: HookOption) -> Iterator[bool]:
+        """Yields whether the hook has anything left to do."""
         run, key, before = self._run, _key(hook), self._present()
         own = {name for name in self.made[key] if name in before}
-        if own and run.report.result.mode == "full_refresh":
+        is_due = True
+        if own and run.report.result.mode != "incremental":
             drops, table = ";".join(before[name] for name in sorted(own)), catalog.existing(run.session, run.target)
-            locks.drop_unless_needed(run.session, drops, table, run.options.lock_wait)
-        yield
+            # If a foreign key relies on what it made, that stays, and a hook of one statement has no more to do.
+            is_dropped = locks.drop_unless_needed(run.session, drops, table, run.options.lock_wait)
+            is_due = is_dropped or len(lexer.statements(hook.sql)) > 1
+        yield is_due
         after = self._present().keys()
         self.made[key] = sorted(after - before.keys() | after & own)
 

@@ -27,13 +27,14 @@ def increment(run: Run, prepared: Prepared, table: Table, select: str) -> tuple[
         alteration = schema_change.settle(session, table, described, prepared.changes, STAGE)
         schema_change.conform(session, STAGE, described, alteration.loaded(described))
     run.report.schema_changes(alteration.changes)
-    if run.options.lookback and strategy.one_row_per_key and size > _MANY_ROWS and not alteration.changes_table:
+    lowest = prepared.start.lowest if run.options.lookback and size > _MANY_ROWS else None
+    # Where the table can hold a key twice, one copy being current says nothing of the other.
+    is_unique = strategy.one_row_per_key and indexes.keep_unique(table.indexes, described.key)
+    if lowest and is_unique and not alteration.changes_table:
+        compared = [name for name in alteration.loaded(described) if name != described.stamp]
         with run.report.step("check rows"):
-            compared = [name for name in alteration.loaded(described) if name != described.stamp]
-            size, everything = (
-                rereads.narrow_stage(session, table.relation, described, compared),
-                rereads.EVERYTHING_READ,
-            )
+            size = rereads.narrow_stage(session, table.relation, described, compared, lowest)
+        everything = rereads.EVERYTHING_READ
     batch, later = make_ready(run, described, alteration, size)
     batch = replace(batch, always_loaded=prepared.start.always_loaded or ())
     if batch.size and run.options.strategy != "append":

@@ -41,6 +41,11 @@ class Query:
     def indexed(self) -> list[Name]:
         return [*self.key, *([self.checkpoint] if self.checkpoint else [])]
 
+    @property
+    def outputs(self) -> str:
+        """The columns to read from the view."""
+        return commas(name for name in self.columns if name != self.stamp)
+
     def select(self, rows: str, clock: datetime) -> str:
         """The given rows of the view, stamped."""
         moment = literal(clock.astimezone(timezone.utc).isoformat())

@@ -97,7 +97,15 @@ def _resume_state(run: Run, prepared: Prepared, mark: checkpoint.Mark, batch: Re
 def _announce(run: Run, prepared: Prepared) -> None:
     start, report = prepared.start, run.report
     report.mode(prepared.plan.mode, prepared.plan.reason)
+    if run.options.materialized == "incremental":
+        key = commas(name.label for name in prepared.query.key)
+        report.say(f"Strategy: {run.options.strategy}, {f'by {key}' if key else 'with no key'}")
     if name := prepared.query.checkpoint:
+        if prepared.plan.is_incremental and str(run.target) in prepared.rendered.sql:
+            report.warn(
+                "The query reads its own table. A filter on it runs as written, so rows that it leaves out "
+                "(ties, late commits) never reach checkpoint_column. Remove such a filter."
+            )
         report.result.checkpoint_before = start.point and start.point.value
         if start.point:
             report.say(f"Checkpoint before: {start.point.value}; reading {name.label} >= {start.lowest}, and NULLs")

@@ -58,7 +58,7 @@ def run_hooks(
     *,
     incremental: bool,
     in_transaction: bool,
-    around: Callable[[HookOption], AbstractContextManager[object]] = nullcontext,
+    around: Callable[[HookOption], AbstractContextManager[bool]] = lambda hook: nullcontext(True),
 ) -> bool:
     """Run ``pre_hook`` or ``post_hook``, and say whether there was anything to run."""
     hooks: list[HookOption] = [hook for hook in getattr(run.options, option) if hook.transaction == in_transaction]
@@ -69,8 +69,9 @@ def run_hooks(
             _refuse_transaction_control(rendered, statements)
         if statements:
             run.report.sql(option, rendered.sql)
-            with run.report.step(option), around(hook):
-                _run_hook(run.session, rendered)
+            with run.report.step(option), around(hook) as is_due:
+                if is_due:
+                    _run_hook(run.session, rendered)
     return bool(hooks)
 
 
@@ -106,4 +107,6 @@ def _point_at(error: DatabaseError, sql: Rendered, offset: int, length: int) -> 
     error.cause, error.sample, error.is_located = f"{primary}, at {sql.excerpt(position)}", "", True
     if keyword := _KEYWORD_CALL.search(sql.sql[: position + 1]):
         error.remedy = f"In Postgres {keyword[1]} is not a function: drop the parentheses."
+    if error.code == errorcodes.UNDEFINED_TABLE:
+        error.remedy = error.remedy or "Check its name and schema, and that whatever creates it runs first."
     error.remedy = error.remedy or "Fix the SQL."

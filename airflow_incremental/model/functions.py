@@ -81,6 +81,17 @@ def env_var(on_read: Callable[[str, str], None], name: str, default: Any = _REQU
     return default
 
 
+@dataclass(frozen=True)
+class IsIncremental:
+    _value: bool
+
+    def __call__(self) -> bool:
+        return self._value
+
+    def __bool__(self) -> bool:
+        raise IncrementalError("is_incremental is a function, and as such always true.", "Write is_incremental().")
+
+
 class Checkpoint:
     """``{{ checkpoint }}``, which notes whether it was printed."""
 

@@ -10,7 +10,7 @@ from typing import Any
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import conflicts, fingerprint
-from airflow_incremental.model.functions import Checkpoint, Config, TableReference, Var, env_var
+from airflow_incremental.model.functions import Checkpoint, Config, IsIncremental, TableReference, Var, env_var
 from airflow_incremental.model.options import combine, parse
 from airflow_incremental.model.template import Template
 from airflow_incremental.postgres.names import Relation, split_table
@@ -141,7 +141,7 @@ class Model:
             "run_started_at": self._started_at,
             **airflow,
             "config": config,
-            "is_incremental": lambda: incremental,
+            "is_incremental": IsIncremental(incremental),
             "checkpoint": resume_point,
             "this": self._reference(target),
             "source": self._source,

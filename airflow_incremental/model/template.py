@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import traceback
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from difflib import get_close_matches
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -82,7 +83,7 @@ class Template:
         return config, complete
 
     def render(self, context: Mapping[str, Any]) -> str:
-        with self._explained():
+        with self._explained(context):
             pieces, length = [], 0
             for piece in self._compiled.generate(context):
                 length += len(piece)
@@ -137,7 +138,7 @@ class Template:
         return self.environment.from_string(self._tree)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _explained(self, known: Iterable[str] = ()) -> Iterator[None]:
         try:
             yield
         except jinja2.TemplateSyntaxError as error:
@@ -151,6 +152,9 @@ class Template:
             raise IncrementalError(f"the Jinja of {self.origin} is nested too deeply.", "Simplify it.") from None
         except Exception as error:
             remedy = "Fix the template."
+            if undefined := re.fullmatch(r"'(\w+)' is undefined", str(error)):
+                near = get_close_matches(undefined[1], list(known), n=1, cutoff=0.8)
+                remedy = f"Did you mean {near[0]!r}?" if near else "dbt's macros and packages are not available here."
             if _DATE_NAMES.match(str(error)):
                 remedy = "Only a DAG run with a logical date has it. Use run_started_at or dag_run.run_after."
             is_mistake = isinstance(error, _MISTAKES)
@@ -192,7 +196,7 @@ def _read(name: str, environment: jinja2.Environment) -> str:
         folders = ", ".join(getattr(loader, "searchpath", ()))
         raise IncrementalError(
             f"the file {name} was not found in {folders}.",
-            "Give its path from one of those folders, or add its folder to the DAG's template_searchpath.",
+            "Give its path from there, or its absolute path. A DAG also searches its template_searchpath.",
         ) from None
     except (UnicodeDecodeError, OSError) as error:
         raise IncrementalError(f"cannot read {name}: {error}.", "Save it as a readable UTF-8 file.") from None

@@ -77,7 +77,7 @@ class SchemaDiffOperator(CancellableOperator):
         return diff.to_json()
 
     def _report(self, diff: SchemaDiff) -> None:
-        self.log.info("%s: the next run is a %s run, because %s", diff.target, diff.mode, diff.reason)
+        self.log.info("%s: the mode of the next run is %s, because %s", diff.target, diff.mode, diff.reason)
         for change in diff.changes:
             self.log.info("Schema change: %s", str(change))
         if not diff.changes:

@@ -36,7 +36,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Index:
-    """:param columns: its key columns, None standing for an expression."""
+    """:param columns: its key columns, None standing for an expression or a column indexed in an order of its own."""
 
     name: Name
     method: str
@@ -65,6 +65,7 @@ class Table:
     unlogged: bool
     owned: bool
     hides_rows: bool
+    has_triggers: bool
     refuses_changes: bool
 
     @property
@@ -102,7 +103,10 @@ _INDEXES = """
         'name', ic.relname,
         'method', (select amname from pg_am where oid = ic.relam),
         'columns', array(
-            select (select attname from pg_attribute where attrelid = c.oid and attnum = i.indkey[n])
+            select (
+                select attname from pg_attribute
+                where attrelid = c.oid and attnum = i.indkey[n] and attcollation = i.indcollation[n]
+                    and (select opcdefault from pg_opclass where oid = i.indclass[n]))
             from generate_series(0, i.indnkeyatts - 1) n order by n),
         'unique', i.indisunique, 'primary', i.indisprimary, 'partial', i.indpred is not null))
     from pg_index i join pg_class ic on ic.oid = i.indexrelid where i.indrelid = c.oid and i.indisvalid
@@ -123,6 +127,7 @@ def inspect(session: Session, relation: Relation) -> Table | None:
     found = session.rows(f"""
         select c.oid, coalesce(pg_relation_filenode(c.oid), c.oid), c.reltuples, c.relkind, c.relpersistence = 'u',
             pg_has_role(c.relowner, 'usage'), row_security_active(c.oid),
+            exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal),
             {_REFUSES_CHANGES}, ({_COLUMNS}), ({_INDEXES})
         from pg_class c where {_is(relation)}""")
     if not found:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from airflow_incremental.postgres.names import Name, Relation, commas
+from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
 # Postgres's default suits many small sessions; with it, sorting or hashing a batch spills to disk.
@@ -40,3 +40,11 @@ def sample(session: Session, table: Relation, columns: list[Name]) -> None:
         session.execute(f"""
             set local default_statistics_target = 10; analyze {table} ({commas(dict.fromkeys(columns))});
             set local default_statistics_target to default""")
+
+
+def null_shares(session: Session, table: Relation, columns: list[Name]) -> list[float]:
+    """The share of each column's values that the planner takes to be NULL."""
+    known = session.rows(f"""
+        select attname, null_frac from pg_stats
+        where schemaname = {literal(table.schema.text)} and tablename = {literal(table.name.text)}""")
+    return [next((share for name, share in known if name == column.text), 0.0) for column in columns]

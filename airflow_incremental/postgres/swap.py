@@ -30,6 +30,9 @@ def obstacle(session: Session, table: Table) -> str | None:
              where (d.refclassid = 'pg_class'::regclass and d.refobjid = c.oid
                     or d.refclassid = 'pg_type'::regclass and d.refobjid in (t.oid, t.typarray))
                 and d.deptype <> 'i'
+                and not (d.classid = 'pg_rewrite'::regclass and exists (
+                    select from pg_rewrite r join pg_class own on own.oid = r.ev_class
+                    where r.oid = d.objid and own.relnamespace = pg_my_temp_schema()))
                 and not (d.classid = 'pg_class'::regclass
                     and d.objid in (select indexrelid from pg_index where indrelid = c.oid))
                 and not (d.classid = 'pg_constraint'::regclass

@@ -10,7 +10,6 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import VIEW, Query
 from airflow_incremental.engine.result import Result
 from airflow_incremental.engine.strategies.keys import Shape
-from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 
@@ -18,8 +17,6 @@ STAGE = temporary("stage")
 # dbt's aliases, which incremental_predicates refer to.
 DEST = "dbt_internal_dest"
 SOURCE = "dbt_internal_source"
-# A look-up costs about as much as reading this many rows in bulk.
-_SMALL_SHARE = 5
 
 
 @dataclass(frozen=True)
@@ -46,12 +43,6 @@ class Batch:
         """The columns that tell whether a row has changed."""
         return [column for column in self.columns if column.name != self.query.stamp]
 
-    @property
-    def join_method(self) -> tuple[str, ...]:
-        """The planner knows little of a fresh stage, and would often rather read the whole table than use its index."""
-        is_small = self.size * _SMALL_SHARE < self.table.estimated_rows
-        return planner.LOOK_UP_EACH_ROW if self.is_indexed and is_small else planner.JOIN_IN_BULK
-
     def insert(self, *conditions: str) -> str:
         """SQL that inserts the rows that meet one of the conditions, which must not overlap."""
         names = commas(column.name for column in self.columns)
@@ -76,7 +67,7 @@ class Strategy(ABC):
 
     def rows_to_read(self, query: Query, is_recent: str) -> str:
         """A SELECT of the query's rows that a run with a checkpoint must read."""
-        return f"select * from {VIEW} where {is_recent}"
+        return f"select {query.outputs} from {VIEW} where {is_recent}"
 
     def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
         """Remove the rows that must yield to another of their key, in every mode. Returns how many."""

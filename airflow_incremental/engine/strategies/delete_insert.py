@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.strategies import by_value, keys
+from airflow_incremental.engine.strategies import by_value, joins, keys
 from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts, Strategy, predicates
-from airflow_incremental.postgres import deletes, planner
+from airflow_incremental.postgres import deletes
 
 
 class DeleteInsert(Strategy):
@@ -18,7 +18,7 @@ class DeleteInsert(Strategy):
         session, contested = run.session, by_value.contested(run, batch)
         # Rows beyond the predicates are not deleted but still take part in the matching, so none is added twice.
         rivals = _places(batch, contested, [])
-        with planner.without(session, batch.join_method):
+        with joins.steered(run, batch, batch.shapes):
             by_value.find_unmatched(run, batch, f"(tableoid, ctid) in ({rivals})", contested, batch.compared)
             doomed = f"({_places(batch, 'true', predicates(run))}) except ({rivals} except {by_value.UNMATCHED_STORED})"
             deleted = deletes.delete_rows(session, batch.table, doomed)

@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from airflow_incremental.engine.query import VIEW, Query
-from airflow_incremental.engine.strategies.images import image
 from airflow_incremental.postgres.names import Name, Relation, commas
 from airflow_incremental.postgres.session import Session
 
@@ -17,9 +16,12 @@ class Shape:
 
     IS NOT DISTINCT FROM can use neither an index nor a hash. Rows of one shape match with plain ``=`` and
     ``IS NULL``, so a statement runs once for each shape that occurs, and nearly always there is one.
+
+    :param keys: how many keys of this shape were counted.
     """
 
     is_null: dict[Name, bool]
+    keys: int = 0
 
     def of(self, alias: str) -> str:
         return " and ".join(_tests(f"{alias}.{name}", null) for name, null in self.is_null.items())
@@ -30,19 +32,6 @@ class Shape:
             _tests(f"{theirs}.{name}", null) if null else f"{theirs}.{name} = {ours}.{name}"
             for name, null in self.is_null.items()
         )
-
-    def looks_up(self, ours: str, theirs: str) -> str:
-        """
-        The same for a join by index look-ups.
-
-        If the statistics have seen no NULL yet, the planner would fetch "the one" row that has it for every row of
-        ours. An OR that is never true ties the test to our row, so that the whole key is looked up.
-        """
-        tests = []
-        for name, null in self.is_null.items():
-            stored, equal = f"{theirs}.{name}", f"{theirs}.{name} = {ours}.{name}"
-            tests.append(f"({_tests(stored, null)} or {equal})" if null else equal)
-        return " and ".join(tests)
 
 
 @dataclass(frozen=True)
@@ -55,12 +44,12 @@ def survey(session: Session, table: Relation, key: list[Name], *, is_unique: boo
     """:param is_unique: the table has a unique index, so only keys with a NULL in them need looking at."""
     nulls = commas(f"null_{n}" for n in range(len(key)))
     found = session.rows(f"""
-        select bool_or(copies > 1), {nulls} from (
+        select bool_or(copies > 1), count(*), {nulls} from (
             select count(*), {commas(_tests(name, null=True) for name in key)}
             from {table} where {has_null(key) if is_unique else "true"} group by {commas(key)}
         ) keys(copies, {nulls})
         group by {nulls}""")
-    shapes = [Shape(dict(zip(key, row[1:], strict=True))) for row in found]
+    shapes = [Shape(dict(zip(key, row[2:], strict=True)), row[1]) for row in found]
     return Survey(shapes + [Shape(dict.fromkeys(key, False))] * is_unique, any(row[0] for row in found))
 
 
@@ -70,15 +59,16 @@ def has_null(key: list[Name]) -> str:
 
 def rows_sharing_a_key(query: Query, condition: str) -> str:
     """A SELECT of the query's rows whose key has a row that meets the condition. Its shapes are not known yet."""
-    key = commas(query.key)
-    partial = has_null(query.key)
-    value = image(query.columns[name] for name in query.key)
+    key, partial = commas(query.key), has_null(query.key)
+    # PARTITION BY takes NULLs as equal, and needs no join that could be planned badly.
     return f"""
         with picked as materialized (select distinct {key} from {VIEW} where {condition})
-        select * from {VIEW} where ({key}) in (select {key} from picked)
+        select {query.outputs} from {VIEW} where ({key}) in (select {key} from picked)
         union all
-        select * from {VIEW} where exists (select from picked where {partial})
-            and ({partial}) and {value} in (select {value} from picked where {partial})"""
+        select {query.outputs} from (
+            select *, bool_or({condition}) over (partition by {key}) as _incremental_picked
+            from {VIEW} where ({partial}) and exists (select from picked where {partial})
+        ) with_nulls where _incremental_picked"""
 
 
 def _tests(value: object, null: bool) -> str:

@@ -6,11 +6,10 @@ from collections.abc import Sequence
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.strategies import keys
+from airflow_incremental.engine.strategies import joins, keys
 from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts, Strategy, differ, predicates
 from airflow_incremental.engine.strategies.images import image
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name, Relation, commas
 
@@ -62,7 +61,7 @@ def merge(
     names = [column.name for column in batch.columns]
     inserted = written = 0
     for shape in batch.shapes:
-        same_key = (shape.looks_up if batch.join_method == planner.LOOK_UP_EACH_ROW else shape.joins)(SOURCE, DEST)
+        same_key = shape.joins(SOURCE, DEST)
         matches = " and ".join([same_key, *limits])
         wanted = shape.of(SOURCE)
         if limits:
@@ -76,7 +75,7 @@ def merge(
             {_when_matched(batch, updatable, may_update)}
             when not matched then insert ({commas(names)}) overriding system value
                 values ({commas(names, f"{SOURCE}.")})"""
-        with planner.without(session, batch.join_method):
+        with joins.steered(run, batch, [shape]):
             if session.info.server_version >= _MERGE_RETURNS_SINCE:
                 new, total = session.row(f"""
                     with written as ({statement} returning merge_action() as action)

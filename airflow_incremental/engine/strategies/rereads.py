@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.strategies import keys
-from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, differ, end
+from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, differ
 from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 from airflow_incremental.postgres.session import Session
@@ -12,7 +12,7 @@ from airflow_incremental.postgres.session import Session
 EVERYTHING_READ = temporary("read")
 
 
-def narrow_stage(session: Session, table: Relation, query: Query, compared: list[Name]) -> int:
+def narrow_stage(session: Session, table: Relation, query: Query, compared: list[Name], lowest: str) -> int:
     """
     Keep in the stage only the keys that have a row which is not stored as it is, and return how many rows remain.
 
@@ -20,7 +20,6 @@ def narrow_stage(session: Session, table: Relation, query: Query, compared: list
     """
     checkpoint, key = query.checkpoint, commas(query.key)
     same = " and ".join(f"{DEST}.{name} = {SOURCE}.{name}" for name in (*query.key, checkpoint))
-    lowest, highest = (end(EVERYTHING_READ, checkpoint, direction) for direction in ("asc", "desc"))
     with planner.without(session, planner.JOIN_IN_BULK):
         return session.execute(f"""
             alter table {STAGE} rename to {EVERYTHING_READ.name};
@@ -28,7 +27,7 @@ def narrow_stage(session: Session, table: Relation, query: Query, compared: list
             with changed as materialized (
                 select {key} from {EVERYTHING_READ} {SOURCE} where not exists (
                     select from {table} {DEST}
-                    where {DEST}.{checkpoint} between {lowest} and {highest} and {same} and not {differ(compared)}))
+                    where {DEST}.{checkpoint} >= {lowest} and {same} and not {differ(compared)}))
             select * from {EVERYTHING_READ} where ({key}) in (select {key} from changed)
             union all
             select * from {EVERYTHING_READ} where {keys.has_null(query.key)}""")
