@@ -71,7 +71,7 @@ def _complete(run: Run, described: Query, table: Table, present: list[Index], ca
         with run.report.step("check rows"):
             if not (
                 strategy.one_row_per_key
-                and keys.survey(session, table.relation, key, is_unique=is_unique).has_duplicates
+                and keys.survey(session, table.relation, described.named(key), is_unique=is_unique).has_duplicates
             ):
                 return 0
             load.allow_changes(run, table)

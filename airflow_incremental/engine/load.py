@@ -63,7 +63,7 @@ def make_ready(run: Run, described: Query, alteration: Alteration, size: int) ->
     shapes = []
     with run.report.step("check rows"):
         if described.key and size:
-            found = keys.survey(run.session, STAGE, described.key)
+            found = keys.survey(run.session, STAGE, described.named(described.key))
             shapes = found.shapes
             size -= strategy.tidy(run, STAGE, described, list(loaded.values())) if found.has_duplicates else 0
     present = indexes.drop_outdated(run, described, table)

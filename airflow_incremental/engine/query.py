@@ -37,6 +37,9 @@ class Query:
     updatable: list[Name]
     filters_itself: bool
 
+    def named(self, names: list[Name]) -> list[Column]:
+        return [self.columns[name] for name in names]
+
     @property
     def indexed(self) -> list[Name]:
         return [*self.key, *([self.checkpoint] if self.checkpoint else [])]

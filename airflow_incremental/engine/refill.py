@@ -90,20 +90,24 @@ def _row_identity(run: Run, batch: Batch) -> list[Name]:
         return batch.query.key
     for index in sorted(batch.table.indexes, key=lambda index: not index.primary):
         key = [name for name in index.columns if name and name in usable]
-        if index.unique and len(key) == len(index.columns) and not keys.survey(run.session, STAGE, key).has_duplicates:
+        if (
+            index.unique
+            and len(key) == len(index.columns)
+            and not keys.survey(run.session, STAGE, batch.query.named(key)).has_duplicates
+        ):
             return key
     return []
 
 
 def _keyed(run: Run, batch: Batch, key: list[Name]) -> Batch:
-    shapes = keys.survey(run.session, STAGE, key).shapes
+    shapes = keys.survey(run.session, STAGE, batch.query.named(key)).shapes
     return replace(batch, query=replace(batch.query, key=key), shapes=shapes, is_indexed=True)
 
 
 def _replace_by_key(run: Run, batch: Batch) -> Counts:
     table, key = batch.table, batch.query.key
     is_unique = indexes.keep_unique(table.indexes, key)
-    stored = keys.survey(run.session, table.relation, key, is_unique=is_unique)
+    stored = keys.survey(run.session, table.relation, batch.query.named(key), is_unique=is_unique)
     gone = [
         f"""select tableoid, ctid from {table.relation} {DEST} where {shape.of(DEST)}
             and not exists (select from {STAGE} {SOURCE} where {shape.joins(DEST, SOURCE)})"""

@@ -77,7 +77,9 @@ def _fill_table(run: Run, plan: Plan, turn: Turn) -> dict[str, Any] | None:
 
 
 def _resume_state(run: Run, prepared: Prepared, mark: checkpoint.Mark, batch: Relation) -> dict[str, Any] | None:
-    query, table = prepared.query, catalog.existing(run.session, run.target)
+    query, table = prepared.query, prepared.plan.kept_table
+    if table is None or run.report.result.schema_changes or run.options.unlogged not in (None, table.unlogged):
+        table = catalog.existing(run.session, run.target)
     if query.checkpoint is None or not sorts_alike(query, table.columns):
         run.report.warn(
             "The checkpoint column sorts differently in the table and in the query, so every run reads everything. "

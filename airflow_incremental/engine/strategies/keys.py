@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from airflow_incremental.engine.query import VIEW, Query
+from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name, Relation, commas
 from airflow_incremental.postgres.session import Session
 
@@ -40,8 +41,14 @@ class Survey:
     has_duplicates: bool
 
 
-def survey(session: Session, table: Relation, key: list[Name], *, is_unique: bool = False) -> Survey:
+def survey(session: Session, table: Relation, columns: list[Column], *, is_unique: bool = False) -> Survey:
     """:param is_unique: the table has a unique index, so only keys with a NULL in them need looking at."""
+    key = [column.name for column in columns]
+    if len(key) == 1 and columns[0].type.is_number and not is_unique:
+        # Sorting one number takes a third of the time of the grouping below.
+        rows, filled, distinct = session.row(f"select count(*), count({key[0]}), count(distinct {key[0]}) from {table}")
+        counts = {False: distinct, True: min(1, rows - filled)}
+        return Survey([Shape({key[0]: null}, n) for null, n in counts.items() if n], rows > sum(counts.values()))
     nulls = commas(f"null_{n}" for n in range(len(key)))
     found = session.rows(f"""
         select bool_or(copies > 1), count(*), {nulls} from (
