@@ -20,6 +20,7 @@ class Step:
     options: dict[str, Any] = field(default_factory=dict)
     adds_column: bool = False
     full_refresh: bool = False
+    is_first_load: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ HEADLINE = Case(
         Step("3-day lookback, 1k changed", 1000, {"lookback": "3 days"}),
         Step("300k changed", 300_000),
         Step("full refresh", 0, full_refresh=True),
+        Step("first load", 0, full_refresh=True, is_first_load=True),
     ],
 )
 

@@ -28,7 +28,7 @@ PLAIN_MERGE = """
     set local jit = off;
     merge into analytics.merged t
     using (select * from raw.src
-           where updated_at > (select max(updated_at) - interval '{behind}' from analytics.merged) order by id) s
+           where updated_at > (select max(updated_at) - interval '{behind}' from analytics.merged)) s
     on t.id = s.id
     when matched and t.updated_at <> s.updated_at then update set amount = s.amount, updated_at = s.updated_at
     when not matched then insert values (s.id, s.customer_id, s.status, s.amount, s.updated_at)"""
@@ -60,7 +60,9 @@ def compare(warehouse: Warehouse, case: Case, rounds: int) -> None:
                         behind = step.options.get("lookback", "0 days")
                         turns["merged"] = partial(warehouse.execute, PLAIN_MERGE.format(behind=behind))
                     for name in sorted(turns, reverse=number % 2 == 1):
-                        if name != "rebuilt":
+                        if step.is_first_load:
+                            warehouse.execute(f"drop table if exists analytics.{name}")
+                        elif name != "rebuilt":
                             warehouse.execute(f"vacuum analyze analytics.{name}")
                         costs[name].append(warehouse.measure(turns[name]))
                     warehouse.execute("drop table if exists analytics.rebuilt")
