@@ -271,6 +271,7 @@ MAKE_CHILD = """
     create table analytics.${name}_child (id int constraint to_parent references $target);
     insert into analytics.${name}_child values (1);"""
 ID_INDEX = '(f,"btree (id)")'
+UNIQUE_ID_INDEX = '(t,"btree (id)")'
 LABEL_INDEX = '(f,"btree (label)")'
 
 REBUILDS = [
@@ -362,7 +363,7 @@ REBUILDS = [
 INDEXED = model(newer="id", indexes=[{"columns": ["label"]}])
 
 TABLE_OPTIONS = [
-    Difference("index_on_key", model(**MERGE), [TWO_ROWS], INDEXES, dbt=Outcome(""), ours=Outcome(ID_INDEX)),
+    Difference("index_on_key", model(**MERGE), [TWO_ROWS], INDEXES, dbt=Outcome(""), ours=Outcome(UNIQUE_ID_INDEX)),
     Difference(
         "index_declared_later",
         model(newer="id"),
