@@ -9,10 +9,19 @@ if TYPE_CHECKING:
     from airflow_incremental.engine.result import Result, SchemaDiff
     from airflow_incremental.errors import IncrementalError
     from airflow_incremental.hooks.incremental import IncrementalHook
+    from airflow_incremental.model.windows import backfill_windows
     from airflow_incremental.operators.incremental import IncrementalOperator
     from airflow_incremental.operators.schema_diff import SchemaDiffOperator
 
-__all__ = ["IncrementalError", "IncrementalHook", "IncrementalOperator", "Result", "SchemaDiff", "SchemaDiffOperator"]
+__all__ = [
+    "IncrementalError",
+    "IncrementalHook",
+    "IncrementalOperator",
+    "Result",
+    "SchemaDiff",
+    "SchemaDiffOperator",
+    "backfill_windows",
+]
 
 # Airflow imports this package while it discovers providers, when importing Airflow back would be a cycle.
 _HOMES = {
@@ -22,6 +31,7 @@ _HOMES = {
     "Result": "engine.result",
     "SchemaDiff": "engine.result",
     "SchemaDiffOperator": "operators.schema_diff",
+    "backfill_windows": "model.windows",
 }
 
 

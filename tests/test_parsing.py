@@ -25,7 +25,7 @@ def dag(tmp_path):
 
 def test_the_operator_takes_every_option_by_name():
     named = set(inspect.signature(IncrementalOperator.__init__).parameters)
-    assert named - {"self", "kwargs", "target", "sql", "conn_id"} == set(OPTION_NAMES)
+    assert named - {"self", "kwargs", "target", "sql", "conn_id", "backfill"} == set(OPTION_NAMES)
 
 
 def test_parsing_loads_no_database_driver():

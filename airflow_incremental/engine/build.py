@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from airflow_incremental.engine import indexes, load, refill, strategies
-from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.context import Run, Turn
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
+from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.strategies import keys
 from airflow_incremental.engine.strategies.batch import STAGE, Counts
 from airflow_incremental.engine.view import replacing
@@ -18,7 +19,7 @@ from airflow_incremental.postgres.names import Relation, suffixed
 from airflow_incremental.postgres.session import Session
 
 
-def build(run: Run, prepared: Prepared, select: str) -> tuple[Counts, Relation]:
+def build(run: Run, prepared: Prepared, turn: Turn) -> tuple[Counts, Relation]:
     """Also returns the table that holds the rows that were read."""
     session, old = run.session, prepared.plan.existing
     run.report.schema_changes(prepared.changes)
@@ -28,10 +29,10 @@ def build(run: Run, prepared: Prepared, select: str) -> tuple[Counts, Relation]:
             old = catalog.existing(session, run.target)
         if obstacle := swap.obstacle(session, old):
             run.report.say(f"Refilling the table in place, to keep {obstacle}")
-            return refill.refill(run, prepared.query, old, select), STAGE
+            return refill.refill(run, prepared, old, turn), STAGE
         run.report.say("Building a new table to swap in")
-        return _swap(run, prepared.query, old, select), run.target
-    new = _create(run, _aside(run) if old else run.target, select, bool(run.options.unlogged))
+        return _swap(run, prepared, old, turn), run.target
+    new = _create(run, prepared, turn, _aside(run) if old else run.target, bool(run.options.unlogged))
     counts = _complete(run, prepared.query, new, [], lambda: None)
     if old:
         with run.report.step("swap"), replacing(run, old):
@@ -39,10 +40,10 @@ def build(run: Run, prepared: Prepared, select: str) -> tuple[Counts, Relation]:
     return counts, run.target
 
 
-def _swap(run: Run, described: Query, old: Table, select: str) -> Counts:
-    session = run.session
+def _swap(run: Run, prepared: Prepared, old: Table, turn: Turn) -> Counts:
+    session, described = run.session, prepared.query
     unlogged = old.unlogged if run.options.unlogged is None else run.options.unlogged
-    new = _create(run, _aside(run), select, unlogged, swap.storage_clause(session, old))
+    new = _create(run, prepared, turn, _aside(run), unlogged, swap.storage_clause(session, old))
     outdated = {index.name for index in indexes.outdated(run, described, old)}
     carried = [fixture for fixture in swap.fixtures(session, old, new) if fixture.name not in outdated]
     present = [index for index in old.indexes if any(index.name == fixture.name for fixture in carried)]
@@ -52,8 +53,8 @@ def _swap(run: Run, described: Query, old: Table, select: str) -> Counts:
     return counts
 
 
-def _create(run: Run, relation: Relation, select: str, unlogged: bool, storage: str = "") -> Table:
-    load.read(run, f"create {'unlogged ' * unlogged}table {relation} {storage}", select)
+def _create(run: Run, prepared: Prepared, turn: Turn, relation: Relation, unlogged: bool, storage: str = "") -> Table:
+    load.read(run, prepared, turn, Into(relation, f"create {'unlogged ' * unlogged}table {relation} {storage}"))
     return catalog.existing(run.session, relation)
 
 

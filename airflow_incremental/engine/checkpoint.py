@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from airflow_incremental.engine import history
 from airflow_incremental.engine.context import Run, Turn
+from airflow_incremental.engine.sources.selection import Span, typed
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import activity
 from airflow_incremental.postgres.catalog import Column, Table
@@ -60,21 +61,18 @@ class Stored:
 class Start:
     """
     :param note: for the log: why everything is read, if it is.
-    :param lowest: SQL for the lowest value to read: the point less the lookback.
+    :param span: what to read: all from the point less the lookback.
     :param always_loaded: None if the table's past is unknown.
     """
 
     note: str
     point: Point | None = None
-    lowest: str | None = None
+    span: Span | None = None
     pending: list[tuple[str, list[str]]] = field(default_factory=list)
     always_loaded: list[Name] | None = None
 
     def from_scratch(self, note: str) -> Start:
         return Start(note, always_loaded=self.always_loaded)
-
-    def condition(self, column: Name) -> str:
-        return f"({column} >= {self.lowest} or {column} is null)"
 
 
 @dataclass(frozen=True)
@@ -119,7 +117,7 @@ def find_start(run: Run, table: Table, written: str) -> Start:
     point = _highest(run.session, table.relation, column, [stored.point])
     if point is None:
         return replace(start, note="no row of the target is safe to resume from yet")
-    return replace(start, point=point, lowest=_lowest(run.session, point, column, run.options.lookback))
+    return replace(start, point=point, span=Span(column, _lowest(run.session, point, column, run.options.lookback)))
 
 
 def check_lookback(column: Column, lookback: timedelta | Decimal | None) -> None:
@@ -132,9 +130,8 @@ def check_lookback(column: Column, lookback: timedelta | Decimal | None) -> None
     )
 
 
-def fix_mark(run: Run, turn: Turn, rows: str, column: Column, start: Start) -> Mark:
+def fix_mark(session: Session, turn: Turn, rows: str, column: Column, start: Start) -> Mark:
     """Call this just before the read. ``rows`` are the rows about to be read."""
-    session = run.session
     if column.type.is_time:
         open_now = activity.open_transactions(session)
         # One that began at a known time stamps nothing below that time, so it need not be waited for. One that has
@@ -150,7 +147,7 @@ def fix_mark(run: Run, turn: Turn, rows: str, column: Column, start: Start) -> M
         can_overflow = column.type.family in ("numeric", "real", "double precision") and column.type.is_number
         is_real = f"{column.name} < 'Infinity'" if can_overflow else f"{column.name} is not null"
         highest = _top(session, rows, column, is_real)
-        limit = _typed(highest.text, column) if highest else None
+        limit = typed(highest.text, column) if highest else None
         open_now, dated = activity.open_transactions(session), set()
     awaited = frozenset(found.id for found in open_now if found.id not in dated)
     long_running = {transaction for _, transactions in start.pending for transaction in transactions}
@@ -198,21 +195,21 @@ def _stored_for(session: Session, table: Table, written: str) -> tuple[Stored, C
 
 
 def _lowest(session: Session, point: Point, column: Column, lookback: timedelta | Decimal | None) -> str:
-    lowest = _typed(point.text, column)
     if not lookback:
-        return lowest
+        return point.text
     check_lookback(column, lookback)
+    lowest = typed(point.text, column)
     if isinstance(lookback, timedelta):
         lowered = f"{lowest} - interval '{lookback.total_seconds():f} seconds'"
     else:
         lowered = f"{lowest} - {lookback:f}"
-    return _typed(session.value(f"select ({lowered})::{column.type.unconstrained}::text"), column)
+    return str(session.value(f"select ({lowered})::{column.type.unconstrained}::text"))
 
 
 def _highest(session: Session, table: object, column: Column, limits: list[str | None]) -> Point | None:
     """The highest value in the table that is not above all of the limits."""
-    typed = [_typed(limit, column) for limit in limits if limit is not None]
-    return _top(session, table, column, f"{column.name} <= greatest({commas(typed)})") if typed else None
+    values = [typed(limit, column) for limit in limits if limit is not None]
+    return _top(session, table, column, f"{column.name} <= greatest({commas(values)})") if values else None
 
 
 def _top(session: Session, rows: object, column: Column, condition: str) -> Point | None:
@@ -227,7 +224,3 @@ def _top(session: Session, rows: object, column: Column, condition: str) -> Poin
         return None
     value, text = found[0]
     return Point(text if value is None else value, text)
-
-
-def _typed(text: str, column: Column) -> str:
-    return f"{literal(text)}::{column.type.unconstrained}"

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from airflow_incremental.engine import indexes, query, schema_change, strategies
-from airflow_incremental.engine.context import Run
+from airflow_incremental.engine import indexes, schema_change, strategies
+from airflow_incremental.engine.context import Run, Turn
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.schema_change import Alteration
+from airflow_incremental.engine.sources.base import Into
+from airflow_incremental.engine.sources.selection import typed
 from airflow_incremental.engine.strategies import keys, rereads
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts
 from airflow_incremental.postgres import locks, planner
@@ -18,22 +20,22 @@ from airflow_incremental.postgres.names import Relation
 _MANY_ROWS = 1000
 
 
-def increment(run: Run, prepared: Prepared, table: Table, select: str) -> tuple[Counts, Relation]:
+def increment(run: Run, prepared: Prepared, table: Table, turn: Turn) -> tuple[Counts, Relation]:
     """Also returns the table that holds the rows that were read."""
     session, described, strategy = run.session, prepared.query, strategies.of(run)
     schema_change.refuse_early(run, table, described, prepared.changes)
-    size, everything = stage(run, select), STAGE
+    size, everything = stage(run, prepared, turn), STAGE
     with run.report.step("check schema"):
         alteration = schema_change.settle(session, table, described, prepared.changes, STAGE)
         schema_change.conform(session, STAGE, described, alteration.loaded(described))
     run.report.schema_changes(alteration.changes)
-    lowest = prepared.start.lowest if run.options.lookback and size > _MANY_ROWS else None
+    span = prepared.start.span if run.options.lookback and size > _MANY_ROWS else None
     # Where the table can hold a key twice, one copy being current says nothing of the other.
     is_unique = strategy.one_row_per_key and indexes.keep_unique(table.indexes, described.key)
-    if lowest and is_unique and not alteration.changes_table:
+    if span and is_unique and not alteration.changes_table:
         compared = [name for name in alteration.loaded(described) if name != described.stamp]
         with run.report.step("check rows"):
-            size = rereads.narrow_stage(session, table.relation, described, compared, lowest)
+            size = rereads.narrow_stage(session, table.relation, described, compared, typed(span.lowest, span.column))
         everything = rereads.EVERYTHING_READ
     batch, later = make_ready(run, described, alteration, size)
     batch = replace(batch, always_loaded=prepared.start.always_loaded or ())
@@ -45,15 +47,15 @@ def increment(run: Run, prepared: Prepared, table: Table, select: str) -> tuple[
     return counts, everything
 
 
-def stage(run: Run, select: str) -> int:
-    read(run, f"create temporary table {STAGE} on commit drop", select)
+def stage(run: Run, prepared: Prepared, turn: Turn) -> int:
+    read(run, prepared, turn, Into.temporary(STAGE))
     return run.report.result.rows_read
 
 
-def read(run: Run, create: str, select: str) -> None:
+def read(run: Run, prepared: Prepared, turn: Turn, into: Into) -> None:
     with run.report.step("read"):
-        run.report.result.rows_read = run.session.execute(f"{create} as {select}")
-    query.forget(run.session)
+        run.report.result.rows_read = prepared.query.copy(prepared.selection, into, turn.clock)
+    prepared.query.reader.close()
     planner.prepare_for_bulk_work(run.session)
 
 

@@ -11,6 +11,7 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.plan import Plan
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import SchemaChange
+from airflow_incremental.engine.sources.selection import EVERYTHING, Selection
 from airflow_incremental.model.model import Rendered
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name
@@ -20,14 +21,12 @@ _FULL_LOAD = Start("this is a full load")
 
 @dataclass(frozen=True)
 class Prepared:
-    """:param rows: SQL for the rows to read, to stand after FROM."""
-
     plan: Plan
     start: Start
     rendered: Rendered
     query: Query
     changes: list[SchemaChange]
-    rows: str
+    selection: Selection
 
 
 def prepare(run: Run, plan: Plan) -> Prepared:
@@ -42,7 +41,7 @@ def prepare(run: Run, plan: Plan) -> Prepared:
         start = start.from_scratch("the checkpoint column sorts differently in the table and in the query")
     else:
         return prepared
-    query.forget(run.session)
+    prepared.query.reader.close()
     return _prepare(run, plan, start)
 
 
@@ -54,17 +53,18 @@ def sorts_alike(described: Query, stored: Mapping[Name, Column]) -> bool:
 
 
 def _prepare(run: Run, plan: Plan, start: Start) -> Prepared:
-    rendered = run.model.render(incremental=plan.is_incremental, checkpoint=start.lowest or "null")
-    if rendered.filters_itself and not start.lowest:
+    lowest = query.source_of(run).literal(start.span.lowest, start.span.column) if start.span else "null"
+    rendered = run.model.render(incremental=plan.is_incremental, checkpoint=lowest)
+    if rendered.filters_itself and not start.span:
         rendered = run.model.render(incremental=False)
     described = query.describe(run, rendered, plan)
-    rows = str(query.VIEW)
+    selection = EVERYTHING
     if described.checkpoint:
         checkpoint.check_lookback(described.columns[described.checkpoint], run.options.lookback)
-        if start.lowest and not described.filters_itself:
-            rows = f"({strategies.of(run).rows_to_read(described, start.condition(described.checkpoint))})"
+        if start.span and not described.filters_itself:
+            selection = strategies.of(run).selection(described, start.span)
     changes = []
     if plan.existing and plan.existing.is_table:
-        mode = run.options.on_schema_change if plan.kept_table else "full_refresh"
+        mode = run.options.schema_policy if plan.kept_table else "full_refresh"
         changes = schema_diff.compare(plan.existing.columns, described.columns, mode, described.stamp)
-    return Prepared(plan, start, rendered, described, changes, rows)
+    return Prepared(plan, start, rendered, described, changes, selection)

@@ -47,7 +47,8 @@ def _judge(run: Run, prepared: Prepared) -> SchemaDiff:
         return diff
     try:
         schema_change.refuse_early(run, table, prepared.query, prepared.changes)
-        alteration = schema_change.settle(run.session, table, prepared.query, prepared.changes, prepared.rows)
+        rows = prepared.query.reader.peek(prepared.selection)
+        alteration = schema_change.settle(run.session, table, prepared.query, prepared.changes, rows)
         schema_change.views_in_the_way(run.session, alteration)
     except DatabaseError:
         raise

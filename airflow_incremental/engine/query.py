@@ -3,23 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from datetime import datetime, timezone
 
-from airflow_incremental.engine import user_sql
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.plan import Plan
+from airflow_incremental.engine.sources.base import Into, Reader, Source
+from airflow_incremental.engine.sources.local import Local
+from airflow_incremental.engine.sources.selection import Selection
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.model.model import Rendered
-from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.errors import DatabaseError
-from airflow_incremental.postgres.names import Name, check_length, commas, literal, match, readings, temporary
-from airflow_incremental.postgres.session import Session
-from airflow_incremental.postgres.types import TEXT, TIMESTAMP, TIMESTAMPTZ
-
-# The user's query becomes this view, so that the statements that read it are ours alone.
-VIEW = temporary("query")
+from airflow_incremental.postgres.names import Name, check_length, match, readings
+from airflow_incremental.postgres.types import TIMESTAMP, TIMESTAMPTZ
 
 
 @dataclass(frozen=True)
@@ -30,6 +26,7 @@ class Query:
     :param updatable: the columns that a merge may update.
     """
 
+    reader: Reader
     columns: dict[Name, Column]
     key: list[Name]
     checkpoint: Name | None
@@ -44,35 +41,26 @@ class Query:
     def indexed(self) -> list[Name]:
         return [*self.key, *([self.checkpoint] if self.checkpoint else [])]
 
-    @property
-    def outputs(self) -> str:
-        """The columns to read from the view."""
-        return commas(name for name in self.columns if name != self.stamp)
+    def copy(self, selection: Selection, into: Into, clock: datetime) -> int:
+        """Put the selected rows in a table, stamped."""
+        constants = {self.stamp: clock.astimezone(timezone.utc).isoformat()} if self.stamp else {}
+        return self.reader.copy(selection, list(self.columns.values()), constants, into)
 
-    def select(self, rows: str, clock: datetime) -> str:
-        """The given rows of the view, stamped."""
-        moment = literal(clock.astimezone(timezone.utc).isoformat())
-        outputs = (
-            f"{moment}::{column.type} as {name}" if name == self.stamp else name
-            for name, column in self.columns.items()
-        )
-        return f"select {commas(outputs)} from {rows} as model"
+
+def source_of(run: Run) -> Source:
+    return run.remote or Local(run.session)
 
 
 def describe(run: Run, rendered: Rendered, plan: Plan) -> Query:
     options = run.options
     try:
-        user_sql.run_query(run.session, f"create temporary view {VIEW} as", rendered)
+        reader = source_of(run).open(rendered, "query", plan.kept_table)
     except IncrementalError:
         run.report.compiled(rendered.sql)
         raise
-    columns = catalog.existing(run.session, VIEW).columns
+    columns = reader.columns
     if not columns:
         raise IncrementalError("the query has no columns.", "Select at least one.")
-    if table := plan.kept_table:
-        columns = {
-            name: _noting_untyped(run.session, rendered, column, columns, table) for name, column in columns.items()
-        }
 
     def find(option: str, written: Iterable[str]) -> list[Name]:
         return [find_column(option, text, columns) for text in written]
@@ -94,12 +82,7 @@ def describe(run: Run, rendered: Rendered, plan: Plan) -> Query:
     )
     excluded = find("merge_exclude_columns", options.merge_exclude_columns)
     updatable = [name for name in columns if name in chosen and name not in excluded]
-    return Query(columns, key, checkpoint, stamp.name if stamp else None, updatable, rendered.filters_itself)
-
-
-def forget(session: Session) -> None:
-    """Drop the view, which would outlive the transaction and stand in the way of changes to the target."""
-    session.later(f"drop view {VIEW}")
+    return Query(reader, columns, key, checkpoint, stamp.name if stamp else None, updatable, rendered.filters_itself)
 
 
 def find_column(option: str, written: str, columns: Iterable[Name], lack: str = "the query does not return") -> Name:
@@ -119,19 +102,3 @@ def _stamp(written: str, columns: dict[Name, Column], table: Table | None) -> Co
     # Read as a zoneless timestamp, the UTC literal gives the time in UTC.
     is_zoneless = name in stored and stored[name].type.family == TIMESTAMP.family
     return Column(name, TIMESTAMP if is_zoneless else TIMESTAMPTZ)
-
-
-def _noting_untyped(session: Session, query: Rendered, column: Column, columns: Iterable[Name], table: Table) -> Column:
-    stored = table.columns.get(column.name)
-    if column.type != TEXT or stored is None or stored.type.holds(TEXT):
-        return column
-    # The catalog calls a bare literal text, but unlike real text it lets a UNION make it an integer.
-    probe = commas("null::integer" if name == column.name else "null" for name in columns)
-    try:
-        with session.savepoint():
-            session.execute(f"explain ({user_sql.query_text(query)}\n) union all select {probe}")
-    except DatabaseError as error:
-        if error.retryable:
-            raise
-        return replace(column, untyped=error.is_about_values)
-    return replace(column, untyped=True)

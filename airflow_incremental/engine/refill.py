@@ -7,7 +7,8 @@ from dataclasses import replace
 from psycopg2 import errorcodes
 
 from airflow_incremental.engine import indexes, load, schema_change
-from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.context import Run, Turn
+from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.schema_change import Alteration
 from airflow_incremental.engine.strategies import by_value, keys, merge
@@ -18,8 +19,8 @@ from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas
 
 
-def refill(run: Run, query: Query, table: Table, select: str) -> Counts:
-    size = load.stage(run, select)
+def refill(run: Run, prepared: Prepared, table: Table, turn: Turn) -> Counts:
+    query, size = prepared.query, load.stage(run, prepared, turn)
     alteration = _to_first_load(table, query)
     schema_change.conform(run.session, STAGE, query, alteration.loaded(query))
     batch, later = load.make_ready(run, query, alteration, size)

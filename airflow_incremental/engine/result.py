@@ -6,9 +6,12 @@ from dataclasses import asdict, dataclass, field
 from datetime import date
 from typing import Any, Literal
 
-Mode = Literal["create", "incremental", "full_refresh"]
+Mode = Literal["create", "incremental", "full_refresh", "backfill"]
 ChangeKind = Literal["added", "removed", "changed"]
 Action = Literal["add", "skip", "keep", "drop", "widen", "fit", "cast", "alter", "rebuild", "refuse"]
+
+# How each warning about a check begins, so that readers of the history can pick them out.
+CHECK_FAILED = "Check failed: "
 
 _ACTION_WORDS: dict[Action, str] = {
     "add": "added to the table",

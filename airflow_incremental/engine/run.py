@@ -13,18 +13,17 @@ from airflow_incremental.engine.hook_objects import HookObjects
 from airflow_incremental.engine.plan import Plan, appends_blindly, decide
 from airflow_incremental.engine.prepare import Prepared, prepare, sorts_alike
 from airflow_incremental.engine.result import Result
+from airflow_incremental.engine.sources.selection import typed
 from airflow_incremental.engine.user_sql import run_hooks
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Relation, commas
-from airflow_incremental.postgres.session import Database
 
 
-def materialize(run: Run, database: Database) -> Result:
-    """:param database: where the run's session came from; a failure is recorded over a new one."""
+def materialize(run: Run) -> Result:
     entry = history.Entry()
-    with _failure_recorded(run, database, entry):
+    with _failure_recorded(run, entry):
         history.ensure(run.session, run.target, run.options.lock_wait)
         _before_transaction(run)
         with run.session.transaction():
@@ -66,9 +65,8 @@ def _fill_table(run: Run, plan: Plan, turn: Turn) -> dict[str, Any] | None:
     query, table, mark = prepared.query, prepared.plan.kept_table, None
     if query.checkpoint:
         with run.report.step("checkpoint"):
-            mark = checkpoint.fix_mark(run, turn, prepared.rows, query.columns[query.checkpoint], prepared.start)
-    select = query.select(prepared.rows, turn.clock)
-    counts, batch = load.increment(run, prepared, table, select) if table else build.build(run, prepared, select)
+            mark = query.reader.fix_mark(turn, prepared.selection, query.columns[query.checkpoint], prepared.start)
+    counts, batch = load.increment(run, prepared, table, turn) if table else build.build(run, prepared, turn)
     counts.add_to(run.report.result)
     if mark is None:
         return None
@@ -109,8 +107,9 @@ def _announce(run: Run, prepared: Prepared) -> None:
                 "(ties, late commits) never reach checkpoint_column. Remove such a filter."
             )
         report.result.checkpoint_before = start.point and start.point.value
-        if start.point:
-            report.say(f"Checkpoint before: {start.point.value}; reading {name.label} >= {start.lowest}, and NULLs")
+        if start.point and start.span:
+            lowest = typed(start.span.lowest, start.span.column)
+            report.say(f"Checkpoint before: {start.point.value}; reading {name.label} >= {lowest}, and NULLs")
         else:
             report.say(f"Checkpoint before: none; reading everything, because {start.note}")
     report.compiled(prepared.rendered.sql)
@@ -138,7 +137,7 @@ def _after_transaction(run: Run) -> None:
 
 
 @contextmanager
-def _failure_recorded(run: Run, database: Database, entry: history.Entry) -> Iterator[None]:
+def _failure_recorded(run: Run, entry: history.Entry) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
@@ -148,7 +147,7 @@ def _failure_recorded(run: Run, database: Database, entry: history.Entry) -> Ite
         message = error.message(with_sample=False) if isinstance(error, IncrementalError) else type(error).__name__
         is_recorded = True
         # The old session may be lost or cancelled. If this one fails too, the first error is the one to show.
-        with suppress(IncrementalError), replace(database).session() as session:
+        with suppress(IncrementalError), replace(run.connections.database).session() as session:
             is_recorded = history.record_failure(session, run, entry.attempt, message)
         if is_recorded or not isinstance(error, IncrementalError):
             raise

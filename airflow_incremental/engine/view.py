@@ -18,8 +18,7 @@ from airflow_incremental.postgres.errors import DatabaseError
 def publish(run: Run, plan: Plan) -> None:
     session, old, rendered = run.session, plan.existing, run.model.render(incremental=False)
     # Checked aside first, so that a mistake in it locks nobody out.
-    query.describe(run, rendered, plan)
-    query.forget(session)
+    query.describe(run, rendered, plan).reader.close()
     run.report.compiled(rendered.sql)
     options = old and old.is_view and swap.storage_clause(session, old)
     definition = f"view {run.target} {options or ''} as ({user_sql.query_text(rendered)}\n)"

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,16 +13,18 @@ from airflow.sdk import BaseHook
 from airflow.sdk.log import mask_secret, redact  # type: ignore[attr-defined]
 
 from airflow_incremental.engine import preview
-from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.context import Connections, Run
 from airflow_incremental.engine.report import Report
 from airflow_incremental.engine.result import Result, SchemaDiff
 from airflow_incremental.engine.run import materialize
 from airflow_incremental.engine.task import Task
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.hooks.connection import connector
+from airflow_incremental.hooks.sources import open_source
 from airflow_incremental.model.model import Definition
-from airflow_incremental.model.options import read_flag
 from airflow_incremental.model.template import Template
+from airflow_incremental.model.values import read_flag
+from airflow_incremental.model.windows import Backfill
 from airflow_incremental.postgres.session import Database
 
 
@@ -40,20 +43,25 @@ class IncrementalHook(BaseHook):
         self._databases: list[Database] = []
 
     def materialize(
-        self, *, sql: str | Path, target: str, full_refresh: bool = False, backfill: None = None, **options: Any
+        self,
+        *,
+        sql: str | Path,
+        target: str,
+        full_refresh: bool = False,
+        backfill: Sequence[Any] | None = None,
+        **options: Any,
     ) -> Result:
         """
-        Bring the target up to date, in one transaction.
+        Bring the target up to date, in one transaction, or under microbatch in one for each batch.
 
         :param sql: one SELECT with dbt's Jinja, or the path of a ``.sql`` file.
         :param target: ``table`` or ``schema.table``.
         :param full_refresh: rebuild the table from scratch.
+        :param backfill: a ``(start, end)`` window to read again and replace.
         :param options: any option of a model; each wins over the same one in ``config()``.
         """
         with about(target):
-            if backfill is not None:
-                raise IncrementalError("this release cannot backfill a window.", "Use lookback or full_refresh.")
-            return self.run(_define(sql, target, full_refresh, options))
+            return self.run(replace(_define(sql, target, full_refresh, options), backfill=Backfill.read(backfill)))
 
     def diff_schema(self, *, sql: str | Path, target: str, full_refresh: bool = False, **options: Any) -> SchemaDiff:
         """Compare the query's columns with the table's, and change nothing. Takes what ``materialize`` takes."""
@@ -72,25 +80,27 @@ class IncrementalHook(BaseHook):
 
     def run(self, definition: Definition, task: Task | None = None) -> Result:
         """``materialize`` for operators, which bring a template context and a task instance."""
-        with self._started(definition, task) as (run, database):
+        with self._started(definition, task) as run:
             try:
-                return materialize(run, database)
+                return materialize(run)
             finally:
                 self.compiled_sql = run.report.compiled_sql
 
     def diff(self, definition: Definition, task: Task | None = None) -> SchemaDiff:
         """``diff_schema`` for operators."""
-        with self._started(definition, task) as (run, _):
+        with self._started(definition, task) as run:
             return preview.diff_schema(run)
 
     @contextmanager
-    def _started(self, definition: Definition, task: Task | None) -> Iterator[tuple[Run, Database]]:
+    def _started(self, definition: Definition, task: Task | None) -> Iterator[Run]:
         report = Report(definition.target, self.log, _redact)
         # Airflow hides a value if its name looks like that of a secret.
         definition = replace(definition, on_env_var=mask_secret)
-        with self._database() as database, database.session() as session:
+        with self._database() as database:
             database.on_wait = report.progress
-            yield Run.start(session, self.conn_id, definition, report, task), database
+            connections = Connections(self.conn_id, database, partial(open_source, database))
+            with Run.start(connections, definition, report, task) as run:
+                yield run
 
     @contextmanager
     def _database(self) -> Iterator[Database]:

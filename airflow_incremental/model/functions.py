@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres.names import Relation
 
 _REQUIRED: Any = object()
@@ -90,6 +92,47 @@ class IsIncremental:
 
     def __bool__(self) -> bool:
         raise IncrementalError("is_incremental is a function, and as such always true.", "Write is_incremental().")
+
+
+@dataclass(frozen=True)
+class Batch:
+    """dbt's ``model.batch``."""
+
+    id: str
+    event_time_start: datetime
+    event_time_end: datetime
+
+
+class ModelFacts:
+    """dbt's ``model``, which notes whether its batch was asked for."""
+
+    def __init__(self, name: str, window: Window | None) -> None:
+        self.name = name
+        self._window = window
+        self.batch_used = False
+
+    @property
+    def batch(self) -> Batch | None:
+        self.batch_used = True
+        return Batch(self._window.id, self._window.start, self._window.end) if self._window else None
+
+
+class Elsewhere:
+    """Stands for a table of the target's database in a query that runs on another."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __str__(self) -> str:
+        raise IncrementalError(
+            f"{self._name} is in the target's database, but with source_conn_id the query runs on another.",
+            "To read only new rows, set checkpoint_column, and use {{ checkpoint }} for a filter of your own.",
+        )
+
+    def __getattr__(self, attribute: str) -> str:
+        if attribute in ("schema", "name", "identifier", "table", "database"):
+            return str(self)
+        raise AttributeError(attribute)
 
 
 class Checkpoint:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from datetime import timedelta
+from datetime import date, timedelta
 from difflib import get_close_matches
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -22,9 +22,10 @@ from airflow_incremental.model.options import (
     combine,
     is_inert,
     parse,
-    read_flag,
 )
 from airflow_incremental.model.template import Template
+from airflow_incremental.model.values import read_flag
+from airflow_incremental.model.windows import Backfill
 from airflow_incremental.operators import params
 from airflow_incremental.operators.task import CancellableOperator, PermanentError, failing_clearly, identify
 from airflow_incremental.postgres.names import split_table
@@ -36,7 +37,7 @@ Columns = str | Sequence[str]
 Hooks = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
 # Options whose values Airflow renders, and which therefore may not be known when the DAG is parsed.
-TEMPLATED_OPTIONS = ("schema", "vars", "full_refresh")
+TEMPLATED_OPTIONS = ("schema", "vars", "full_refresh", "source_conn_id")
 
 
 class IncrementalOperator(CancellableOperator):
@@ -48,8 +49,9 @@ class IncrementalOperator(CancellableOperator):
     :param conn_id: an Airflow connection of type postgres.
     :param target: ``table`` or ``schema.table``.
     :param sql: one SELECT with dbt's Jinja, or the name of a ``.sql`` file.
-    :param materialized: ``incremental`` (default), ``table`` or ``view``.
-    :param incremental_strategy: ``merge`` (default with a key), ``append`` (default without) or ``delete+insert``.
+    :param materialized: ``incremental`` (default), ``table``, ``view`` or ``snapshot``.
+    :param incremental_strategy: ``merge`` (default with a key), ``append`` (default without), ``delete+insert``
+        or ``microbatch``.
     :param unique_key: the column or columns that identify a row.
     :param checkpoint_column: an output column that grows with time; only rows from its last value on are read.
     :param lookback: how far behind the checkpoint to read again.
@@ -68,10 +70,26 @@ class IncrementalOperator(CancellableOperator):
     :param schema: where a target without a schema goes.
     :param lock_wait: how long to try for a table lock that others hold.
     :param vars: values for ``var()``.
+    :param source_conn_id: run the SELECT on this connection's database.
+    :param checks: for example ``[{"not_null": ["id"]}, "amount >= 0"]``. A failed check fails the run.
+    :param deleted_column: a flag or a time in the query; keys that have it set are removed from the target.
+    :param hard_deletes: what to do with keys that are gone from the source.
+    :param partition_by: for example ``{"column": "ordered_at", "interval": "month"}``.
+    :param event_time: the column that places a row in a batch or in a backfill's window.
+    :param batch_size: ``hour``, ``day``, ``month`` or ``year``.
+    :param begin: where a microbatch model's first batch starts.
+    :param batch_timezone: the zone in which windows and partitions start.
+    :param concurrent_batches: how many batches may run at once.
+    :param strategy: how a snapshot finds changes: ``timestamp`` or ``check``.
+    :param updated_at: the column that dates a snapshot's versions.
+    :param check_cols: the columns that a ``check`` snapshot compares, or ``all``.
+    :param dbt_valid_to_current: SQL for the end of a snapshot's current rows, in place of NULL.
+    :param snapshot_meta_column_names: other names for a snapshot's ``dbt_`` columns.
+    :param backfill: a ``(start, end)`` window to replace, instead of an ordinary run.
     """
 
     # `sql` is not among them: is_incremental() is known only once the run holds its lock.
-    template_fields: Sequence[str] = ("conn_id", "target", *TEMPLATED_OPTIONS, "compiled_sql")
+    template_fields: Sequence[str] = ("conn_id", "target", *TEMPLATED_OPTIONS, "backfill", "compiled_sql")
     template_fields_renderers: ClassVar[dict[str, str]] = {"compiled_sql": "sql", "vars": "json"}
     overwrite_rtif_after_execution = True
     ui_color = "#cfe8f5"
@@ -102,6 +120,22 @@ class IncrementalOperator(CancellableOperator):
         schema: str | None = None,
         lock_wait: timedelta | str | float | None = None,
         vars: Mapping[str, Any] | None = None,
+        source_conn_id: str | None = None,
+        checks: Hooks | None = None,
+        deleted_column: str | None = None,
+        hard_deletes: str | Mapping[str, Any] | None = None,
+        partition_by: Mapping[str, Any] | None = None,
+        event_time: str | None = None,
+        batch_size: str | None = None,
+        begin: date | str | None = None,
+        batch_timezone: str | None = None,
+        concurrent_batches: int | None = None,
+        strategy: str | None = None,
+        updated_at: str | None = None,
+        check_cols: Columns | None = None,
+        dbt_valid_to_current: str | None = None,
+        snapshot_meta_column_names: Mapping[str, str] | None = None,
+        backfill: Sequence[Any] | None = None,
         **kwargs: Any,
     ) -> None:
         # The options are spelt out above because default_args and .partial() see only named parameters.
@@ -111,6 +145,7 @@ class IncrementalOperator(CancellableOperator):
             self.conn_id = conn_id
             self.target = target
             self.sql = sql
+            self.backfill = backfill
             self.compiled_sql = ""
             for name, value in options.items():
                 setattr(self, name, value)
@@ -150,7 +185,7 @@ class IncrementalOperator(CancellableOperator):
         """
         The model as this DAG run asks for it.
 
-        :param rendered: the target and the templated options, once Airflow has rendered them.
+        :param rendered: the template fields, once Airflow has rendered them.
         """
         dag: DAG = context["dag"]
         models = {task.task_id: task for task in dag.tasks if _is_model(task)}
@@ -162,14 +197,15 @@ class IncrementalOperator(CancellableOperator):
         options["full_refresh"] = read_flag("full_refresh", options["full_refresh"] or False) or asked or None
         started = {"run_started_at": context["dag_run"].start_date or context["dag_run"].run_after}
         template = Template.load(_resolved(self.sql, context), dag.get_template_env(force_sandboxed=True))
-        return Definition(template, rendered["target"], options, {**context, **started})
+        backfill = params.window_to_backfill(context, self.task_id, models) or Backfill.read(rendered.get("backfill"))
+        return Definition(template, rendered["target"], options, {**context, **started}, backfill=backfill)
 
     def prepare_template(self) -> None:
         """Airflow calls this once the whole DAG file has run."""
         params.declare(self.dag)
 
     def _materialize(self, context: Context) -> dict[str, Any]:
-        definition = self.define(context, {name: getattr(self, name) for name in ("target", *TEMPLATED_OPTIONS)})
+        definition = self.define(context, {name: getattr(self, name) for name in self.template_fields})
         with self.hook_for(self.conn_id) as hook:
             try:
                 return hook.run(definition, identify(context, self.task_id)).to_json()

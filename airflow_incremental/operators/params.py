@@ -1,4 +1,4 @@
-"""The DAG params that ask for a rebuild."""
+"""The DAG params that ask for a rebuild or a backfill."""
 
 from __future__ import annotations
 
@@ -10,60 +10,89 @@ from typing import Any
 from airflow.sdk import DAG, Param
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
-from airflow_incremental.model.options import read_flag
+from airflow_incremental.model.values import read_flag
+from airflow_incremental.model.windows import Backfill
 
-_SECTION = "Incremental models"
-_NAMES = ("full_refresh", "full_refresh_models")
+_TEXT = {"type": ["string", "integer", "null"]}
+_TASK_IDS = {
+    "type": ["array", "null"],
+    "items": {"type": "string"},
+    "description": "Task ids, one per line. Write orders+ to include everything downstream of orders.",
+}
+_PARAMS: dict[str, dict[str, Any]] = {
+    "full_refresh": {
+        "default": False,
+        "type": "boolean",
+        "title": "Full refresh",
+        "description": "Rebuild the tables from scratch: all of them, or only those listed below.",
+    },
+    "full_refresh_models": {"title": "Rebuild only these", **_TASK_IDS},
+    "backfill_start": {
+        "title": "Backfill from",
+        "description": "Read a window again and replace it. A date or a time, such as 2024-03-01.",
+        **_TEXT,
+    },
+    "backfill_end": {"title": "Backfill up to", "description": "The window ends just before this.", **_TEXT},
+    "backfill_models": {"title": "Backfill only these", **_TASK_IDS},
+}
 
 
 def declare(dag: DAG) -> None:
     """Put the params on the DAG's Trigger form, unless its author has."""
-    if "full_refresh" not in dag.params:
-        dag.params["full_refresh"] = Param(
-            False,
-            type="boolean",
-            title="Full refresh",
-            description="Rebuild the tables from scratch: all of them, or only those listed below.",
-            section=_SECTION,
-        )
-    if "full_refresh_models" not in dag.params:
-        dag.params["full_refresh_models"] = Param(
-            None,
-            type=["array", "null"],
-            items={"type": "string"},
-            title="Rebuild only these",
-            description="Task ids, one per line. Write orders+ to include everything downstream of orders.",
-            section=_SECTION,
-        )
+    for name, form in _PARAMS.items():
+        if name not in dag.params:
+            dag.params[name] = Param(**{"default": None, **form}, section="Incremental models")
 
 
 def asks_to_rebuild(context: Mapping[str, Any], task_id: str, models: Mapping[str, Any]) -> bool:
     """:param models: the DAG's incremental tasks by id."""
-    conf = context["dag_run"].conf or {}
-    _refuse_misspelt(conf, context["dag"])
-    given = {**context["params"], **conf}
+    given = _given(context)
     everything = read_flag("the param full_refresh", given.get("full_refresh") or False)
-    listed = given.get("full_refresh_models") or []
-    entries = [entry.strip() for line in ([listed] if isinstance(listed, str) else listed) for entry in line.split(",")]
-    selected = {found for entry in entries if entry for found in _select(entry, models)}
+    selected = _selected("full_refresh_models", given, models)
     return task_id in selected if selected else everything
 
 
-def _select(entry: str, models: Mapping[str, Any]) -> set[str]:
-    task_id = entry.removesuffix("+")
-    if task_id not in models:
-        raise IncrementalError(
-            f"full_refresh_models names {task_id!r}, which is not an incremental task of this DAG.",
-            did_you_mean(task_id, models),
-        )
-    return {task_id, *(models[task_id].get_flat_relative_ids(upstream=False) if entry.endswith("+") else ())}
+def window_to_backfill(context: Mapping[str, Any], task_id: str, models: Mapping[str, Any]) -> Backfill | None:
+    given = _given(context)
+    bounds = [None if given.get(name) == "" else given.get(name) for name in ("backfill_start", "backfill_end")]
+    selected = _selected("backfill_models", given, models)
+    if bounds == [None, None] and not selected:
+        return None
+    if None in bounds:
+        raise IncrementalError("a backfill needs both backfill_start and backfill_end.", "Give both.")
+    if selected and task_id not in selected:
+        return None
+    return Backfill.read(bounds, is_optional=not selected.get(task_id))
+
+
+def _given(context: Mapping[str, Any]) -> dict[str, Any]:
+    conf = context["dag_run"].conf or {}
+    _refuse_misspelt(conf, context["dag"])
+    return {**context["params"], **conf}
+
+
+def _selected(param: str, given: Mapping[str, Any], models: Mapping[str, Any]) -> dict[str, bool]:
+    """The task ids that a param picks, each with whether it was named itself and not merely reached by a ``+``."""
+    listed = given.get(param) or []
+    entries = [entry.strip() for line in ([listed] if isinstance(listed, str) else listed) for entry in line.split(",")]
+    selected: dict[str, bool] = {}
+    for entry in filter(None, entries):
+        task_id = entry.removesuffix("+")
+        if task_id not in models:
+            raise IncrementalError(
+                f"{param} names {task_id!r}, which is not an incremental task of this DAG.",
+                did_you_mean(task_id, models),
+            )
+        downstream = models[task_id].get_flat_relative_ids(upstream=False) if entry.endswith("+") else ()
+        selected = {**dict.fromkeys(downstream, False), **selected, task_id: True}
+    return selected
 
 
 def _refuse_misspelt(conf: Mapping[str, Any], dag: DAG) -> None:
     """Airflow takes any key, and a rebuild that silently does not happen is worse than a failed run."""
     for key in conf:
-        near = get_close_matches(re.sub(r"[\s-]+", "_", key.strip("- ").lower()), _NAMES, n=1, cutoff=0.87)
-        if near and key not in _NAMES and key not in dag.params:
+        near = get_close_matches(re.sub(r"[\s-]+", "_", key.strip("- ").lower()), _PARAMS, n=1, cutoff=0.87)
+        if near and key not in _PARAMS and key not in dag.params:
             raise IncrementalError(
                 f"this DAG run's conf has the key {key!r}, which does nothing.",
                 f"Did you mean {near[0]!r}? If the key is your own, declare it in the DAG's params.",

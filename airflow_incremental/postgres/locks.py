@@ -21,14 +21,20 @@ _ASK_MILLISECONDS = 200
 _PAUSE_SECONDS = 0.4
 # The first half of our advisory lock keys: "incr" in ASCII.
 TURN_CLASS = 0x696E6372
+_PART_CLASS = TURN_CLASS + 1
 
 
-def take_turn(session: Session, relation: Relation, lock_wait: timedelta) -> None:
-    """The next statement waits, however long, for others that took this turn. After it, locks wait ``lock_wait``."""
-    key = zlib.crc32(str(relation).encode()) >> 1
+def take_turn(session: Session, relation: Relation, lock_wait: timedelta, part: str | None = None) -> None:
+    """
+    The next statement waits, however long, for others that took this turn. After it, locks wait ``lock_wait``.
+
+    :param part: share the turn with those who name another part.
+    """
+    locks = f"select pg_advisory_xact_lock{'_shared' if part else ''}({TURN_CLASS}, {_key(str(relation))})"
+    if part:
+        locks += f"; select pg_advisory_xact_lock({_PART_CLASS}, {_key(f'{relation} {part}')})"
     session.later(f"""
-        set local lock_timeout = 0; set local statement_timeout = 0;
-        select pg_advisory_xact_lock({TURN_CLASS}, {key});
+        set local lock_timeout = 0; set local statement_timeout = 0; {locks};
         set local statement_timeout to default; {_timeout(lock_wait)}""")
 
 
@@ -87,6 +93,10 @@ def blocked(session: Session, condition: str = "l.mode <> 'AccessShareLock'") ->
         "Let that work finish, end it with pg_terminate_backend(pid), or raise lock_wait.",
         retryable=True,
     )
+
+
+def _key(text: str) -> int:
+    return zlib.crc32(text.encode()) >> 1
 
 
 def _timeout(lock_wait: timedelta) -> str:

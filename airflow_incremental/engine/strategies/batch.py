@@ -7,8 +7,9 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from airflow_incremental.engine.context import Run
-from airflow_incremental.engine.query import VIEW, Query
+from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import Result
+from airflow_incremental.engine.sources.selection import Selection, Span
 from airflow_incremental.engine.strategies.keys import Shape
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
@@ -65,9 +66,9 @@ class Counts:
 class Strategy(ABC):
     one_row_per_key = False
 
-    def rows_to_read(self, query: Query, is_recent: str) -> str:
-        """A SELECT of the query's rows that a run with a checkpoint must read."""
-        return f"select {query.outputs} from {VIEW} where {is_recent}"
+    def selection(self, query: Query, span: Span) -> Selection:
+        """What a run must read to apply the rows of the span."""
+        return Selection(span)
 
     def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
         """Remove the rows that must yield to another of their key, in every mode. Returns how many."""

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.strategies import by_value, joins, keys
+from airflow_incremental.engine.sources.selection import Selection, Span
+from airflow_incremental.engine.strategies import by_value, joins
 from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts, Strategy, predicates
 from airflow_incremental.postgres import deletes
 
 
 class DeleteInsert(Strategy):
-    def rows_to_read(self, query: Query, is_recent: str) -> str:
+    def selection(self, query: Query, span: Span) -> Selection:
         # Replacing a key with only its recent rows would lose its older ones.
-        return keys.rows_sharing_a_key(query, is_recent)
+        return Selection(span, query.key, "any")
 
     def apply(self, run: Run, batch: Batch) -> Counts:
         session, contested = run.session, by_value.contested(run, batch)

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.strategies import joins, keys
+from airflow_incremental.engine.sources.selection import Selection, Span
+from airflow_incremental.engine.strategies import joins
 from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts, Strategy, differ, predicates
 from airflow_incremental.engine.strategies.images import image
 from airflow_incremental.errors import IncrementalError
@@ -20,13 +21,11 @@ _MERGE_RETURNS_SINCE = 170000
 class Merge(Strategy):
     one_row_per_key = True
 
-    def rows_to_read(self, query: Query, is_recent: str) -> str:
-        recent = super().rows_to_read(query, is_recent)
+    def selection(self, query: Query, span: Span) -> Selection:
         if query.checkpoint in query.updatable:
-            return recent
+            return Selection(span)
         # The stored checkpoint cannot tell that a NULL-stamped row is outdated, so its successors are read with it.
-        successors = keys.rows_sharing_a_key(query, f"{query.checkpoint} is null")
-        return f"{recent} union all select * from ({successors}) successors where not {is_recent}"
+        return Selection(span, query.key, "unstamped")
 
     def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
         """Leave one row per key: the newest by checkpoint, or one of several that are identical."""

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.strategies import keys
 from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, differ
 from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
+from airflow_incremental.postgres.nulls import has_null
 from airflow_incremental.postgres.session import Session
 
 EVERYTHING_READ = temporary("read")
@@ -30,4 +30,4 @@ def narrow_stage(session: Session, table: Relation, query: Query, compared: list
                     where {DEST}.{checkpoint} >= {lowest} and {same} and not {differ(compared)}))
             select * from {EVERYTHING_READ} where ({key}) in (select {key} from changed)
             union all
-            select * from {EVERYTHING_READ} where {keys.has_null(query.key)}""")
+            select * from {EVERYTHING_READ} where {has_null(query.key)}""")

@@ -1,0 +1,87 @@
+"""What the engine asks of the database that runs a query."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from airflow_incremental.engine.sources.selection import Selection
+from airflow_incremental.model.model import Rendered
+from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.names import Name, Relation
+
+if TYPE_CHECKING:
+    from airflow_incremental.engine.checkpoint import Mark, Start
+    from airflow_incremental.engine.context import Turn
+
+
+@dataclass(frozen=True)
+class Into:
+    """
+    A table in the target's database that is to receive rows.
+
+    :param create: the statement that makes it, up to ``AS``. Empty if it exists, with just these columns.
+    """
+
+    relation: Relation
+    create: str = ""
+
+    @classmethod
+    def temporary(cls, relation: Relation) -> Into:
+        return cls(relation, f"create temporary table {relation} on commit drop")
+
+    def filled_by(self, select: str) -> str:
+        return f"{self.create} as {select}" if self.create else f"insert into {self.relation} {select}"
+
+
+class Reader(ABC):
+    """
+    One query, ready to be read any number of times.
+
+    :ivar columns: its output, with the types that it has in the target's database.
+    """
+
+    columns: dict[Name, Column]
+
+    @abstractmethod
+    def copy(
+        self, selection: Selection, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
+    ) -> int:
+        """
+        Put the selected rows in a table, and return how many they are.
+
+        :param columns: those of the table, in order. Each is one of the query's, or has a constant.
+        :param constants: values as Postgres reads them from text. They win over the query's columns.
+        """
+
+    @abstractmethod
+    def peek(self, selection: Selection) -> str:
+        """SQL, to stand after FROM in the target's database, for the selected rows."""
+
+    @abstractmethod
+    def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
+        """Called just before the selected rows are read: see ``checkpoint``."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Called before the target is altered, unless the run fails first."""
+
+
+class Source(ABC):
+    @abstractmethod
+    def table_name(self, schema: str, table: str) -> str:
+        """What ``{{ source(schema, table) }}`` prints."""
+
+    @abstractmethod
+    def literal(self, text: str, column: Column) -> str:
+        """What ``{{ checkpoint }}`` prints, for a value as Postgres prints it from that column of the target."""
+
+    @abstractmethod
+    def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
+        """
+        :param name: sets it apart from other readers that are open.
+        :param stored: the table that the rows are for, whose types bare literals may take.
+        :param zone: the time zone to run the query in, if not the connection's own.
+        """
