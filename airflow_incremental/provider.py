@@ -21,4 +21,5 @@ def get_provider_info() -> dict[str, Any]:
             }
         ],
         "hooks": [{"integration-name": integration, "python-modules": ["airflow_incremental.hooks.incremental"]}],
+        "cli": ["airflow_incremental.cli.definition.get_commands"],
     }
