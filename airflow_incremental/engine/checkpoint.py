@@ -8,27 +8,20 @@ becomes a resume point only with a read that began after they had all ended. Unt
 
 from __future__ import annotations
 
-import time
 from dataclasses import asdict, dataclass, field, replace
-from datetime import timedelta, timezone
+from datetime import timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
 from airflow_incremental.engine import history
-from airflow_incremental.engine.context import Run, Turn
+from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.sources.selection import Span, typed
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import activity
 from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.names import Name, commas, literal, match
+from airflow_incremental.postgres.names import Name, commas, match
 from airflow_incremental.postgres.session import Session
-from airflow_incremental.postgres.types import TEXT, TIMESTAMP, TIMESTAMPTZ, ColumnType
-
-# How long to let short transactions end, which saves reading the same rows again in the next run.
-_PATIENCE_SECONDS = 0.05
-_FULL_READ_PATIENCE_SECONDS = 1.0
-# A transaction takes its now() a moment before pg_locks shows it, and a busy server can stall it in between.
-_BUSY_MARGIN = timedelta(milliseconds=250)
+from airflow_incremental.postgres.types import TEXT, TIMESTAMP, ColumnType
 
 
 class Point(NamedTuple):
@@ -130,35 +123,6 @@ def check_lookback(column: Column, lookback: timedelta | Decimal | None) -> None
     )
 
 
-def fix_mark(session: Session, turn: Turn, rows: str, column: Column, start: Start) -> Mark:
-    """Call this just before the read. ``rows`` are the rows about to be read."""
-    if column.type.is_time:
-        open_now = activity.open_transactions(session)
-        # One that began at a known time stamps nothing below that time, so it need not be waited for. One that has
-        # written is waited for all the same, which also catches stamps from an application's clock.
-        dated = {found.id for found in open_now if found.began and (found.is_run or not found.has_written)}
-        moment = min([turn.clock, *(found.began for found in open_now if found.began)])
-        if open_now or session.value("select pg_current_snapshot()::text") != turn.snapshot:
-            moment -= _BUSY_MARGIN
-        clock_type = TIMESTAMPTZ if column.type.family == TIMESTAMPTZ.family else TIMESTAMP
-        limit: str | None = f"{literal(moment.astimezone(timezone.utc).isoformat())}::{clock_type}"
-    else:
-        # NaN sorts above Infinity, and either would hold the checkpoint for ever.
-        can_overflow = column.type.family in ("numeric", "real", "double precision") and column.type.is_number
-        is_real = f"{column.name} < 'Infinity'" if can_overflow else f"{column.name} is not null"
-        highest = _top(session, rows, column, is_real)
-        limit = typed(highest.text, column) if highest else None
-        open_now, dated = activity.open_transactions(session), set()
-    awaited = frozenset(found.id for found in open_now if found.id not in dated)
-    long_running = {transaction for _, transactions in start.pending for transaction in transactions}
-    deadline = time.monotonic() + (_PATIENCE_SECONDS if start.point else _FULL_READ_PATIENCE_SECONDS)
-    while limit and awaited and not awaited & long_running and time.monotonic() < deadline:
-        session.sleep(0.01)
-        open_now = activity.open_transactions(session)
-        awaited = activity.still_open(awaited, open_now)
-    return Mark(limit, awaited, open_now)
-
-
 def advance(
     run: Run, start: Start, mark: Mark, batch: object, table: Table, column: Column, loaded: list[Name]
 ) -> dict[str, Any]:
@@ -171,7 +135,7 @@ def advance(
     """
     marks = [(value, activity.still_open(transactions, mark.open_now)) for value, transactions in start.pending]
     # For times the mark is the clock, so this passes over rows dated in the future.
-    if mark.limit and (reached := _top(run.session, batch, column, f"{column.name} <= {mark.limit}")):
+    if mark.limit and (reached := top_of(run.session, batch, column, f"{column.name} <= {mark.limit}")):
         marks.append((reached.text, mark.awaited))
     safe = [start.point and start.point.text, *(value for value, awaited in marks if not awaited)]
     point = _highest(run.session, run.target, column, safe)
@@ -209,10 +173,10 @@ def _lowest(session: Session, point: Point, column: Column, lookback: timedelta 
 def _highest(session: Session, table: object, column: Column, limits: list[str | None]) -> Point | None:
     """The highest value in the table that is not above all of the limits."""
     values = [typed(limit, column) for limit in limits if limit is not None]
-    return _top(session, table, column, f"{column.name} <= greatest({commas(values)})") if values else None
+    return top_of(session, table, column, f"{column.name} <= greatest({commas(values)})") if values else None
 
 
-def _top(session: Session, rows: object, column: Column, condition: str) -> Point | None:
+def top_of(session: Session, rows: object, column: Column, condition: str) -> Point | None:
     native = "top" if column.type.is_number else "null"
     if column.type.is_time:
         native = "case when top between '0001-01-02' and '9999-12-30' then top end"  # what Python can hold

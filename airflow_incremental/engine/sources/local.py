@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from airflow_incremental.engine import checkpoint, user_sql
+from airflow_incremental.engine import user_sql
 from airflow_incremental.engine.checkpoint import Mark, Start
 from airflow_incremental.engine.context import Turn
-from airflow_incremental.engine.sources import selecting
+from airflow_incremental.engine.sources import marks, selecting
 from airflow_incremental.engine.sources.base import Into, Reader, Source
 from airflow_incremental.engine.sources.selection import Selection, typed
 from airflow_incremental.model.model import Rendered
@@ -58,7 +58,7 @@ class _View(Reader):
         return selecting.rows(self._view, self.columns, selection)
 
     def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
-        return checkpoint.fix_mark(self._session, turn, self.peek(selection), column, start)
+        return marks.fix_mark(self._session, turn, self.peek(selection), column, start)
 
     def close(self) -> None:
         # It would outlive the transaction, and stand in the way of changes to the target.
