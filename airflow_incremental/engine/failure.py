@@ -12,7 +12,7 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import locks
 from airflow_incremental.postgres.errors import DatabaseError
-from airflow_incremental.postgres.names import Name, Relation, literal
+from airflow_incremental.postgres.names import Name, Relation, commas, literal, match
 
 _DENIED = re.compile(r"permission denied (?:for|to create temporary tables in) (\w+(?: view| table)?) (.+)")
 _REMEDY_BY_CODE = {
@@ -36,6 +36,8 @@ def explain(run: Run, error: DatabaseError) -> None:
     error.remedy = _REMEDY_BY_CODE.get(error.code, error.remedy)
     if error.code == errorcodes.PROGRAM_LIMIT_EXCEEDED and error.primary.startswith("index row"):
         error.remedy = "For so long a key, use its md5() as the key, or declare a hash index on it in indexes."
+    if error.row:
+        error.sample = f"It is in the row with {_row_key(run, error.row)}."
     step = run.report.current_step
     if step and not error.is_located:
         error.cause = f"failed at the step '{step}': {error.cause}"
@@ -43,6 +45,11 @@ def explain(run: Run, error: DatabaseError) -> None:
         error.remedy = f"Check incremental_predicates. {error.remedy}".strip()
     if not error.remedy:
         error.remedy = "Run it again." if error.retryable else "Fix the query or the data, then run the model again."
+
+
+def _row_key(run: Run, row: dict[Name, str | None]) -> str:
+    key = [name for written in run.options.unique_key if (name := match(written, row))]
+    return commas(f"{name.label}={'NULL' if row[name] is None else row[name]}" for name in key or list(row)[:3])
 
 
 def _grant(run: Run, message: str) -> str:

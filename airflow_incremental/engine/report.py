@@ -22,6 +22,7 @@ class Report:
     Logs each fact as it becomes known, and gathers them into the result.
 
     :param redact: hides secrets in text that leaves the run.
+    :ivar detail: says how far the current step has come, if that can be known.
     """
 
     def __init__(self, target: str, log: Log, redact: Callable[[str], str]) -> None:
@@ -30,6 +31,7 @@ class Report:
         self.redact = redact
         self._log = log
         self.current_step: str | None = None
+        self.detail: Callable[[], str] | None = None
         self._started = self._step_started = self._last_progress = time.monotonic()
 
     @contextmanager
@@ -48,7 +50,8 @@ class Report:
         now = time.monotonic()
         if now - self._last_progress >= PROGRESS_SECONDS:
             self._last_progress = now
-            self.say(f"Still working: {self.current_step or 'waiting'}, {now - self._step_started:.0f} s so far")
+            done = f"{self.detail()} in " if self.detail else ""
+            self.say(f"Still working: {self.current_step or 'waiting'}, {done}{now - self._step_started:.0f} s so far")
 
     def say(self, text: str) -> None:
         self._log.info("%s", self.redact(text))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from itertools import groupby
 
 from psycopg2 import errorcodes
 
@@ -21,9 +22,15 @@ _TRANSACTION_WORDS = {"begin", "start", "commit", "end", "rollback", "abort"}
 _ALREADY_THERE = {errorcodes.DUPLICATE_TABLE, errorcodes.DUPLICATE_OBJECT, errorcodes.INVALID_TABLE_DEFINITION}
 
 
-def query_text(query: Rendered) -> str:
-    """The query without a closing semicolon, safe to put in parentheses."""
-    statements = lexer.statements(query.sql)
+def query_text(query: Rendered, tokens: Callable[[str], Iterable[lexer.Token]] = lexer.tokens) -> str:
+    """
+    The query without a closing semicolon, safe to put in parentheses.
+
+    :param tokens: reads SQL by the rules of the database that is to run it.
+    """
+    statements: list[list[lexer.Token]] = [
+        list(group) for is_end, group in groupby(tokens(query.sql), lambda token: token.text == ";") if not is_end
+    ]
     if not statements:
         raise IncrementalError("the query is empty once rendered.", "Give one SELECT.")
     if len(statements) > 1:
@@ -44,9 +51,16 @@ def query_text(query: Rendered) -> str:
 
 def run_query(session: Session, before: str, query: Rendered) -> None:
     """Run a statement that ends with the query."""
+    with ending_with(query, before) as statement:
+        session.execute(statement)
+
+
+@contextmanager
+def ending_with(query: Rendered, before: str) -> Iterator[str]:
+    """A statement that ends with the query in parentheses, to be run inside the block."""
     text = query_text(query)
     try:
-        session.execute(f"{before} ({text}\n)")
+        yield f"{before} ({text}\n)"
     except DatabaseError as error:
         _point_at(error, query, len(before) + len(" ("), len(text))
         raise

@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 from copy import deepcopy
-from functools import partial
+from functools import cache
 from typing import Any
 
 import psycopg2
 from airflow.providers.postgres.hooks.postgres import PostgresHook
+from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.session import Connect
 
 
-def connector(conn_id: str) -> Connect:
-    """
-    A function that connects with everything the Airflow connection says.
-
-    The stock hook cannot do this part: its engine drops extras such as ``sslmode``, and its own connections are
-    psycopg 3's.
-    """
-    return partial(_connect, conn_id, PostgresHook(postgres_conn_id=conn_id))
-
-
-def _connect(conn_id: str, stock: PostgresHook) -> psycopg2.extensions.connection:
+def look_up(conn_id: str) -> Connection:
     try:
-        connection = deepcopy(stock.connection)
+        return BaseHook.get_connection(conn_id)
     except AirflowNotFoundException:
         raise IncrementalError(
             f"the Airflow connection {conn_id!r} does not exist.",
@@ -34,6 +25,24 @@ def _connect(conn_id: str, stock: PostgresHook) -> psycopg2.extensions.connectio
             # Airflow says the same when its API server or a secrets backend is down for a moment.
             retryable=True,
         ) from None
+
+
+def connector(conn_id: str, known: Connection | None = None, **overrides: Any) -> Connect:
+    """
+    A function that connects with everything the Airflow connection says.
+
+    The stock hook cannot do this part: its engine drops extras such as ``sslmode``, and its own connections are
+    psycopg 3's.
+
+    :param known: the connection, if it has been looked up.
+    :param overrides: arguments for psycopg2 that win over the connection's.
+    """
+    connection = cache(lambda: known or look_up(conn_id))
+    return lambda: _connect(conn_id, deepcopy(connection()), overrides)
+
+
+def _connect(conn_id: str, connection: Connection, overrides: dict[str, Any]) -> psycopg2.extensions.connection:
+    stock = PostgresHook(postgres_conn_id=conn_id)
     extras = connection.extra_dejson
     arguments: dict[str, Any] = {
         "host": connection.host or None,
@@ -45,6 +54,7 @@ def _connect(conn_id: str, stock: PostgresHook) -> psycopg2.extensions.connectio
         **extras.get("sqlalchemy_query", {}),
         **{name: value for name, value in extras.items() if name not in stock.ignored_extra_options},
         "client_encoding": "utf8",
+        **overrides,
     }
     if extras.get("iam"):
         # A token can expire during a run, whose failure is then recorded over a new connection.

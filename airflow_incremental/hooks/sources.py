@@ -2,14 +2,57 @@
 
 from __future__ import annotations
 
-from contextlib import AbstractContextManager
+import json
+from collections.abc import Callable
+from contextlib import AbstractContextManager, closing
+from copy import deepcopy
+from importlib import import_module
+from typing import Any
+
+from airflow.sdk import Connection
 
 from airflow_incremental.engine.report import Report
 from airflow_incremental.engine.sources.base import Source
+from airflow_incremental.engine.sources.foreign import Foreign
+from airflow_incremental.engine.sources.mysql import MySQL
+from airflow_incremental.engine.sources.postgres import Postgres
+from airflow_incremental.engine.sources.remote import Receiver
+from airflow_incremental.engine.sources.sqlite import SQLite
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.hooks.connection import connector, look_up
 from airflow_incremental.postgres.session import Database, Session
 
 
 def open_source(target: Database, conn_id: str, session: Session, report: Report) -> AbstractContextManager[Source]:
-    """:param target: its ``cancelled`` flag stops the source's work too."""
-    raise IncrementalError("this release cannot read from another database.", "Remove source_conn_id.")
+    """:param target: its ``cancelled`` flag stops the source's work too, by way of ``session``."""
+    connection, receiver = look_up(conn_id), Receiver(conn_id, session, report)
+    kind = (connection.conn_type or "").lower()
+    if kind in ("postgres", "postgresql"):
+        return closing(Postgres(receiver, connector(conn_id, connection)))
+    if kind in ("mysql", "mariadb"):
+        extras = connection.extra_dejson
+        connection = deepcopy(connection)
+        # Any other character set loses letters, and another cursor gives rows of another shape.
+        connection.extra = json.dumps({**extras, "charset": "utf8mb4", "cursor": None})
+        return closing(Foreign(receiver, MySQL(extras.get("client")), _stock("mysql", "MySqlHook", connection)))
+    if kind == "sqlite":
+        return closing(Foreign(receiver, SQLite(), _stock("sqlite", "SqliteHook", connection)))
+    raise IncrementalError(
+        f"the source {conn_id!r} is a connection of type {connection.conn_type!r}, which cannot be read.",
+        "Give source_conn_id a connection of type postgres, mysql or sqlite.",
+    )
+
+
+def _stock(provider: str, hook_name: str, connection: Connection) -> Callable[[], Any]:
+    """A function that connects through the hook of that Airflow provider."""
+    try:
+        module = import_module(f"airflow.providers.{provider}.hooks.{provider}")
+    except ImportError:
+        raise IncrementalError(
+            f"the source {connection.conn_id!r} needs Airflow's {provider} provider, which is not installed.",
+            f"Install the extra [{provider}] of this package, or: pip install apache-airflow-providers-{provider}",
+        ) from None
+    hook = getattr(module, hook_name)(connection.conn_id)
+    hook.connection = connection
+    connect: Callable[[], Any] = hook.get_conn
+    return connect

@@ -14,7 +14,8 @@ from airflow_incremental.postgres.session import Session
 _OPEN = f"""
     select pg_stat_clear_snapshot();
     select l.virtualtransaction, min(a.xact_start), bool_or(l.locktype = 'transactionid'),
-        bool_or(l.locktype = 'advisory' and l.classid = {TURN_CLASS})
+        bool_or(l.locktype = 'advisory' and l.classid = {TURN_CLASS}),
+        min(l.pid)
     from pg_locks l left join pg_stat_activity a on a.pid = l.pid
     where l.pid is distinct from pg_backend_pid() and l.mode <> 'SIReadLock'
     group by 1
@@ -31,10 +32,17 @@ class Transaction:
     began: datetime | None
     has_written: bool
     is_run: bool
+    pid: int | None
 
 
 def open_transactions(session: Session) -> list[Transaction]:
     return [Transaction(*row) for row in session.rows(_OPEN)]
+
+
+def identity(session: Session) -> tuple[datetime, int]:
+    """What tells this session's server from any other, and the session's pid there."""
+    server, pid = session.row("select pg_postmaster_start_time(), pg_backend_pid()")
+    return server, pid
 
 
 def still_open(earlier: Collection[str], now: list[Transaction]) -> frozenset[str]:

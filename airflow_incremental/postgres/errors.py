@@ -6,6 +6,7 @@ import psycopg2
 from psycopg2 import errorcodes
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.names import Name
 
 # Connection, rollback, resources, locks, operator intervention, system and internal errors.
 _PASSING_CLASSES = ("08", "40", "53", "55P03", "55006", "57", "58", "XX", errorcodes.READ_ONLY_SQL_TRANSACTION)
@@ -18,14 +19,18 @@ class DatabaseError(IncrementalError):
     :ivar code: the SQLSTATE, empty when the connection itself failed.
     :ivar position: the offset in the statement that the server pointed at, if it did.
     :ivar is_located: the cause has been reworded to show that place in the user's SQL.
+    :ivar session: the one whose statement failed.
+    :ivar row: the start of each value in the row at fault, where that is known.
     """
 
-    def __init__(self, error: psycopg2.Error, offset: int) -> None:
+    def __init__(self, error: psycopg2.Error, offset: int, session: object) -> None:
         """:param offset: how much text was sent ahead of the statement."""
         self.code = error.pgcode or ""
         self.primary = error.diag.message_primary or " ".join(str(error).split())
         self.position = int(error.diag.statement_position) - 1 - offset if error.diag.statement_position else None
         self.is_located = False
+        self.session = session
+        self.row: dict[Name, str | None] = {}
         detail = error.diag.message_detail or ""
         if self.code.startswith(_QUOTING_CLASSES):
             cause, sample = errorcodes.lookup(self.code[:2]).removeprefix("CLASS_"), f"{self.primary}\n{detail}"
@@ -42,7 +47,7 @@ class DatabaseError(IncrementalError):
         )
 
     def __reduce__(self) -> tuple[object, ...]:
-        return IncrementalError, (self.cause,), self.__dict__
+        return IncrementalError, (self.cause,), {**self.__dict__, "session": None}
 
     @property
     def is_about_values(self) -> bool:

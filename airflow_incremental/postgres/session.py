@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -17,12 +15,10 @@ from sqlalchemy.pool import NullPool
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.worker import Job, T, Worker
 
 Row = Sequence[Any]
 Connect = Callable[[], psycopg2.extensions.connection]
-
-_POLL_SECONDS = 0.25
-_CANCEL_SECONDS = 4
 
 # Everything is local to the transaction, so it holds behind PgBouncer and leaves nothing on a pooled connection.
 _BEGIN = """
@@ -70,19 +66,13 @@ class Database:
 
 
 class Session:
-    """
-    Runs SQL as written: ``%`` and ``:name`` mean nothing special.
-
-    psycopg2 blocks signals while it waits, so neither a task's timeout nor a kill would be seen. Statements
-    therefore run in a second thread while the caller's thread waits, ready to cancel them on the server.
-    """
+    """Runs SQL as written: ``%`` and ``:name`` mean nothing special."""
 
     def __init__(self, connection: Connection, database: Database) -> None:
         self._connection = connection
         self._driver: Any = connection.connection.driver_connection
         self._database = database
-        self._thread = ThreadPoolExecutor(max_workers=1, thread_name_prefix="incremental-sql")
-        self._running: Future[Any] | None = None
+        self._worker = Worker()
         self._waiting = ""
         self.known_to_exist: set[object] = set()
 
@@ -93,7 +83,7 @@ class Session:
 
     @property
     def is_usable(self) -> bool:
-        return not self._driver.closed and (self._running is None or self._running.done())
+        return not self._driver.closed and not self._worker.is_busy
 
     def execute(self, sql: str) -> int:
         """Run one or more statements and return how many rows the last one affected."""
@@ -118,9 +108,39 @@ class Session:
         # On the server, so that an idle-in-transaction timeout does not end the session.
         self.execute(f"select pg_sleep({seconds})")
 
+    def call(self, work: Callable[[Any], T], unblock: Callable[[], None] = lambda: None) -> T:
+        """
+        Do something with a psycopg2 cursor.
+
+        :param unblock: ends any wait of the work's that a cancel on the server would not.
+        """
+        return self.start(work, unblock).result(self._on_wait)
+
+    def start(self, work: Callable[[Any], T], unblock: Callable[[], None] = lambda: None) -> Job[T]:
+        """``call`` without waiting for the result."""
+
+        def with_cursor() -> T:
+            try:
+                with self._driver.cursor() as cursor:
+                    return work(cursor)
+            except psycopg2.Error as error:
+                raise DatabaseError(error, 0, self) from None
+
+        def interrupt() -> None:
+            unblock()
+            self._cancel()
+
+        if self._waiting:
+            self.execute("select")
+        return self._worker.start(with_cursor, interrupt)
+
+    def begin(self) -> None:
+        """Start a transaction that the caller commits, or ends by closing the session."""
+        self.later(_BEGIN)
+
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
-        self.later(_BEGIN)
+        self.begin()
         with self._bracket("commit" if commit else "rollback", "rollback"):
             yield
 
@@ -132,10 +152,7 @@ class Session:
             yield
 
     def close(self) -> None:
-        # A statement that outlived its cancel still holds the connection, so closing queues behind it.
-        closed = self._thread.submit(self._connection.invalidate)
-        self._thread.shutdown(wait=False)
-        wait([closed], timeout=_POLL_SECONDS)
+        self._worker.close(self._connection.invalidate)
 
     @contextmanager
     def _bracket(self, finish: str, undo: str) -> Iterator[None]:
@@ -155,16 +172,8 @@ class Session:
         if not self.is_usable:
             raise IncrementalError("the connection to Postgres was lost.", "Run it again.", retryable=True)
         waiting, self._waiting = self._waiting, ""
-        self._running = running = self._thread.submit(self._fetch, waiting, sql)
-        try:
-            while not wait([running], timeout=_POLL_SECONDS).done:
-                if cancellable:
-                    self._stop_if_cancelled()
-                self._database.on_wait()
-        except BaseException:
-            self._cancel(running)
-            raise
-        outcome = running.result()
+        running = self._worker.start(lambda: self._fetch(waiting, sql), self._cancel)
+        outcome = running.result(self._on_wait if cancellable else self._database.on_wait)
         if isinstance(outcome, DatabaseError):
             raise outcome
         return outcome
@@ -176,16 +185,16 @@ class Session:
         except DBAPIError as error:
             # Returned, not raised, so that SQLAlchemy's copy of the whole statement stays out of the traceback.
             assert isinstance(error.orig, psycopg2.Error)
-            return DatabaseError(error.orig, offset=len(waiting))
+            return DatabaseError(error.orig, len(waiting), self)
 
     def _stop_if_cancelled(self) -> None:
         if self._database.cancelled:
             raise IncrementalError("the run was cancelled.", retryable=True)
 
-    def _cancel(self, running: Future[Any]) -> None:
-        # A cancel that reaches the server ahead of its statement does nothing, hence the repeats.
-        deadline = time.monotonic() + _CANCEL_SECONDS
-        while not running.done() and time.monotonic() < deadline:
-            with suppress(psycopg2.Error):
-                self._driver.cancel()
-            wait([running], timeout=_POLL_SECONDS)
+    def _on_wait(self) -> None:
+        self._stop_if_cancelled()
+        self._database.on_wait()
+
+    def _cancel(self) -> None:
+        with suppress(psycopg2.Error):
+            self._driver.cancel()

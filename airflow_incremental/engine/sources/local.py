@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from airflow_incremental.engine import user_sql
 from airflow_incremental.engine.checkpoint import Mark, Start
 from airflow_incremental.engine.context import Turn
-from airflow_incremental.engine.sources import marks, selecting
+from airflow_incremental.engine.sources import literals, marks, selecting
 from airflow_incremental.engine.sources.base import Into, Reader, Source
 from airflow_incremental.engine.sources.selection import Selection, typed
 from airflow_incremental.model.model import Rendered
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.errors import DatabaseError
-from airflow_incremental.postgres.names import Name, Relation, commas, literal, temporary
+from airflow_incremental.postgres.names import Name, Relation, literal, temporary
 from airflow_incremental.postgres.session import Session
-from airflow_incremental.postgres.types import TEXT
 
 
 class Local(Source):
@@ -35,10 +32,7 @@ class Local(Source):
         if zone:
             session.later(f"set local timezone = {literal(zone)}")
         user_sql.run_query(session, f"create temporary view {view} as", query)
-        columns = catalog.existing(session, view).columns
-        if stored:
-            columns = {name: _noting_untyped(session, query, each, columns, stored) for name, each in columns.items()}
-        return _View(session, view, columns)
+        return _View(session, view, literals.noted(session, query, catalog.existing(session, view).columns, stored))
 
 
 class _View(Reader):
@@ -63,21 +57,3 @@ class _View(Reader):
     def close(self) -> None:
         # It would outlive the transaction, and stand in the way of changes to the target.
         self._session.later(f"drop view {self._view}")
-
-
-def _noting_untyped(
-    session: Session, query: Rendered, column: Column, columns: Mapping[Name, Column], table: Table
-) -> Column:
-    stored = table.columns.get(column.name)
-    if column.type != TEXT or stored is None or stored.type.holds(TEXT):
-        return column
-    # The catalog calls a bare literal text, but unlike real text it lets a UNION make it an integer.
-    probe = commas("null::integer" if name == column.name else "null" for name in columns)
-    try:
-        with session.savepoint():
-            session.execute(f"explain ({user_sql.query_text(query)}\n) union all select {probe}")
-    except DatabaseError as error:
-        if error.retryable:
-            raise
-        return replace(column, untyped=error.is_about_values)
-    return replace(column, untyped=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Callable
 from datetime import timedelta, timezone
 
 from airflow_incremental.engine.checkpoint import Mark, Start, top_of
@@ -14,6 +15,8 @@ from airflow_incremental.postgres.names import literal
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.types import TIMESTAMP, TIMESTAMPTZ
 
+Writers = Callable[[Session], list[activity.Transaction]]
+
 # How long to let short transactions end, which saves reading the same rows again in the next run.
 _PATIENCE_SECONDS = 0.05
 _FULL_READ_PATIENCE_SECONDS = 1.0
@@ -21,10 +24,17 @@ _FULL_READ_PATIENCE_SECONDS = 1.0
 _BUSY_MARGIN = timedelta(milliseconds=250)
 
 
-def fix_mark(session: Session, turn: Turn, rows: str, column: Column, start: Start) -> Mark:
-    """Call this just before the read. ``rows`` are the rows about to be read."""
+def fix_mark(
+    session: Session, turn: Turn, rows: str, column: Column, start: Start, writers: Writers = activity.open_transactions
+) -> Mark:
+    """
+    Call this just before the read.
+
+    :param rows: the rows about to be read.
+    :param writers: lists the transactions that may yet commit such rows.
+    """
     if column.type.is_time:
-        open_now = activity.open_transactions(session)
+        open_now = writers(session)
         # One that began at a known time stamps nothing below that time, so it need not be waited for. One that has
         # written is waited for all the same, which also catches stamps from an application's clock.
         dated = {found.id for found in open_now if found.began and (found.is_run or not found.has_written)}
@@ -39,12 +49,12 @@ def fix_mark(session: Session, turn: Turn, rows: str, column: Column, start: Sta
         is_real = f"{column.name} < 'Infinity'" if can_overflow else f"{column.name} is not null"
         highest = top_of(session, rows, column, is_real)
         limit = typed(highest.text, column) if highest else None
-        open_now, dated = activity.open_transactions(session), set()
+        open_now, dated = writers(session), set()
     awaited = frozenset(found.id for found in open_now if found.id not in dated)
     long_running = {transaction for _, transactions in start.pending for transaction in transactions}
     deadline = time.monotonic() + (_PATIENCE_SECONDS if start.point else _FULL_READ_PATIENCE_SECONDS)
     while limit and awaited and not awaited & long_running and time.monotonic() < deadline:
         session.sleep(0.01)
-        open_now = activity.open_transactions(session)
+        open_now = writers(session)
         awaited = activity.still_open(awaited, open_now)
     return Mark(limit, awaited, open_now)

@@ -1,0 +1,187 @@
+"""What all sources in another database share: their rows reach the target's database through COPY."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from dataclasses import dataclass, replace
+from itertools import count
+from typing import Generic
+
+from airflow_incremental.engine.checkpoint import Mark
+from airflow_incremental.engine.report import Report
+from airflow_incremental.engine.sources import selecting
+from airflow_incremental.engine.sources.base import Into, Reader
+from airflow_incremental.engine.sources.selection import EVERYTHING, Selection
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import catalog
+from airflow_incremental.postgres.catalog import Column
+from airflow_incremental.postgres.copy import Pipe
+from airflow_incremental.postgres.names import Name, Relation, check_length, commas, literal, temporary
+from airflow_incremental.postgres.session import Row, Session
+from airflow_incremental.postgres.types import TEXT
+from airflow_incremental.postgres.worker import Job, T, Worker
+
+SAMPLE_SIZE = 100
+_FEW_KEYS = 1000
+_copies = count()
+
+
+@dataclass(frozen=True)
+class Receiver:
+    """The run that reads from the source ``conn_id``: its session on the target's database, and its log."""
+
+    conn_id: str
+    session: Session
+    report: Report
+
+    def on_wait(self) -> None:
+        """While the source thinks: keeps the transaction from idling out, and raises if it is cancelled or lost."""
+        self.session.execute("select")
+        self.report.progress()
+
+    def blame(self, cause: str, remedy: str, *, sample: str = "", retryable: bool = False) -> IncrementalError:
+        remedy = remedy or ("Run it again." if retryable else "Fix the query or the data, then run the model again.")
+        return IncrementalError(f"on the source {self.conn_id!r}: {cause}", remedy, sample=sample, retryable=retryable)
+
+    def check_names(self, names: Sequence[Name]) -> None:
+        for position, name in enumerate(names):
+            check_length(name)
+            if name in names[:position]:
+                raise self.blame(
+                    f"column {name.label} is specified more than once.",
+                    "Give each column of the query a name of its own.",
+                )
+
+    def changed_meanwhile(self) -> IncrementalError:
+        return self.blame("the query's columns changed during the run.", "", retryable=True)
+
+
+class Line(Generic[T]):
+    """A connection that opens when it is needed. Any failure closes it, which ends whatever it was doing."""
+
+    def __init__(self, receiver: Receiver, connect: Callable[[], AbstractContextManager[T]]) -> None:
+        self._receiver = receiver
+        self._connect = connect
+        self._stack = ExitStack()
+        self._connection: T | None = None
+
+    @contextmanager
+    def use(self) -> Iterator[T]:
+        try:
+            if self._connection is None:
+                # A host that does not answer must not keep the run from being cancelled.
+                worker = Worker()
+                try:
+                    self._connection = worker.start(self._open).result(self._receiver.on_wait)
+                finally:
+                    worker.close(lambda: None)
+            yield self._connection
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        self._connection = None
+        self._stack.close()
+
+    def _open(self) -> T:
+        try:
+            return self._stack.enter_context(self._connect())
+        except IncrementalError as error:
+            raise self._receiver.blame(error.cause, error.remedy, retryable=error.retryable) from None
+
+
+@dataclass(frozen=True)
+class Keys:
+    """The keys that a selection lists, as Postgres prints them from those columns."""
+
+    columns: list[Column]
+    rows: list[Row]
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """One ``copy``, with ``table`` ready for it."""
+
+    selection: Selection
+    keys: Keys | None
+    columns: list[Column]
+    constants: Mapping[Name, str | None]
+    table: Relation
+
+
+class RemoteReader(Reader):
+    def __init__(self, receiver: Receiver, columns: dict[Name, Column]) -> None:
+        self._receiver = receiver
+        self.columns = columns
+
+    def copy(
+        self, selection: Selection, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
+    ) -> int:
+        session = self._receiver.session
+        sent = [column if column.name in constants else self.columns[column.name] for column in columns]
+        if into.create:
+            session.later(into.filled_by(f"select {commas(f'null::{c.type_sql} as {c.name}' for c in sent)} limit 0"))
+        elif [c.type for c in catalog.existing(session, into.relation).columns.values()] != [c.type for c in sent]:
+            # COPY converts nothing.
+            return session.execute(into.filled_by(selecting.select(self.peek(selection), columns, constants)))
+        keys = self._few_keys(selection.listed, selection.key) if selection.listed else None
+        if keys and not keys.rows:
+            return 0
+        if selection.listed and keys is None:
+            selection = EVERYTHING
+        return self._transfer(Transfer(selection, keys, sent, constants, into.relation))
+
+    def peek(self, selection: Selection) -> str:
+        table = temporary(f"copy_{next(_copies)}")
+        self.copy(selection, list(self.columns.values()), {}, Into.temporary(table))
+        return str(table)
+
+    def close(self) -> None:
+        """Between reads, a reader holds nothing in either database."""
+
+    @abstractmethod
+    def _transfer(self, transfer: Transfer) -> int:
+        """Have the source send the rows, by way of ``_stream``."""
+
+    def _stream(self, table: Relation, options: str, start: Callable[[Pipe], Job[None]]) -> int:
+        """:param start: sets the source's thread to ``send`` through the pipe."""
+        pipe, report = Pipe(), self._receiver.report
+        report.detail = lambda: f"{pipe.rows:,} rows and {pipe.bytes:,} bytes"
+        try:
+            rows = pipe.receive(self._receiver.session, f"copy {table} from stdin ({options})", start(pipe))
+        finally:
+            report.detail = None
+        report.say(f"Read {rows:,} rows and {pipe.bytes:,} bytes from {self._receiver.conn_id}")
+        return rows
+
+    def _if_sorted_alike(self, mark: Mark, column: Column, highest: list[str]) -> Mark:
+        """:param highest: the column's highest values, in the source's descending order."""
+        values = f"unnest(array[{commas(map(literal, highest))}]::text[]) as value"
+        order = f"value::{column.type_sql} desc"
+        if self._receiver.session.value(f"select array(select value from {values} order by {order})") == highest:
+            return mark
+        self._receiver.report.warn(
+            f"The source and the target sort {column.name.label} differently, so the checkpoint does not move. "
+            "Give it a collation in the query that sorts as the target does, or choose a number or a time."
+        )
+        return replace(mark, limit=None)
+
+    def _few_keys(self, table: Relation, key: Sequence[Name]) -> Keys | None:
+        """None if it is better, or safer, to read everything."""
+        session = self._receiver.session
+        listed = catalog.existing(session, table).columns
+        columns = [listed[name] for name in key]
+        if not all(_is_comparable(column, self.columns[column.name]) for column in columns):
+            return None
+        rows = session.rows(f"select {commas(f'{name}::text' for name in key)} from {table} limit {_FEW_KEYS + 1}")
+        return Keys(columns, rows) if len(rows) <= _FEW_KEYS else None
+
+
+def _is_comparable(stored: Column, incoming: Column) -> bool:
+    """Whether a stored value, printed, means the same to the source whatever the settings of the two servers."""
+    kind = incoming.type
+    is_plain = kind.is_number or kind.is_time or TEXT.holds(kind) or kind.base == "uuid"
+    return is_plain and stored.type.unconstrained == kind.unconstrained
