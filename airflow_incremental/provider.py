@@ -21,5 +21,6 @@ def get_provider_info() -> dict[str, Any]:
             }
         ],
         "hooks": [{"integration-name": integration, "python-modules": ["airflow_incremental.hooks.incremental"]}],
+        "extra-links": ["airflow_incremental.operators.link.TableLink"],
         "cli": ["airflow_incremental.cli.definition.get_commands"],
     }

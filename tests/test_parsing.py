@@ -7,7 +7,7 @@ import sys
 
 import pytest
 from airflow.providers.standard.operators.empty import EmptyOperator
-from airflow.sdk import DAG, Param, TaskGroup, task
+from airflow.sdk import DAG, Asset, AssetAlias, Param, TaskGroup, task
 
 from airflow_incremental import IncrementalError, IncrementalOperator, SchemaDiffOperator
 from airflow_incremental.model.options import OPTION_NAMES
@@ -37,6 +37,16 @@ with DAG("shop"):
     SchemaDiffOperator(task_id="b", model=IncrementalOperator(task_id="a", conn_id="none", target="t", sql="select 1"))
 sys.exit("psycopg2" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_the_commands_of_airflow_load_nothing_but_the_definitions_of_ours():
+    code = """
+import sys
+from airflow.cli.cli_parser import get_parser
+get_parser().parse_args(["incremental", "status"])
+print(*sorted(name.partition(".")[2] for name in sys.modules if name.startswith("airflow_incremental.")))"""
+    printed = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    assert printed.splitlines()[-1] == "cli cli.definition errors provider"
 
 
 @pytest.mark.parametrize(
@@ -96,6 +106,42 @@ def test_the_dag_gets_typed_params(dag, mapped):
         model()
     assert dag.params.get_param("full_refresh").schema["type"] == "boolean"
     assert dag.params.get_param("full_refresh_models").schema["type"] == ["array", "null"]
+
+
+def test_the_trigger_form_can_ask_for_a_backfill(dag):
+    model()
+    assert {"backfill_start", "backfill_end", "backfill_models"} < set(dag.params)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        ({}, "warehouse/shop.orders"),
+        ({"target": "orders", "schema": "dev"}, "warehouse/dev.orders"),
+        ({"target": "orders", "sql": "{{ config(schema='dev') }} select 1"}, "warehouse/dev.orders"),
+        ({"target": '"shop"."Größe 1"', "conn_id": "postgres:2"}, 'postgres%3A2/shop."Gr%C3%B6%C3%9Fe%201"'),
+        ({"target": "orders"}, None),
+        ({"target": "shop.Orders"}, None),
+        ({"target": "orders", "sql": "{{ config(schema=var('s')) }} select 1"}, None),
+        ({"target": "orders", "schema": "{{ params.s }}", "sql": "{{ config(schema='dev') }} select 1"}, None),
+        ({"conn_id": "{{ params.c }}"}, None),
+    ],
+)
+def test_the_target_is_an_outlet_or_else_an_alias_stands_in(dag, arguments, expected):
+    orders = model(**{"conn_id": "warehouse", **arguments})
+    dag.resolve_template_files()
+    assert orders.outlets == [Asset(expected) if expected else AssetAlias("shop/orders")]
+
+
+def test_outlets_that_tasks_share_are_left_as_they_are():
+    shared = [Asset("mine"), Asset("postgres_default/shop.listed")]
+    with DAG("shop", default_args={"outlets": shared}):
+        orders, listed = model(), model("listed", target="shop.listed")
+        mapped = IncrementalOperator.partial(task_id="each", sql="select 1").expand(target=["a"])
+    assert orders.outlets == [*shared, Asset("postgres_default/shop.orders")]
+    assert mapped.outlets == [*shared, AssetAlias("shop/each")]
+    assert listed.outlets == shared
+    assert len(shared) == 2
 
 
 def test_the_author_s_own_param_is_kept():

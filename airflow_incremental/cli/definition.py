@@ -5,13 +5,17 @@
 
 from __future__ import annotations
 
+import signal
 from argparse import Namespace
 from collections.abc import Callable
 
 from airflow.cli.cli_config import (
+    ARG_BUNDLE_NAME,
     ARG_DAG_ID,
+    ARG_LOGICAL_DATE,
     ARG_OUTPUT,
     ARG_TASK_ID,
+    ARG_VERBOSE,
     ActionCommand,
     Arg,
     GroupCommand,
@@ -23,6 +27,19 @@ from airflow_incremental.errors import IncrementalError
 
 _ANY_DAG = Arg(("dag_id",), nargs="?", help="Only the tables of this DAG")
 _LIMIT = Arg(("--limit",), type=positive_int(allow_zero=False), default=20, help="How many runs to list (default: 20)")
+_MODEL_ARGUMENTS = (
+    ARG_DAG_ID,
+    ARG_TASK_ID,
+    Arg(("--full-refresh",), action="store_true", help="Rebuild the table from scratch"),
+    Arg(("--backfill-start",), metavar="START", help="Read a window again and replace it, from this value on"),
+    Arg(("--backfill-end",), metavar="END", help="The window ends just before this value"),
+    Arg(("-c", "--conf"), help="A JSON object, as the conf of a DAG run. It sets the DAG's params"),
+    Arg(("--map-index",), type=int, help="Only this model of a mapped task (default: each in turn)"),
+    ARG_LOGICAL_DATE,
+    ARG_BUNDLE_NAME,
+    ARG_OUTPUT,
+    ARG_VERBOSE,
+)
 
 
 def get_commands() -> list[GroupCommand]:
@@ -39,6 +56,24 @@ def get_commands() -> list[GroupCommand]:
             func=_lazily("status.history"),
             args=(ARG_DAG_ID, ARG_TASK_ID, _LIMIT, ARG_OUTPUT),
         ),
+        ActionCommand(
+            name="compile",
+            help="Print the SQL that a task's next run would read",
+            func=_lazily("models.compile_sql"),
+            args=_MODEL_ARGUMENTS,
+        ),
+        ActionCommand(
+            name="plan",
+            help="Say what a task's next run would do, and change nothing",
+            func=_lazily("models.plan"),
+            args=_MODEL_ARGUMENTS,
+        ),
+        ActionCommand(
+            name="run",
+            help="Run a task's model here and now, without a DAG run",
+            func=_lazily("models.run"),
+            args=_MODEL_ARGUMENTS,
+        ),
     ]
     return [GroupCommand(name="incremental", help="Inspect and run incremental models", subcommands=commands)]
 
@@ -49,5 +84,7 @@ def _lazily(function: str) -> Callable[[Namespace], None]:
             lazy_load_command(f"{__package__}.{function}")(args)
         except IncrementalError as error:
             raise SystemExit(str(error)) from None
+        except KeyboardInterrupt:
+            raise SystemExit(128 + signal.SIGINT) from None
 
     return command

@@ -8,13 +8,15 @@ from typing import Any
 from airflow_incremental.engine import checkpoint, failure, schema_change
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.prepare import Prepared, prepare
-from airflow_incremental.engine.result import SchemaDiff
+from airflow_incremental.engine.result import SchemaChange, SchemaDiff
 from airflow_incremental.engine.run import plan_after_hooks
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
+from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import split_table
 from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.views import View
 
 
 def diff_schema(run: Run) -> SchemaDiff:
@@ -40,18 +42,23 @@ def resume_point(session: Session, target: str, column: str, default_schema: str
     return point and point.value
 
 
+def foresee_changes(run: Run, prepared: Prepared, table: Table) -> tuple[list[SchemaChange], list[View]]:
+    """What a run would do to the table's columns, and the views that it would make anew. Raises as the run would."""
+    schema_change.refuse_early(run, table, prepared.query, prepared.changes)
+    rows = prepared.query.reader.peek(prepared.selection)
+    alteration = schema_change.settle(run.session, table, prepared.query, prepared.changes, rows)
+    return alteration.changes, schema_change.views_in_the_way(run.session, alteration)
+
+
 def _judge(run: Run, prepared: Prepared) -> SchemaDiff:
     plan, table = prepared.plan, prepared.plan.kept_table
     diff = SchemaDiff(run.target.label, plan.mode, plan.reason, prepared.changes)
     if table is None:
         return diff
     try:
-        schema_change.refuse_early(run, table, prepared.query, prepared.changes)
-        rows = prepared.query.reader.peek(prepared.selection)
-        alteration = schema_change.settle(run.session, table, prepared.query, prepared.changes, rows)
-        schema_change.views_in_the_way(run.session, alteration)
+        changes, _ = foresee_changes(run, prepared, table)
     except DatabaseError:
         raise
     except IncrementalError as conflict:
         return replace(diff, failure=conflict.message(with_sample=False))
-    return replace(diff, changes=alteration.changes)
+    return replace(diff, changes=changes)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,8 +13,9 @@ from typing import Any
 from airflow.sdk import BaseHook
 from airflow.sdk.log import mask_secret, redact  # type: ignore[attr-defined]
 
-from airflow_incremental.engine import preview
+from airflow_incremental.engine import changes, lineage, preview
 from airflow_incremental.engine.context import Connections, Run
+from airflow_incremental.engine.dry_run import Compiled, Forecast, compile_query, forecast
 from airflow_incremental.engine.report import Report
 from airflow_incremental.engine.result import Result, SchemaDiff
 from airflow_incremental.engine.run import materialize
@@ -25,7 +27,9 @@ from airflow_incremental.model.model import Definition
 from airflow_incremental.model.template import Template
 from airflow_incremental.model.values import read_flag
 from airflow_incremental.model.windows import Backfill
-from airflow_incremental.postgres.session import Database
+from airflow_incremental.postgres import catalog
+from airflow_incremental.postgres.names import Relation
+from airflow_incremental.postgres.session import Database, Session
 
 
 class IncrementalHook(BaseHook):
@@ -34,7 +38,12 @@ class IncrementalHook(BaseHook):
 
     :param conn_id: an Airflow connection of type postgres.
     :ivar compiled_sql: the query of the latest run, as rendered.
+    :ivar target: its table, as the database names it.
+    :ivar source_conn_id: the connection that ran its query, unless that is the target's.
     """
+
+    target: Relation
+    source_conn_id: str | None
 
     def __init__(self, conn_id: str = "postgres_default") -> None:
         super().__init__()
@@ -70,7 +79,7 @@ class IncrementalHook(BaseHook):
 
     def get_checkpoint(self, *, target: str, column: str, schema: str | None = None) -> Any:
         """The value from which the next run resumes, before any lookback. None if it will read everything."""
-        with about(target), self._database() as database, database.session() as session:
+        with about(target), self._session() as session:
             return preview.resume_point(session, target, column, schema)
 
     def cancel(self) -> None:
@@ -81,6 +90,7 @@ class IncrementalHook(BaseHook):
     def run(self, definition: Definition, task: Task | None = None) -> Result:
         """``materialize`` for operators, which bring a template context and a task instance."""
         with self._started(definition, task) as run:
+            self.target, self.source_conn_id = run.target, run.model.source_conn_id
             try:
                 return materialize(run)
             finally:
@@ -90,6 +100,36 @@ class IncrementalHook(BaseHook):
         """``diff_schema`` for operators."""
         with self._started(definition, task) as run:
             return preview.diff_schema(run)
+
+    def dry_run(self, definition: Definition) -> Forecast:
+        """What ``run`` would do. Changes nothing, and does not wait for its turn."""
+        with self._started(definition, None) as run:
+            return forecast(run)
+
+    def compile(self, definition: Definition) -> Compiled:
+        """The query that ``run`` would read."""
+        with self._started(definition, None) as run:
+            return compile_query(run)
+
+    def changes_since(self, moment: datetime | None, task: Task) -> changes.Changes | None:
+        """What has been done to the latest run's table since then."""
+        with self._session() as session:
+            return changes.since(session, self.target, moment, task)
+
+    def inspect_target(self) -> tuple[str, catalog.Table]:
+        """The name of the database, and the latest run's table."""
+        with self._session() as session:
+            return session.info.dbname, catalog.existing(session, self.target)
+
+    def tables_read(self) -> list[catalog.Table]:
+        """Those that the latest run's query names, if it ran in the target's database."""
+        with self._session() as session:
+            return lineage.tables_read(session, self.compiled_sql)
+
+    @contextmanager
+    def _session(self) -> Iterator[Session]:
+        with self._database() as database, database.session() as session:
+            yield session
 
     @contextmanager
     def _started(self, definition: Definition, task: Task | None) -> Iterator[Run]:

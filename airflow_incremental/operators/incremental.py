@@ -26,12 +26,16 @@ from airflow_incremental.model.options import (
 from airflow_incremental.model.template import Template
 from airflow_incremental.model.values import read_flag
 from airflow_incremental.model.windows import Backfill
-from airflow_incremental.operators import params
+from airflow_incremental.operators import assets, metrics, params
+from airflow_incremental.operators.link import TableLink
 from airflow_incremental.operators.task import CancellableOperator, PermanentError, failing_clearly, identify
 from airflow_incremental.postgres.names import split_table
 
 if TYPE_CHECKING:
     from airflow.sdk import Context
+
+    from airflow_incremental.engine.result import Result
+    from airflow_incremental.hooks.incremental import IncrementalHook
 
 Columns = str | Sequence[str]
 Hooks = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
@@ -92,7 +96,10 @@ class IncrementalOperator(CancellableOperator):
     template_fields: Sequence[str] = ("conn_id", "target", *TEMPLATED_OPTIONS, "backfill", "compiled_sql")
     template_fields_renderers: ClassVar[dict[str, str]] = {"compiled_sql": "sql", "vars": "json"}
     overwrite_rtif_after_execution = True
+    operator_extra_links = (TableLink(),)
     ui_color = "#cfe8f5"
+
+    _finished: tuple[IncrementalHook, Result] | None = None
 
     def __init__(
         self,
@@ -149,11 +156,12 @@ class IncrementalOperator(CancellableOperator):
             self.compiled_sql = ""
             for name, value in options.items():
                 setattr(self, name, value)
-            self._check(options)
+            config = self._check(options)
+            self._outlet = assets.Outlet(conn_id, target, config.get("schema") if schema is None else schema)
         # Airflow does this only for template fields.
         XComArg.apply_upstream_relationship(self, [sql, options])
         if self.get_dag():
-            params.declare(self.dag)
+            self._declare()
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
@@ -169,6 +177,7 @@ class IncrementalOperator(CancellableOperator):
             mapped = vars(BaseOperator)["partial"].__get__(None, cls)(**_operator_arguments(cls, kwargs))
         if mapped.kwargs.get("dag"):
             params.declare(mapped.kwargs["dag"])
+            assets.declare_mapped(mapped.kwargs)
         return mapped
 
     def execute(self, context: Context) -> dict[str, Any]:
@@ -176,19 +185,21 @@ class IncrementalOperator(CancellableOperator):
             with failing_clearly(self.target):
                 return self._materialize(context)
         except BaseException as error:
+            metrics.failed(self.dag_id, self.task_id)
             # Airflow 3.2 cannot store the fields of a try that is to be retried, and would log that as a second error.
             is_last_try = isinstance(error, PermanentError) or context["ti"].try_number > context["ti"].max_tries
             self.overwrite_rtif_after_execution = is_last_try
             raise
 
-    def define(self, context: Mapping[str, Any], rendered: Mapping[str, Any]) -> Definition:
+    def define(self, context: Mapping[str, Any], rendered: Mapping[str, Any] | None = None) -> Definition:
         """
         The model as this DAG run asks for it.
 
-        :param rendered: the template fields, once Airflow has rendered them.
+        :param rendered: the template fields, unless Airflow has rendered them on this operator.
         """
         dag: DAG = context["dag"]
-        models = {task.task_id: task for task in dag.tasks if _is_model(task)}
+        models = models_of(dag)
+        rendered = rendered or {name: getattr(self, name) for name in self.template_fields}
         options = {
             name: rendered[name] if name in rendered else _resolved(getattr(self, name), context)
             for name in OPTION_NAMES
@@ -202,17 +213,31 @@ class IncrementalOperator(CancellableOperator):
 
     def prepare_template(self) -> None:
         """Airflow calls this once the whole DAG file has run."""
+        self._declare()
+
+    def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
+        from airflow_incremental.operators import lineage
+
+        return lineage.describe(*self._finished) if self._finished else None
+
+    def _declare(self) -> None:
         params.declare(self.dag)
+        self._outlet.declare(self)
 
     def _materialize(self, context: Context) -> dict[str, Any]:
-        definition = self.define(context, {name: getattr(self, name) for name in self.template_fields})
+        definition, task = self.define(context), identify(context, self.task_id)
         with self.hook_for(self.conn_id) as hook:
             try:
-                return hook.run(definition, identify(context, self.task_id)).to_json()
+                result = hook.run(definition, task)
             finally:
                 self.compiled_sql = hook.compiled_sql
+            self._finished = hook, result
+            self._outlet.announce(self, context, hook, task, result)
+        metrics.succeeded(self.dag_id, self.task_id, result)
+        return result.to_json()
 
-    def _check(self, options: dict[str, Any]) -> None:
+    def _check(self, options: dict[str, Any]) -> dict[str, Any]:
+        """Returns the query's ``config()``, if all of it is known before rendering."""
         known = _known_now(options)
         if isinstance(self.target, str) and "{" not in self.target:
             split_table(self.target)
@@ -225,6 +250,12 @@ class IncrementalOperator(CancellableOperator):
         parsed = parse(combine(config, known))
         if is_whole and not any(map(_is_promised, options.values())):
             conflicts.check(parsed)
+        return config if is_whole else {}
+
+
+def models_of(dag: DAG) -> dict[str, Any]:
+    """The DAG's incremental tasks by id, mapped ones too."""
+    return {task.task_id: task for task in dag.tasks if _is_model(task)}
 
 
 def _is_promised(value: Any) -> bool:

@@ -1,0 +1,144 @@
+"""The models of one task, as a DAG run that is triggered by hand would see them. No DAG run is made."""
+
+from __future__ import annotations
+
+import json
+import math
+from argparse import Namespace
+from collections.abc import Mapping
+from datetime import datetime, timezone
+from typing import Any, NoReturn
+
+from airflow.dag_processing.bundles.manager import DagBundlesManager
+from airflow.dag_processing.dagbag import BundleDagBag
+from airflow.sdk import DAG
+from airflow.sdk.api.datamodels._generated import DagRun, DagRunState, DagRunType, TIRunContext
+from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
+from airflow.serialization.encoders import coerce_to_core_timetable
+from pendulum import instance as to_pendulum
+
+from airflow_incremental.errors import IncrementalError, about, did_you_mean
+from airflow_incremental.model.model import Definition
+from airflow_incremental.operators.incremental import models_of
+
+
+class _LoneInstance(RuntimeTaskInstance):
+    def xcom_pull(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise _needs_a_dag_run()
+
+
+def find(args: Namespace) -> list[tuple[str, Definition]]:
+    """Each model with its ``conn_id``. A mapped task has several, unless ``--map-index`` picks one."""
+    conf = _read_conf(args.conf)
+    dag = _load(args.dag_id, args.bundle_name)
+    models = models_of(dag)
+    if args.task_id not in models:
+        remedy = did_you_mean(args.task_id, models) if models else "It has none."
+        raise IncrementalError(f"{args.task_id!r} is not an incremental task of the DAG {dag.dag_id}.", remedy)
+    task = models[args.task_id]
+    with about(task.task_id):
+        try:
+            dag_run = _dag_run(dag, conf, args.logical_date)
+            return [_define(task, dag_run, index) for index in _map_indexes(task, args.map_index)]
+        except IncrementalError:
+            raise
+        except Exception as error:
+            # Params are checked and templates rendered here, and a macro can raise anything.
+            raise IncrementalError(
+                f"cannot render the task: {type(error).__name__}: {error}", "Fix the task's arguments, or --conf."
+            ) from None
+
+
+def _read_conf(text: str | None) -> dict[str, Any]:
+    try:
+        conf = json.loads(text or "{}")
+    except (ValueError, RecursionError):
+        conf = None
+    if not isinstance(conf, dict):
+        raise IncrementalError("--conf is not a JSON object.", """Write it as --conf '{"region": "south"}'.""")
+    return conf
+
+
+def _load(dag_id: str, bundle_names: list[str] | None) -> DAG:
+    """Airflow's own function for this writes what it parses to the metadata database."""
+    bundles = {bundle.name: bundle for bundle in DagBundlesManager().get_all_dag_bundles()}  # type: ignore[no-untyped-call]
+    known: list[str] = []
+    broken: dict[str, str] = {}
+    for name in bundle_names or bundles:
+        if name not in bundles:
+            raise IncrementalError(f"there is no DAG bundle {name!r}.", did_you_mean(name, bundles))
+        bundles[name].initialize()
+        bag = BundleDagBag(dag_folder=bundles[name].path, bundle_path=bundles[name].path, bundle_name=name)
+        if isinstance(dag := bag.dags.get(dag_id), DAG):
+            return dag
+        known += bag.dags
+        broken |= bag.import_errors
+    hints = [did_you_mean(dag_id, known) if known else "Check Airflow's dags_folder."]
+    hints += [f"{file} failed to load: {_without_stack(error)}" for file, error in broken.items()]
+    raise IncrementalError(f"there is no DAG {dag_id!r}.", "\n".join(hints))
+
+
+def _without_stack(error: str) -> str:
+    return " ".join(line for line in error.splitlines() if not line.startswith((" ", "Traceback ")))
+
+
+def _map_indexes(task: Any, chosen: int | None) -> list[int]:
+    group = task.get_closest_mapped_task_group()
+    expanded = task.expand_input if task.is_mapped else group and group._expand_input
+    if not expanded:
+        if chosen is not None:
+            raise IncrementalError("the task is not mapped.", "Remove --map-index.")
+        return [-1]
+    if any(expanded.iter_references()):
+        raise _needs_a_dag_run()
+    values = expanded.value
+    indexes = range(math.prod(map(len, values.values())) if isinstance(values, Mapping) else len(values))
+    if chosen is not None and chosen not in indexes:
+        raise IncrementalError(f"the task has no map index {chosen}.", f"Give one from 0 to {len(indexes) - 1}.")
+    return list(indexes) if chosen is None else [chosen]
+
+
+def _dag_run(dag: DAG, conf: dict[str, Any], logical_date: datetime | None) -> DagRun:
+    now = datetime.now(timezone.utc)
+    timetable: Any = coerce_to_core_timetable(dag.timetable)
+    interval = timetable.infer_manual_data_interval(run_after=to_pendulum(logical_date or now))
+    return DagRun(
+        dag_id=dag.dag_id,
+        run_id=f"manual__{now.isoformat()}",
+        logical_date=logical_date or now,
+        data_interval_start=interval.start,
+        data_interval_end=interval.end,
+        run_after=now,
+        start_date=now,
+        end_date=None,
+        run_type=DagRunType.MANUAL,
+        state=DagRunState.RUNNING,
+        conf=conf,
+        consumed_asset_events=[],
+        partition_key=None,
+    )
+
+
+def _define(task: Any, dag_run: DagRun, map_index: int) -> tuple[str, Definition]:
+    # The context is Airflow's own: a model that saw other names in it would count as changed, and read everything.
+    instance = _LoneInstance.model_construct(
+        id=None,
+        dag_id=dag_run.dag_id,
+        run_id=dag_run.run_id,
+        task_id=task.task_id,
+        map_index=map_index,
+        try_number=1,
+        start_date=dag_run.start_date,
+        task=task.prepare_for_execution(),
+        _ti_context_from_server=TIRunContext(dag_run=dag_run, max_tries=0),
+    )
+    context = instance.get_template_context()
+    instance.render_templates(context)
+    model: Any = instance.task
+    return model.conn_id, model.define(context)
+
+
+def _needs_a_dag_run() -> IncrementalError:
+    return IncrementalError(
+        "it takes a value from another task, which only a DAG run has.", "Run the DAG, or use `airflow dags test`."
+    )

@@ -1,0 +1,41 @@
+"""A run's figures as Airflow metrics, which go nowhere unless StatsD or OpenTelemetry is set up."""
+
+from __future__ import annotations
+
+from datetime import datetime, timedelta, timezone
+
+from airflow.sdk.configuration import conf
+from airflow.sdk.observability.stats import Stats, normalize_name_for_stats
+
+from airflow_incremental.engine.result import Result
+
+
+def succeeded(dag_id: str, task_id: str, result: Result) -> None:
+    counts = {name: count for name, count in vars(result).items() if name.startswith("rows_")}
+    counts |= {"successes": 1, "schema_changes": len(result.schema_changes), "warnings": len(result.warnings)}
+    for prefix, tags in _series(dag_id, task_id, target=result.target):
+        for name, count in counts.items():
+            Stats.incr(f"{prefix}.{name}", count, tags=tags)
+        Stats.timing(f"{prefix}.duration", timedelta(seconds=result.duration), tags=tags)
+        if isinstance(checkpoint := result.checkpoint_after, datetime):
+            lag = datetime.now(timezone.utc) - checkpoint.replace(tzinfo=checkpoint.tzinfo or timezone.utc)
+            # StatsD takes a negative value as a step down from the last one.
+            Stats.gauge(f"{prefix}.checkpoint_lag", max(0.0, lag.total_seconds()), tags=tags)
+
+
+def failed(dag_id: str, task_id: str) -> None:
+    for prefix, tags in _series(dag_id, task_id):
+        Stats.incr(f"{prefix}.failures", tags=tags)
+
+
+def _series(dag_id: str, task_id: str, **more: str) -> list[tuple[str, dict[str, str]]]:
+    """Like Airflow's own metrics: once with tags, and once with the task in the name, since plain StatsD has none."""
+    tags = {name: _plain(value) for name, value in {"dag_id": dag_id, "task_id": task_id, **more}.items()}
+    if not conf.getboolean("metrics", "legacy_names_on"):
+        return [("incremental", tags)]
+    in_name = ".".join(tags[name].replace(".", "__") for name in ("dag_id", "task_id"))
+    return [("incremental", tags), (f"incremental.{in_name}", {})]
+
+
+def _plain(text: str) -> str:
+    return normalize_name_for_stats(text, log_warning=False)

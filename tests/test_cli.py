@@ -1,0 +1,155 @@
+"""`airflow incremental compile`, `plan` and `run`, through Airflow's own parser."""
+
+import json
+import shlex
+from types import SimpleNamespace
+
+import pytest
+import yaml
+from airflow.cli.cli_parser import get_parser
+
+from tests.support.docs import code_blocks
+
+DAGS = """
+from airflow.sdk import DAG, Param, task, task_group
+from airflow_incremental import IncrementalOperator
+
+print("noise from the DAG file")
+
+with DAG("shop", schedule="@daily", default_args={"conn_id": "warehouse"}, params={"low": Param(0, type="integer")}):
+    IncrementalOperator(
+        task_id="orders", target="analytics.orders", sql="select * from raw.orders", unique_key="order_id",
+        checkpoint_column="updated_at", on_schema_change="append_new_columns",
+    )
+    IncrementalOperator(
+        task_id="dated", target="dated_{{ ds_nodash }}",
+        sql="select '{{ ds }} [red]' as day, {{ params.low }} as low, {{ is_incremental() }} as later",
+    )
+    IncrementalOperator(task_id="broken", target="broken", sql="select * from {{ source('raw', 'nothing') }}")
+    IncrementalOperator(task_id="secret", target="secret", sql="select '{{ env_var('SHOP_PASSWORD') }}'::int")
+    IncrementalOperator.partial(task_id="each", sql="select 1 as id").expand(target=["a", "b"])
+
+    @task_group
+    def group(table):
+        IncrementalOperator(task_id="model", target=table, sql="select 1 as id")
+
+    group.expand(table=["c", "d"])
+    given = task(lambda: "t", task_id="given")()
+    IncrementalOperator(task_id="given_target", target=given, sql="select 1")
+    IncrementalOperator(task_id="given_sql", target="t", sql=given)
+    IncrementalOperator.partial(task_id="given_list", sql="select 1").expand(target=given)
+    IncrementalOperator(task_id="unrenderable", target="{{ nonsense }}", sql="select 1")
+    IncrementalOperator(task_id="unconnected", target="t", sql="select 1", conn_id="nowhere")
+"""
+
+
+@pytest.fixture
+def cli(db, tmp_path, monkeypatch, capfd):
+    db.execute("""
+        create schema raw;
+        create table raw.orders as
+            select n as order_id, timestamptz '2024-03-01 00:00Z' + n * interval '1 day' as updated_at
+            from generate_series(1, 3) n""")
+    (tmp_path / "shop.py").write_text(DAGS)
+    (tmp_path / "faulty.py").write_text("from airflow.sdk import DAG\nraise ValueError('a typo')")
+    bundle = {"classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {"path": str(tmp_path)}}
+    monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST", json.dumps([{"name": "tests", **bundle}]))
+
+    def call(line):
+        args, code = get_parser().parse_args(["incremental", *shlex.split(line)]), 0
+        capfd.readouterr()
+        try:
+            args.func(args)
+        except SystemExit as stop:
+            code = stop.code
+        out, err = capfd.readouterr()
+        return SimpleNamespace(out=out, err=err, code=code)
+
+    return call
+
+
+def answer(cli, line):
+    done = cli(f"{line} -o json")
+    assert done.code == 0, done
+    return json.loads(done.out)
+
+
+def test_run_loads_then_merges_then_rebuilds(cli, db):
+    [first] = answer(cli, "run shop orders")
+    db.execute("insert into raw.orders values (4, '2024-04-01')")
+    second = cli("run shop orders -o yaml")
+    third = cli("run shop orders --full-refresh")
+    assert (first["mode"], first["rows_inserted"]) == ("create", 3)
+    assert [(run["mode"], run["rows_inserted"]) for run in yaml.safe_load(second.out)] == [("incremental", 1)]
+    assert "analytics.orders: incremental run, because the target has rows\n" in second.err
+    assert third.out.splitlines()[2].replace("|", " ").split()[:4] == ["analytics.orders", "full_refresh", "4", "4"]
+    assert db.value("select count(*) from analytics.orders") == 4
+
+
+def test_compile_sees_the_date_the_params_and_the_mode(cli, db):
+    task = """shop dated --logical-date 2024-03-05 --conf '{"low": 7}'"""
+    sql = "select '2024-03-05 [red]' as day, 7 as low, {} as later"
+    assert cli(f"compile {task}").out == f"-- public.dated_20240305 (create)\n{sql.format(False)}\n"
+    assert db.tables() == ["orders"]
+    cli(f"run {task}")
+    assert answer(cli, f"compile {task}")[0]["sql"] == sql.format(True)
+    assert answer(cli, f"compile {task} --full-refresh")[0]["sql"] == sql.format(False)
+
+
+def test_a_query_that_postgres_refuses_compiles_but_fails_the_plan(cli):
+    compiled, planned = cli("compile shop broken"), cli("plan shop broken")
+    assert (compiled.code, compiled.out.splitlines()[1]) == (0, 'select * from "raw"."nothing"')
+    assert 'Warning: relation "raw.nothing" does not exist' in compiled.err
+    assert planned.code == 1
+    assert 'WOULD FAIL    relation "raw.nothing" does not exist' in planned.out
+
+
+@pytest.mark.parametrize("command", ["compile", "plan", "run"])
+def test_secrets_are_hidden(cli, monkeypatch, command):
+    monkeypatch.setenv("SHOP_PASSWORD", "not-for-the-terminal")
+    printed = str(cli(f"{command} shop secret"))
+    assert "***" in printed
+    assert "not-for-the-terminal" not in printed
+
+
+def test_a_mapped_task_gives_each_of_its_models(cli, db):
+    assert [run["target"] for run in answer(cli, "run shop each")] == ["public.a", "public.b"]
+    assert [run["target"] for run in answer(cli, "run shop group.model --map-index 1")] == ["public.d"]
+    assert db.tables() == ["_incremental_runs", "a", "b", "d", "orders"]
+
+
+def test_the_plan_in_the_docs(cli, db):
+    db.execute(f"alter database {db.value('select current_database()')} set timezone = 'UTC'")
+    cli("run shop orders")
+    db.execute("alter table raw.orders add note text")
+    assert cli("plan shop orders").out == code_blocks("docs/cli.md", "text")[0]
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        (
+            "plan shp orders",
+            "there is no DAG 'shp'.\nDid you mean 'shop'?\nfaulty.py failed to load: ValueError: a typo",
+        ),
+        ("plan shop ordrs", "not an incremental task of the DAG shop.\nDid you mean 'orders'?"),
+        ("plan shop orders -B test", "Did you mean 'tests'?"),
+        ("run shop orders --conf [1]", "--conf is not a JSON object"),
+        ("""run shop orders --conf '{"low": "x"}'""", "Invalid input for param low"),
+        ("""run shop orders --conf '{"full-refresh": true}'""", "Did you mean 'full_refresh'?"),
+        ("run shop orders --backfill-start 2024-03-01", "needs both"),
+        ("run shop orders --map-index 0", "the task is not mapped"),
+        ("run shop each --map-index 2", "from 0 to 1"),
+        ("run shop given_target", "given_target: it takes a value from another task"),
+        ("run shop given_sql", "it takes a value from another task"),
+        ("run shop given_list", "it takes a value from another task"),
+        ("run shop unrenderable", "'nonsense' is undefined"),
+        ("run shop broken", 'broken: relation "raw.nothing" does not exist'),
+        ("plan shop unconnected", "the Airflow connection 'nowhere' does not exist"),
+    ],
+)
+def test_an_error_is_one_message_and_no_answer(cli, line, expected):
+    done = cli(f"{line} -o json")
+    assert expected in done.code
+    assert done.out == ""
+    assert "Traceback" not in done.err
