@@ -1,0 +1,166 @@
+"""One table, and what its history and its tasks say about it. Pure."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from datetime import datetime, timedelta, timezone
+from functools import cached_property
+from typing import Literal, get_args
+
+from airflow_incremental.engine.history_reader import Record
+from airflow_incremental.engine.result import SchemaChange
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.monitoring import schedule
+from airflow_incremental.monitoring.instances import FAILED_STATES, Instance
+from airflow_incremental.monitoring.places import Place
+from airflow_incremental.monitoring.writers import Writer
+
+Health = Literal["failing", "stale", "unreadable", "warning", "healthy", "new"]
+WORST_FIRST: tuple[Health, ...] = get_args(Health)
+
+_DATE = re.compile(r"\d{4}-\d\d-\d\d")
+
+
+@dataclass(frozen=True)
+class Failure:
+    """:param source: the run or the task instance whose log says more."""
+
+    message: str
+    source: Record | Instance
+
+
+@dataclass
+class Table:
+    """
+    :param place: None until a run has shown which table the task loads.
+    :param runs: the latest, newest first.
+    :param problem: why its history could not be read.
+    """
+
+    label: str
+    place: Place | None
+    now: datetime
+    runs: list[Record]
+    problem: IncrementalError | None
+    writers: list[Writer] = field(default_factory=list)
+
+    def matches(self, search: str) -> bool:
+        """Whether each word is part of its name, its connection's, a DAG's or a task's."""
+        names = [self.label, self.place.conn_id if self.place else "", *map("/".join, self.tasks)]
+        return all(word in " ".join(names).casefold() for word in search.casefold().split())
+
+    @cached_property
+    def health(self) -> Health:
+        if self.failure:
+            return "failing"
+        if self.problem:
+            return "unreadable"
+        if self.is_stale:
+            return "stale"
+        if self.drift or self.failed_checks:
+            return "warning"
+        return "healthy" if self.last_success else "new"
+
+    @cached_property
+    def last_success(self) -> Record | None:
+        return next((run for run in self.runs if run.succeeded), None)
+
+    @cached_property
+    def writer(self) -> Writer:
+        """The task that had to do with it last."""
+        never = datetime.min.replace(tzinfo=timezone.utc)
+        return max(self.writers, key=lambda writer: writer.instance.changed_at if writer.instance else never)
+
+    @property
+    def tasks(self) -> list[tuple[str, str]]:
+        return sorted({(writer.dag.dag_id, writer.task_id) for writer in self.writers})
+
+    @property
+    def is_running(self) -> bool:
+        return any(writer.instance and writer.instance.state == "running" for writer in self.writers)
+
+    @property
+    def is_paused(self) -> bool:
+        return all(writer.is_paused for writer in self.writers)
+
+    @cached_property
+    def checkpoint(self) -> str | None:
+        # A backfill leaves the checkpoint where it was.
+        return next((run.checkpoint_after for run in self.runs if run.succeeded and run.mode != "backfill"), None)
+
+    @cached_property
+    def checkpoint_time(self) -> datetime | None:
+        """The checkpoint, if it is a time. One without a zone counts as UTC."""
+        if self.checkpoint and _DATE.match(self.checkpoint):
+            with suppress(ValueError):
+                moment = datetime.fromisoformat(self.checkpoint)
+                return moment.replace(tzinfo=moment.tzinfo or timezone.utc)
+        return None
+
+    @property
+    def lag(self) -> timedelta | None:
+        return self.now - self.checkpoint_time if self.checkpoint_time else None
+
+    @cached_property
+    def is_stale(self) -> bool:
+        last = self.last_success
+        limits = [schedule.stale_at(writer.dag.timetable, last.finished_at) for writer in self.writers] if last else []
+        return any(limit and limit < self.now for limit in limits)
+
+    @cached_property
+    def failure(self) -> Failure | None:
+        """Why the last attempt failed. Some failures leave no row in the history, and only Airflow knows of them."""
+        last = self.runs[0] if self.runs else None
+        ended = [writer.instance for writer in self.writers if writer.instance and writer.instance.state != "running"]
+        instance = max(ended, key=lambda instance: instance.changed_at, default=None)
+        if instance and instance.state in FAILED_STATES and self._is_news(instance):
+            if instance.state != "upstream_failed":
+                return Failure("The task failed and recorded no error. Its log has the cause.", instance)
+            if guard := self._failed_guard:
+                return Failure(f"The schema check {guard.task_id!r} stopped the load.", guard)
+            return Failure("The task did not run, because a task upstream of it failed.", instance)
+        return Failure(last.error or "", last) if last and not last.succeeded else None
+
+    @cached_property
+    def drift(self) -> list[SchemaChange]:
+        """The differences between the query and the table that no run has settled."""
+        if guard := self._failed_guard:
+            return [SchemaChange(**change) for change in guard.result["changes"]]
+        if self.runs and not self.runs[0].succeeded and self.runs[0].schema_changes:
+            return self.runs[0].changes
+        return [change for change in self.last_success.changes if change.action == "skip"] if self.last_success else []
+
+    @cached_property
+    def failed_checks(self) -> list[str]:
+        """Those that failed the last run, or else those that the rows now in the table were loaded with."""
+        runs = [*self.runs[:1], *filter(None, [self.last_success])]
+        return next((run.failed_checks for run in runs if run.failed_checks), [])
+
+    @cached_property
+    def _failed_guard(self) -> Instance | None:
+        guards = [
+            guard for writer in self.writers for guard in writer.guards if guard.result.get("target") == self.label
+        ]
+        last = max(guards, key=lambda guard: guard.changed_at, default=None)
+        if last is None or last.state not in FAILED_STATES:
+            return None
+        return None if self.last_success and self.last_success.finished_at > last.changed_at else last
+
+    def _is_news(self, instance: Instance) -> bool:
+        """Whether the history has neither this failure nor anything later."""
+        if not self.runs:
+            return True
+        last = self.runs[0]
+        key = instance.dag_id, instance.run_id, instance.task_id, instance.map_index
+        if (last.dag_id, last.run_id, last.task_id, last.map_index) != key:
+            return last.finished_at < instance.changed_at
+        # An instance that waits to retry may already carry the number of its next try.
+        is_same_try = last.try_number == instance.try_number or instance.state == "up_for_retry"
+        return last.succeeded or not is_same_try or instance.state == "upstream_failed"
+
+
+def headline(message: str) -> str:
+    """The first line of an error, without the colon that leads to a piece of SQL."""
+    return message.partition("\n")[0].removesuffix(":")

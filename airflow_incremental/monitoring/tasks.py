@@ -1,0 +1,81 @@
+"""The tasks that load tables, as Airflow's serialized DAGs describe them. No DAG file is run."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from airflow.models.dag import DagModel
+from airflow.models.serialized_dag import SerializedDagModel
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+_PLACE_FIELDS = ("conn_id", "target", "schema")
+# A serialized task does not name its base classes, but a subclass inherits these template fields.
+_MODEL_FIELDS = {*_PLACE_FIELDS, "compiled_sql"}
+_GUARD_TYPE = "SchemaDiffOperator"
+
+
+@dataclass(frozen=True)
+class ModelTask:
+    """:param arguments: the connection, target and schema as the DAG gives them, templates and all."""
+
+    task_id: str
+    arguments: Mapping[str, Any]
+
+
+@dataclass(frozen=True)
+class Dag:
+    """
+    :param timetable: serialized, as JSON.
+    :param guards: the ids of its schema-diff tasks.
+    """
+
+    dag_id: str
+    timetable: str
+    models: list[ModelTask]
+    guards: list[str]
+
+
+# Reading every serialized DAG for every request would take seconds in a large installation.
+_read: dict[str, tuple[datetime, Dag]] = {}
+
+
+def dags_with_models(session: Session, dag_ids: Collection[str] | None) -> list[Dag]:
+    """:param dag_ids: None for all."""
+    stamps = session.execute(
+        select(SerializedDagModel.dag_id, func.max(SerializedDagModel.last_updated))
+        .join(DagModel, DagModel.dag_id == SerializedDagModel.dag_id)
+        .where(~DagModel.is_stale)
+        .group_by(SerializedDagModel.dag_id)
+    )
+    wanted = {dag_id: stamp for dag_id, stamp in stamps if dag_ids is None or dag_id in dag_ids}
+    if changed := [dag_id for dag_id, stamp in wanted.items() if dag_id not in _read or _read[dag_id][0] != stamp]:
+        for stored in SerializedDagModel.get_latest_serialized_dags(dag_ids=changed, session=session):
+            assert stored.data
+            _read[stored.dag_id] = wanted[stored.dag_id], _describe(stored.data["dag"])
+    return [_read[dag_id][1] for dag_id in sorted(wanted) if dag_id in _read and _read[dag_id][1].models]
+
+
+def paused(session: Session) -> set[str]:
+    return set(session.scalars(select(DagModel.dag_id).where(DagModel.is_paused)))
+
+
+def _describe(dag: Mapping[str, Any]) -> Dag:
+    tasks = [task["__var"] for task in dag["tasks"]]
+    return Dag(
+        dag["dag_id"],
+        json.dumps(dag["timetable"], sort_keys=True),
+        [_model(task) for task in tasks if _MODEL_FIELDS.issubset(task.get("template_fields", ()))],
+        [task["task_id"] for task in tasks if task["task_type"] == _GUARD_TYPE],
+    )
+
+
+def _model(task: Mapping[str, Any]) -> ModelTask:
+    # A mapped task has its arguments only once it runs: what it expands over can replace those of partial().
+    return ModelTask(
+        task["task_id"], {} if task.get("_is_mapped") else {name: task.get(name) for name in _PLACE_FIELDS}
+    )
