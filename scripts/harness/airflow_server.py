@@ -35,6 +35,13 @@ class AirflowServer:
     password: str
     home: Path
     api: AirflowApi
+    variables: Mapping[str, str]
+
+    def command(self, *arguments: str) -> "subprocess.CompletedProcess[str]":
+        """Run `airflow` with these arguments, against this server's metadata."""
+        return subprocess.run(
+            [sys.executable, "-m", "airflow", *arguments], env=self.variables, capture_output=True, text=True
+        )
 
 
 @dataclass(frozen=True)
@@ -66,39 +73,77 @@ def running_airflow(
         for file in extra_dags:
             shutil.copy(file, home / "dags")
         password = secrets.token_hex(8)
-        (home / "passwords.json").write_text(json.dumps({USERNAME: password}))
+        users = _users(home, {USERNAME: "admin"}, password)
         metadata = stack.enter_context(throwaway_postgres())
-        port = free_port()
-        url = f"http://{LOOPBACK}:{port}"
-        variables = {**variables_without_airflow(), **_settings(home, metadata.url, port), **(settings or {})}
+        variables = {**variables_without_airflow(), **_settings(home, metadata.url), **_address(), **users}
+        variables |= settings or {}
 
         with _started(("db", "migrate"), home, variables) as migration:
             if migration.process.wait():
                 raise migration.failure()
         components = [stack.enter_context(_started(arguments, home, variables)) for arguments in COMPONENTS]
 
-        api = AirflowApi(stack.enter_context(httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS, trust_env=False)))
+        server = stack.enter_context(_logged_in(components, password, home, variables))
+        wait_for("Airflow to parse its DAGs", lambda: _all_alive(components) and _all_parsed(server.api, home / "dags"))
+        yield server
+
+
+@contextmanager
+def another_api_server(
+    server: AirflowServer, base_path: str, roles: Mapping[str, str], settings: Mapping[str, str]
+) -> Iterator[AirflowServer]:
+    """A second way into the same Airflow. `roles` names more users, who all have the administrator's password."""
+    roles = {USERNAME: "admin", **roles}
+    with tempfile.TemporaryDirectory(dir=server.home) as name:
+        folder = Path(name)
+        variables = {**server.variables, **_address(base_path), **_users(folder, roles, server.password), **settings}
+        with (
+            _started(("api-server",), folder, variables) as component,
+            _logged_in([component], server.password, server.home, variables) as other,
+        ):
+            yield other
+
+
+@contextmanager
+def _logged_in(
+    components: Iterable[_Command], password: str, home: Path, variables: Mapping[str, str]
+) -> Iterator[AirflowServer]:
+    url = variables["AIRFLOW__API__BASE_URL"]
+    with httpx.Client(base_url=url, timeout=TIMEOUT_SECONDS, trust_env=False) as client:
+        api = AirflowApi(client)
         wait_for("Airflow's API server", lambda: _all_alive(components) and _answers(api))
         api.log_in(USERNAME, password)
-        wait_for("Airflow to parse its DAGs", lambda: _all_alive(components) and _all_parsed(api, home / "dags"))
-        yield AirflowServer(url, password, home, api)
+        yield AirflowServer(url, password, home, api, variables)
 
 
-def _settings(home: Path, metadata_url: str, port: int) -> dict[str, str]:
+def _address(base_path: str = "") -> dict[str, str]:
+    port = free_port()
+    return {
+        "AIRFLOW__API__HOST": LOOPBACK,
+        "AIRFLOW__API__PORT": str(port),
+        "AIRFLOW__API__BASE_URL": f"http://{LOOPBACK}:{port}{base_path}",
+    }
+
+
+def _users(folder: Path, roles: Mapping[str, str], password: str) -> dict[str, str]:
+    passwords = folder / "passwords.json"
+    passwords.write_text(json.dumps(dict.fromkeys(roles, password)))
+    return {
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": ",".join(map(":".join, roles.items())),
+        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(passwords),
+    }
+
+
+def _settings(home: Path, metadata_url: str) -> dict[str, str]:
     return {
         "AIRFLOW_HOME": str(home),
         "TMPDIR": str(home),  # Killed processes leave their temporary files behind.
         "no_proxy": ",".join(filter(None, [LOOPBACK, os.environ.get("no_proxy")])),
-        "AIRFLOW__API__HOST": LOOPBACK,
-        "AIRFLOW__API__PORT": str(port),
-        "AIRFLOW__API__BASE_URL": f"http://{LOOPBACK}:{port}",
         "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(64),
         "AIRFLOW__CORE__DAGS_ARE_PAUSED_AT_CREATION": "false",
         "AIRFLOW__CORE__EXECUTOR": "LocalExecutor",
         "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
         "AIRFLOW__CORE__PARALLELISM": "4",
-        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_USERS": f"{USERNAME}:admin",
-        "AIRFLOW__CORE__SIMPLE_AUTH_MANAGER_PASSWORDS_FILE": str(home / "passwords.json"),
         "AIRFLOW__DATABASE__SQL_ALCHEMY_CONN": metadata_url.replace("postgresql:", "postgresql+psycopg2:"),
         "AIRFLOW__SCHEDULER__SCHEDULER_IDLE_SLEEP_TIME": "0.3",
     }

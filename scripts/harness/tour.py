@@ -69,6 +69,7 @@ def main(stay_up: bool) -> None:
         play_steps(airflow, cursor)
         if stay_up:
             print(f"\nAirflow:    {airflow.url}/dags/shop (user {USERNAME}, password {airflow.password})")
+            print(f"Its tables: {airflow.url}/plugin/incremental")
             print(f"Warehouse:  {warehouse.url}")
             print(f"raw.orders gets an order every {SECONDS_BETWEEN_ORDERS} s. Trigger the DAG to load them.")
             print("Ctrl-C stops and removes everything.", flush=True)

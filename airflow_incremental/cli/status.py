@@ -1,0 +1,98 @@
+"""``status`` and ``history``: what the page shows, for a terminal or a script."""
+
+from __future__ import annotations
+
+from argparse import Namespace
+from typing import Any
+
+from airflow.utils.cli import action_cli
+
+from airflow_incremental.cli import console
+from airflow_incremental.engine.history_reader import Audience, Record
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.monitoring import survey
+from airflow_incremental.monitoring.health import Table, headline
+from airflow_incremental.monitoring.writers import Scope
+
+# Whoever can run these commands can read Airflow's database, and so every DAG.
+_EVERYONE = Audience()
+# A terminal has room for these; JSON and YAML get every field.
+_BRIEF_STATUS = ("table", "tasks", "health", "last_success", "checkpoint", "rows_read", "rows_changed", "note")
+_BRIEF_HISTORY = ("table", "finished_at", "status", "mode", "rows_read", "rows_changed", "duration", "note")
+
+
+# Only inside this decorator does Airflow look for connections in its own database.
+@action_cli  # type: ignore[untyped-decorator]
+def status(args: Namespace) -> None:
+    with console.noise_to_stderr():
+        rows = [_describe_table(table) for table in _tables(Scope(args.dag_id))]
+    _show(rows, args.output, _BRIEF_STATUS)
+
+
+@action_cli  # type: ignore[untyped-decorator]
+def history(args: Namespace) -> None:
+    runs = []
+    with console.noise_to_stderr():
+        for table in _tables(Scope(args.dag_id, args.task_id)):
+            runs += [(table, run) for run in survey.past(table, _EVERYONE, args.limit).runs]
+            if table.problem:
+                raise IncrementalError(table.problem.cause, table.problem.remedy, model=table.label)
+    runs.sort(key=lambda found: found[1].finished_at, reverse=True)
+    _show([_describe_run(table, run) for table, run in runs[: args.limit]], args.output, _BRIEF_HISTORY)
+
+
+def _tables(scope: Scope) -> list[Table]:
+    tables = survey.tables(_EVERYONE, scope)
+    if scope.dag_id and not tables:
+        what = f"task {scope.task_id!r} in the DAG" if scope.task_id else "task in the DAG"
+        raise IncrementalError(
+            f"Airflow knows no incremental {what} {scope.dag_id!r}.",
+            "`airflow incremental status` lists those that it knows; `airflow dags reserialize` adds new ones.",
+        )
+    return tables
+
+
+def _describe_table(table: Table) -> dict[str, Any]:
+    last, problem = table.last_success, str(table.problem) if table.problem else None
+    error, drift = table.failure.message if table.failure else None, [change.difference for change in table.drift]
+    return {
+        "table": table.label,
+        "conn_id": table.place and table.place.conn_id,
+        "tasks": [f"{dag_id}/{task_id}" for dag_id, task_id in table.tasks],
+        "health": table.health,
+        "last_success": last and _moment(last),
+        "checkpoint": table.checkpoint,
+        "lag_seconds": None if table.lag is None else round(table.lag.total_seconds()),
+        "rows_read": last and last.rows_read,
+        "rows_changed": last and last.rows_changed,
+        "duration": last and last.duration,
+        "error": error or problem,
+        "schema_drift": drift,
+        "failed_checks": table.failed_checks,
+        "note": _note(error, problem, *drift, *table.failed_checks),
+    }
+
+
+def _describe_run(table: Table, run: Record) -> dict[str, Any]:
+    return {
+        "table": table.label,
+        **{name: value for name, value in run._asdict().items() if name not in ("id", "target")},
+        "schema_changes": run.schema_changes or [],
+        "warnings": run.warnings or [],
+        "finished_at": _moment(run),
+        "rows_changed": run.rows_changed if run.succeeded else None,
+        "note": _note(run.error, *map(str, run.changes), run.reason if run.mode != "incremental" else None),
+    }
+
+
+def _moment(run: Record) -> str:
+    return run.finished_at.isoformat(timespec="seconds")
+
+
+def _note(*texts: str | None) -> str:
+    return headline(next(filter(None, texts), ""))
+
+
+def _show(rows: list[dict[str, Any]], output: str, brief: tuple[str, ...]) -> None:
+    is_for_people = output in ("table", "plain")
+    console.show([{name: row[name] for name in brief} for row in rows] if is_for_people else rows, output)

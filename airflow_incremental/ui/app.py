@@ -1,0 +1,98 @@
+"""The page's routes. They only read, and a request can name a DAG and a task but never a connection or a table."""
+
+from __future__ import annotations
+
+import secrets
+from collections import Counter
+from typing import Annotated, Any, Literal
+
+from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
+from airflow.api_fastapi.core_api.security import requires_access_dag
+from fastapi import Depends, FastAPI, Query, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import HTMLResponse
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from starlette.exceptions import HTTPException
+
+from airflow_incremental.engine.history_reader import STATUSES
+from airflow_incremental.monitoring import survey
+from airflow_incremental.monitoring.health import WORST_FIRST, Health, Table, headline
+from airflow_incremental.monitoring.writers import Scope
+from airflow_incremental.ui import charts, links, wording
+from airflow_incremental.ui.access import Viewer
+
+RUNS_PER_PAGE = 50
+
+ViewerDep = Annotated[Viewer, Depends()]
+# Airflow's ids are at most this long, and its database refuses a NUL.
+Text = Annotated[str, Query(max_length=250, pattern=r"^[^\x00]*$")]
+
+app = FastAPI(openapi_url=None, dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.TASK_INSTANCE))])
+
+_templates = Environment(
+    loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
+)
+_templates.globals |= {"links": links, "charts": charts, "healths": WORST_FIRST}
+_templates.filters |= {word.__name__: word for word in (wording.span, wording.count, wording.compact, headline)}
+
+
+@app.get("/")
+def every_table(viewer: ViewerDep, search: Text = "", health: Health | None = None) -> HTMLResponse:
+    return _overview(viewer, Scope(), survey.tables(viewer.audience, Scope()), search, health)
+
+
+@app.get("/dags/{dag_id}")
+def tables_of_dag(viewer: ViewerDep, dag_id: str, search: Text = "", health: Health | None = None) -> HTMLResponse:
+    return _overview(viewer, Scope(dag_id), survey.tables(viewer.audience, Scope(dag_id)), search, health)
+
+
+@app.get("/dags/{dag_id}/tasks/{task_id}")
+def tables_of_task(
+    viewer: ViewerDep,
+    dag_id: str,
+    task_id: str,
+    run_id: Text = "",
+    map_index: int | None = None,
+    status: Literal["failed"] | None = None,
+    before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
+    search: Text = "",
+    health: Health | None = None,
+) -> HTMLResponse:
+    scope = Scope(dag_id, task_id, run_id or None, map_index)
+    tables = survey.tables(viewer.audience, scope)
+    if len(tables) != 1:
+        return _overview(viewer, scope, tables, search, health)
+    past = survey.past(tables[0], viewer.audience, RUNS_PER_PAGE, [status] if status else STATUSES, before)
+    return _render("table.html", viewer=viewer, scope=scope, table=tables[0], past=past, status=status, before=before)
+
+
+@app.exception_handler(HTTPException)
+def refuse(request: Request, error: HTTPException) -> HTMLResponse:
+    return _render("refusal.html", error.status_code, code=error.status_code)
+
+
+@app.exception_handler(RequestValidationError)
+def refuse_address(request: Request, error: RequestValidationError) -> HTMLResponse:
+    return refuse(request, HTTPException(400))
+
+
+def _overview(viewer: Viewer, scope: Scope, tables: list[Table], search: str, health: Health | None) -> HTMLResponse:
+    found = [table for table in tables if table.matches(search)]
+    return _render(
+        "overview.html",
+        viewer=viewer,
+        scope=scope,
+        has_tables=bool(tables),
+        counts=Counter(table.health for table in found),
+        tables=[table for table in found if health in (None, table.health)],
+        search=search,
+        health=health,
+    )
+
+
+def _render(template: str, status_code: int = 200, **values: Any) -> HTMLResponse:
+    nonce = secrets.token_urlsafe()
+    # The frame shares Airflow's origin, so a script that got past the escaping would act as the user.
+    policy = f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src data:"
+    headers = {"Content-Security-Policy": f"{policy}; base-uri 'none'; form-action 'self'", "Cache-Control": "no-store"}
+    return HTMLResponse(_templates.get_template(template).render(nonce=nonce, **values), status_code, headers)
