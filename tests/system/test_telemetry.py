@@ -22,6 +22,7 @@ with DAG("observed", default_args={"conn_id": "warehouse"}):
         sql="""with unread as (select * from raw.orders) select id, at, name from unread, "People"
             {% if is_incremental() %} where exists (select from {{ this }}) {% endif %};""",
     )
+    IncrementalOperator(task_id="copied", target="copied", source_conn_id="shop", sql="select * from customers")
     IncrementalOperator(task_id="broken", target="broken", sql="select nonsense").set_upstream(orders)
 '''
 
@@ -31,17 +32,19 @@ def observed(server, tmp_path_factory):
     home = tmp_path_factory.mktemp("observed")
     (home / "dags").mkdir()
     (home / "dags/observed.py").write_text(DAG)
-    with server.database() as db, socket.socket(type=socket.SOCK_DGRAM) as statsd:
+    with server.database() as db, server.database() as shop, socket.socket(type=socket.SOCK_DGRAM) as statsd:
         db.execute("""create schema raw; create schema marts;
             create table raw.orders as select generate_series(1, 3) as id, now() - interval '1 hour' as at;
             create view "People" as select 'Ada'::text as name;
             create table marts.orders as select id, at, 'old'::text as name from raw.orders where id = 1""")
+        shop.execute("create table customers as select 1 as id")
         statsd.bind((LOOPBACK, 0))
         statsd.setblocking(False)
         transport = {"type": "file", "log_file_path": str(home / "lineage.json"), "append": True}
         variables = variables_without_airflow() | {
             "AIRFLOW_HOME": str(home),
             "AIRFLOW_CONN_WAREHOUSE": db.url,
+            "AIRFLOW_CONN_SHOP": shop.url,
             "AIRFLOW__CORE__LOAD_EXAMPLES": "false",
             "AIRFLOW__OPENLINEAGE__TRANSPORT": json.dumps(transport),
             "AIRFLOW__OPENLINEAGE__EXECUTION_TIMEOUT": "120",
@@ -65,6 +68,7 @@ def observed(server, tmp_path_factory):
         events = [json.loads(line) for line in (home / "lineage.json").read_text().splitlines()]
         yield SimpleNamespace(
             url=urlsplit(db.url),
+            shop=urlsplit(shop.url).path[1:],
             metrics=dict(metric.split(":") for metric in metrics),
             events={(event["job"]["name"], event["eventType"]): event for event in events},
         )
@@ -83,6 +87,14 @@ def test_lineage_has_the_tables_that_postgres_read_and_the_rows_written(observed
     assert output["outputFacets"]["outputStatistics"]["rowCount"] == 3
     assert [field["name"] for field in output["facets"]["schema"]["fields"]] == ["id", "at", "name"]
     assert '"marts"."orders"' in event["job"]["facets"]["sql"]["query"]
+
+
+def test_inputs_are_on_the_source_s_connection(observed):
+    event = observed.events["observed.copied", "COMPLETE"]
+    [(namespace, output)] = names(event["outputs"])
+    assert output == f"{observed.url.path[1:]}.public.copied"
+    assert event["outputs"][0]["facets"]["lifecycleStateChange"]["lifecycleStateChange"] == "CREATE"
+    assert names(event["inputs"]) == [(namespace, f"{observed.shop}.public.customers")]
 
 
 def test_a_failed_task_claims_no_output(observed):
