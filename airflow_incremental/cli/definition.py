@@ -8,6 +8,7 @@ from __future__ import annotations
 import signal
 from argparse import Namespace
 from collections.abc import Callable
+from pkgutil import resolve_name
 
 from airflow.cli.cli_config import (
     ARG_BUNDLE_NAME,
@@ -19,7 +20,6 @@ from airflow.cli.cli_config import (
     ActionCommand,
     Arg,
     GroupCommand,
-    lazy_load_command,
     positive_int,
 )
 
@@ -47,31 +47,31 @@ def get_commands() -> list[GroupCommand]:
         ActionCommand(
             name="status",
             help="List the tables, each with its latest run",
-            func=_lazily("status.status"),
+            func=_lazily("status:status"),
             args=(_ANY_DAG, ARG_OUTPUT),
         ),
         ActionCommand(
             name="history",
             help="List the runs of one task's table, newest first",
-            func=_lazily("status.history"),
+            func=_lazily("status:history"),
             args=(ARG_DAG_ID, ARG_TASK_ID, _LIMIT, ARG_OUTPUT),
         ),
         ActionCommand(
             name="compile",
             help="Print the SQL that a task's next run would read",
-            func=_lazily("models.compile_sql"),
+            func=_lazily("models:compile_sql"),
             args=_MODEL_ARGUMENTS,
         ),
         ActionCommand(
             name="plan",
             help="Say what a task's next run would do, and change nothing",
-            func=_lazily("models.plan"),
+            func=_lazily("models:plan"),
             args=_MODEL_ARGUMENTS,
         ),
         ActionCommand(
             name="run",
             help="Run a task's model here and now, without a DAG run",
-            func=_lazily("models.run"),
+            func=_lazily("models:run"),
             args=_MODEL_ARGUMENTS,
         ),
     ]
@@ -80,8 +80,13 @@ def get_commands() -> list[GroupCommand]:
 
 def _lazily(function: str) -> Callable[[Namespace], None]:
     def command(args: Namespace) -> None:
+        from airflow_incremental.cli.console import noise_to_stderr
+
         try:
-            lazy_load_command(f"{__package__}.{function}")(args)
+            # Some of Airflow's modules log while they are imported.
+            with noise_to_stderr():
+                loaded = resolve_name(f"{__package__}.{function}")
+            loaded(args)
         except IncrementalError as error:
             raise SystemExit(str(error)) from None
         except KeyboardInterrupt:
