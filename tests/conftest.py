@@ -58,6 +58,21 @@ def run(hook):
     return materialize
 
 
+class Lines(list):
+    def info(self, message, *args):
+        self.append(message % args)
+
+    warning = info
+
+
+@pytest.fixture
+def log(monkeypatch):
+    """The lines that hooks log."""
+    lines = Lines()
+    monkeypatch.setattr("airflow_incremental.IncrementalHook.log", lines)
+    return lines
+
+
 @pytest.fixture
 def make_role(db: Database):
     """Create a role that can log in, and return its name. Roles span databases, so each name is made unique."""

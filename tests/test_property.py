@@ -19,7 +19,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule, run_state_machine_as_test
 
 from airflow_incremental import IncrementalError
-from airflow_incremental.engine import checkpoint
+from airflow_incremental.engine.sources import marks
 from tests.support import promises
 from tests.support.source import STAMPS, Source
 
@@ -354,9 +354,9 @@ def test_the_target_is_what_the_promises_say(db, hook, make_role, monkeypatch, s
         monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", db.url_as(make_role()))
     monkeypatch.setenv("PGOPTIONS", "-c timezone=Asia/Kathmandu")
     # No transaction ends during a run here, so waiting for one is idle, and a margin of time would hide lost rows.
-    monkeypatch.setattr(checkpoint, "_PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(checkpoint, "_FULL_READ_PATIENCE_SECONDS", 0)
-    monkeypatch.setattr(checkpoint, "_BUSY_MARGIN", timedelta(0))
+    monkeypatch.setattr(marks, "_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(marks, "_FULL_READ_PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(marks, "_BUSY_MARGIN", timedelta(0))
 
     @seed(f"{SEED} {strategy} {stamp}")
     def history():

@@ -5,22 +5,8 @@ import json
 import pytest
 from airflow.sdk.log import mask_secret
 
-from airflow_incremental import IncrementalError, IncrementalHook
+from airflow_incremental import IncrementalError
 from airflow_incremental.engine import report
-
-
-class Lines(list):
-    def info(self, message, *args):
-        self.append(message % args)
-
-    warning = info
-
-
-@pytest.fixture
-def log(monkeypatch):
-    lines = Lines()
-    monkeypatch.setattr(IncrementalHook, "log", lines)
-    return lines
 
 
 def test_the_log_reads_like_a_report(db, run, log):

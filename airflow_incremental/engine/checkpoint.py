@@ -113,6 +113,20 @@ def find_start(run: Run, table: Table, written: str) -> Start:
     return replace(start, point=point, span=Span(column, _lowest(run.session, point, column, run.options.lookback)))
 
 
+def keep(run: Run, table: Table) -> dict[str, Any] | None:
+    """
+    The resume point as it stands, for a backfill to pass on.
+
+    Call this before the rows change: they could hide that the target's newest rows are gone.
+    """
+    written = run.options.checkpoint_column or ""
+    found, point = _stored_for(run.session, table, written), find_start(run, table, written).point
+    if found is None or point is None:
+        return None
+    run.report.result.checkpoint_before = run.report.result.checkpoint_after = point.value
+    return asdict(replace(found[0], point=point.text, pending=[]))
+
+
 def check_lookback(column: Column, lookback: timedelta | Decimal | None) -> None:
     if lookback is None or (column.type.is_time if isinstance(lookback, timedelta) else column.type.is_number):
         return
@@ -152,7 +166,7 @@ def advance(
 
 def _stored_for(session: Session, table: Table, written: str) -> tuple[Stored, Column] | None:
     name, last = match(written, table.columns), history.last_success(session, table.relation)
-    if name is None or last is None or last.resume is None:
+    if name is None or last is None or last.resume is None or "point" not in last.resume:
         return None
     stored, column = Stored(**last.resume), table.columns[name]
     return (stored, column) if (stored.column, stored.ordering) == (name.text, ordering(column)) else None

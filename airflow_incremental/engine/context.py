@@ -19,6 +19,10 @@ from airflow_incremental.postgres.names import Relation
 from airflow_incremental.postgres.session import Database, Session
 
 
+class NeedsWholeTable(Exception):
+    """The work cannot be done in a shared turn. It is rolled back, to be done again in a turn of its own."""
+
+
 @dataclass(frozen=True)
 class Turn:
     """

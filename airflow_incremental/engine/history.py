@@ -109,11 +109,7 @@ def last_success(session: Session, target: Relation) -> Entry | None:
     if not rows:
         return None
     version, *fields = rows[0]
-    if version > FORMAT_VERSION:
-        raise IncrementalError(
-            f"its last run was recorded in format {version}, and this release reads up to {FORMAT_VERSION}.",
-            "Upgrade airflow-incremental.",
-        )
+    _check_version(version)
     return Entry(*fields)
 
 
@@ -130,17 +126,42 @@ def has_appended(session: Session, target: Relation, task: Task) -> bool:
 
 
 def record_success(run: Run, entry: Entry) -> None:
-    table = table_for(run.target)
+    """The new row holds the resume point, so pruning the older ones never loses it."""
+    run.report.stop_clock()
+    prune = f"delete from {table_for(run.target)} where target = {literal(run.target.name.text)}"
+    if run.options.strategy == "microbatch":
+        run.session.later(f"{prune} and status = 'progress'")
     run.session.execute(f"""
         {_insert(run, {"status": "success", **run.report.result.to_json(), **asdict(entry)})};
-        delete from {table} where target = {literal(run.target.name.text)} and {_PRUNABLE}
-            and finished_at < now() - interval '{_RETENTION}'""")
+        {prune} and {_PRUNABLE} and finished_at < now() - interval '{_RETENTION}'""")
+
+
+def record_progress(run: Run, resume: dict[str, Any]) -> None:
+    """Keep a batch's resume point, until a run that succeeds takes it over."""
+    run.session.later(_insert(run, {"status": "progress", **asdict(Entry(resume=resume)), "compiled_sql": None}))
+
+
+def last_progress(session: Session, target: Relation) -> dict[str, Any] | None:
+    """The resume point of the latest run or batch."""
+    table = table_for(target)
+    if not _exists(session, table):
+        return None
+    latest = (
+        f"""(select id, format_version, resume from {table}
+            where target = {literal(target.name.text)} and status = '{status}' order by id desc limit 1)"""
+        for status in ("success", "progress")
+    )
+    for _, version, resume in session.rows(f"{' union all '.join(latest)} order by 1 desc limit 1"):
+        _check_version(version)
+        return resume and dict(resume)
+    return None
 
 
 def record_failure(session: Session, run: Run, attempt: str, message: str) -> bool:
     """Returns False if this attempt is already recorded, which means that its commit went through."""
     result = run.report.result.to_json()
-    values = {name: result[name] for name in ("reason", "checkpoint_before", "warnings", "duration", "timings")}
+    kept = ("reason", "checkpoint_before", "schema_changes", "warnings", "duration", "timings")
+    values = {name: result[name] for name in kept}
     values |= {"mode": result["mode"] if result["reason"] else None, **asdict(Entry(attempt))}
     with session.transaction():
         insert = _insert(run, {"status": "failed", "error": run.report.redact(message), **values})
@@ -151,15 +172,23 @@ def _insert(run: Run, values: dict[str, Any]) -> str:
     options, table = run.options, table_for(run.target)
     row = {
         **(asdict(run.task) if run.task else {}),
+        "compiled_sql": run.report.compiled_sql,
         **values,
         "format_version": FORMAT_VERSION,
         "target": run.target.name.text,
         "materialized": options.materialized,
         "strategy": options.strategy if options.materialized == "incremental" else None,
-        "compiled_sql": run.report.compiled_sql,
     }
     return f"""insert into {table} ({commas(row)})
         select {commas(row)} from json_populate_record(null::{table}, {literal(json.dumps(row, ensure_ascii=False))})"""
+
+
+def _check_version(version: int) -> None:
+    if version > FORMAT_VERSION:
+        raise IncrementalError(
+            f"its last run was recorded in format {version}, and this release reads up to {FORMAT_VERSION}.",
+            "Upgrade airflow-incremental.",
+        )
 
 
 def _exists(session: Session, table: Relation) -> bool:

@@ -7,6 +7,7 @@ import zlib
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from airflow_incremental.engine import checks
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query, find_column
 from airflow_incremental.model.options import IndexOption
@@ -58,7 +59,7 @@ class Wanted:
         if index.method != "btree":
             return index.method == "hash" and not self.ordered and index.columns == self.parts
         leads = set(index.columns[: len(self.parts)]) == set(self.parts)
-        return leads or (index.unique and len(self.parts) > 1 and set(index.columns) <= set(self.parts))
+        return leads or (len(self.parts) > 1 and index.keeps_unique(self.parts))
 
 
 def missing(
@@ -70,7 +71,9 @@ def missing(
     """
     wanted = [_declared(option, columns) for option in run.options.indexes]
     wanted += [Wanted(tuple(query.key), unique=is_new and _keeps_keys_unique(run))] if query.key else []
-    wanted += [Wanted((query.checkpoint,), ordered=True)] if query.checkpoint else []
+    wanted += [Wanted((query.ordered_by,), ordered=True)] if query.ordered_by else []
+    if run.options.keeps_rows:
+        wanted += [Wanted(tuple(names)) for names in checks.unique_columns(run, columns)]
     found, present = [], list(present)
     for index in wanted:
         if not any(map(index.is_served_by, present)):
@@ -81,7 +84,7 @@ def missing(
 
 def keep_unique(present: list[Index], key: list[Name]) -> bool:
     """Whether an index rules out that a key occurs twice, unless the key has a NULL in it."""
-    return any(index.unique and not index.partial and set(index.columns) <= set(key) for index in present)
+    return any(index.keeps_unique(key) for index in present)
 
 
 def outdated(run: Run, query: Query, table: Table) -> list[Index]:
@@ -132,7 +135,8 @@ def try_to_create(run: Run, table: Table, index: Wanted) -> bool:
 
 
 def _keeps_keys_unique(run: Run) -> bool:
-    return run.options.strategy == "merge" and not run.options.incremental_predicates
+    # Postgres cannot keep a key unique across partitions.
+    return run.options.merges and not run.options.incremental_predicates and not run.options.partition_by
 
 
 def _declared(option: IndexOption, columns: Collection[Name]) -> Wanted:

@@ -4,27 +4,38 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from airflow_incremental.engine import indexes, schema_change, strategies
-from airflow_incremental.engine.context import Run, Turn
+from airflow_incremental.engine import checks, indexes, partitions, query, schema_change, spans, strategies
+from airflow_incremental.engine.absences import Absences
+from airflow_incremental.engine.checks import Subject
+from airflow_incremental.engine.context import NeedsWholeTable, Run, Turn
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.schema_change import Alteration
 from airflow_incremental.engine.sources.base import Into
-from airflow_incremental.engine.sources.selection import typed
-from airflow_incremental.engine.strategies import keys, rereads
+from airflow_incremental.engine.sources.selection import Selection, typed
+from airflow_incremental.engine.strategies import joins, keys, removal, rereads
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts
+from airflow_incremental.engine.strategies.keys import DEST, KeyList
 from airflow_incremental.postgres import locks, planner
 from airflow_incremental.postgres.catalog import Table
-from airflow_incremental.postgres.names import Relation
+from airflow_incremental.postgres.names import Name, Relation, temporary
 
 _MANY_ROWS = 1000
+_BROUGHT = temporary("brought")
 
 
 def increment(run: Run, prepared: Prepared, table: Table, turn: Turn) -> tuple[Counts, Relation]:
     """Also returns the table that holds the rows that were read."""
     session, described, strategy = run.session, prepared.query, strategies.of(run)
+    # So that a run which they fail has them in its history.
+    run.report.result.schema_changes = prepared.changes
     schema_change.refuse_early(run, table, described, prepared.changes)
-    size, everything = stage(run, prepared, turn), STAGE
+    if prepared.window:
+        spans.check_stored(prepared.window, table)
+    absences = Absences(run, prepared, table, turn)
+    with absences.around_read():
+        stage(run, prepared, turn)
+    size, everything = run.report.result.rows_read, STAGE
     with run.report.step("check schema"):
         alteration = schema_change.settle(session, table, described, prepared.changes, STAGE)
         schema_change.conform(session, STAGE, described, alteration.loaded(described))
@@ -37,13 +48,11 @@ def increment(run: Run, prepared: Prepared, table: Table, turn: Turn) -> tuple[C
         with run.report.step("check rows"):
             size = rereads.narrow_stage(session, table.relation, described, compared, typed(span.lowest, span.column))
         everything = rereads.EVERYTHING_READ
-    batch, later = make_ready(run, described, alteration, size)
-    batch = replace(batch, always_loaded=prepared.start.always_loaded or ())
-    if batch.size and run.options.strategy != "append":
-        allow_changes(run, table)
-    with run.report.step("apply"), schema_change.altered(run, alteration):
-        counts = strategy.apply(run, batch) if batch.size else Counts()
+    batch, later = make_ready(run, prepared, alteration, size, turn)
+    counts = _apply(run, batch, alteration, absences.gone)
     finish(run, batch, later, counts)
+    if run.options.checks:
+        _check(run, batch, table.columns.keys() - {column.name for column in alteration.dropped})
     return counts, everything
 
 
@@ -53,31 +62,57 @@ def stage(run: Run, prepared: Prepared, turn: Turn) -> int:
 
 
 def read(run: Run, prepared: Prepared, turn: Turn, into: Into) -> None:
+    described, result = prepared.query, run.report.result
     with run.report.step("read"):
-        run.report.result.rows_read = prepared.query.copy(prepared.selection, into, turn.clock)
-    prepared.query.reader.close()
+        result.rows_read = described.copy(prepared.selection, into, turn.clock)
+        described.reader.close()
+        for number, window in enumerate(prepared.further, start=2):
+            assert prepared.window
+            run.report.say(f"Reading batch {number:,} of {len(prepared.further) + 1:,} ({window})")
+            rendered = run.model.render(incremental=False, window=window)
+            reader = query.source_of(run).open(rendered, "query", zone=run.options.batch_timezone)
+            selection = Selection(spans.between(prepared.window.column, window.start, window.end))
+            result.rows_read += described.copy(selection, Into(into.relation), turn.clock, reader)
+            reader.close()
     planner.prepare_for_bulk_work(run.session)
 
 
-def make_ready(run: Run, described: Query, alteration: Alteration, size: int) -> tuple[Batch, list[indexes.Wanted]]:
+def make_ready(
+    run: Run, prepared: Prepared, alteration: Alteration, size: int, turn: Turn
+) -> tuple[Batch, list[indexes.Wanted]]:
     """Do all that needs no exclusive lock. Also returns the indexes that must wait for the columns or the rows."""
-    table, loaded, strategy = alteration.table, alteration.loaded(described), strategies.of(run)
-    shapes = []
+    described, table, strategy = prepared.query, alteration.table, strategies.of(run)
+    loaded, shapes = alteration.loaded(described), []
     with run.report.step("check rows"):
         if described.key and size:
             found = keys.survey(run.session, STAGE, described.named(described.key))
             shapes = found.shapes
             size -= strategy.tidy(run, STAGE, described, list(loaded.values())) if found.has_duplicates else 0
-    present = indexes.drop_outdated(run, described, table)
+        taken, flagged = removal.take_flagged(run, described)
+        lacking = partitions.lacking(run, described, table, STAGE)
     columns = table.columns.keys() - {column.name for column in alteration.dropped} | loaded.keys()
+    if turn.is_shared and (lacking or alteration.changes_table or _needs_upkeep(run, described, table)):
+        raise NeedsWholeTable
+    present = indexes.drop_outdated(run, described, table)
     later = [
         index
         for index in indexes.missing(run, described, columns, present)
         if not indexes.try_to_create(run, table, index)
     ]
-    is_indexed = table.owned or any(map(indexes.Wanted(tuple(described.key)).is_served_by, present))
-    table = replace(table, indexes=present)
-    return Batch(table, described, list(loaded.values()), size, shapes, is_indexed), later
+    partitions.add(run, table, lacking)
+    batch = Batch(
+        table=replace(table, indexes=present),
+        query=described,
+        columns=list(loaded.values()),
+        size=size - taken,
+        shapes=shapes,
+        is_indexed=table.owned or any(map(indexes.Wanted(tuple(described.key)).is_served_by, present)),
+        clock=turn.clock,
+        window=prepared.window,
+        flagged=flagged,
+        always_loaded=prepared.start.always_loaded or (),
+    )
+    return batch, later
 
 
 def allow_changes(run: Run, table: Table) -> None:
@@ -101,3 +136,33 @@ def finish(run: Run, batch: Batch, later: list[indexes.Wanted], counts: Counts) 
     if changes_logging:
         statement = f"alter table {table.relation} set {'unlogged' if run.options.unlogged else 'logged'}"
         locks.run_exclusively(run.session, statement, table, run.options.lock_wait)
+
+
+def _apply(run: Run, batch: Batch, alteration: Alteration, gone: KeyList | None) -> Counts:
+    if batch.window or gone or batch.flagged or (batch.size and batch.query.key):
+        allow_changes(run, batch.table)
+    with run.report.step("apply"), schema_change.altered(run, alteration):
+        # Rows leave first, since a new one may take over a unique value.
+        flagged = removal.delete(run, batch, batch.flagged)
+        removed = removal.remove(run, batch, gone)
+        is_due = batch.size or (batch.window and not batch.query.key)
+        counts = strategies.of(run).apply(run, batch) if is_due else Counts()
+    return replace(counts, deleted=counts.deleted + flagged + removed, flagged=flagged)
+
+
+def _check(run: Run, batch: Batch, kept: set[Name]) -> None:
+    """With a key, the rows are checked as they now stand in the table, where a merge may have kept old values."""
+    loaded, table = {column.name for column in batch.columns}, batch.table.relation
+    if batch.query.key:
+        stored = KeyList(STAGE, batch.shapes).rows_in(table, "*", batch.query.is_live(DEST))
+        with run.report.step("checks"), joins.steered(run, batch, batch.shapes):
+            run.session.execute(Into.temporary(_BROUGHT).filled_by(stored))
+        checks.verify(run, Subject(table, kept | loaded, batch.query, _BROUGHT))
+    else:
+        checks.verify(run, Subject(table, loaded, batch.query, STAGE))
+
+
+def _needs_upkeep(run: Run, described: Query, table: Table) -> bool:
+    """Whether the run would change more of the table than its rows and columns."""
+    reindexes = indexes.outdated(run, described, table) or indexes.missing(run, described, table.columns, table.indexes)
+    return bool(reindexes) or table.refuses_changes or run.options.unlogged not in (None, table.unlogged)

@@ -7,9 +7,9 @@ from typing import Any
 
 from airflow_incremental.engine import checkpoint, failure, schema_change
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.plan import plan_after_hooks
 from airflow_incremental.engine.prepare import Prepared, prepare
 from airflow_incremental.engine.result import SchemaChange, SchemaDiff
-from airflow_incremental.engine.run import plan_after_hooks
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.catalog import Table

@@ -6,13 +6,15 @@ from dataclasses import replace
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine import indexes, load, schema_change
+from airflow_incremental.engine import checks, indexes, load, schema_change
+from airflow_incremental.engine.checks import Subject
 from airflow_incremental.engine.context import Run, Turn
 from airflow_incremental.engine.prepare import Prepared
-from airflow_incremental.engine.query import Query
+from airflow_incremental.engine.query import Query, moment
 from airflow_incremental.engine.schema_change import Alteration
 from airflow_incremental.engine.strategies import by_value, keys, merge
-from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts
+from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts
+from airflow_incremental.engine.strategies.keys import DEST, SOURCE
 from airflow_incremental.postgres import casts, deletes
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
@@ -23,17 +25,19 @@ def refill(run: Run, prepared: Prepared, table: Table, turn: Turn) -> Counts:
     query, size = prepared.query, load.stage(run, prepared, turn)
     alteration = _to_first_load(table, query)
     schema_change.conform(run.session, STAGE, query, alteration.loaded(query))
-    batch, later = load.make_ready(run, query, alteration, size)
+    batch, later = load.make_ready(run, prepared, alteration, size, turn)
     load.allow_changes(run, table)
     with run.report.step("apply"):
-        key = _row_identity(run, batch)
-        cleared = _discard_unfit_values(run, alteration, key)
+        keyed = _identified(run, batch)
+        cleared = _discard_unfit_values(run, alteration, keyed.query.key if keyed else [])
         with schema_change.altered(run, alteration):
-            counts = _replace_rows(run, batch, key)
+            counts = _replace_rows(run, batch, keyed)
             if query.stamp:
-                stamp = f"(select {query.stamp} from {STAGE} limit 1)"
+                stamp = moment(turn.clock, query.columns[query.stamp])
                 run.session.execute(f"update {table.relation} set {query.stamp} = {stamp} where {query.stamp} is null")
     load.finish(run, batch, later, counts)
+    kept = table.columns.keys() - {column.name for column in alteration.dropped}
+    checks.verify(run, Subject(table.relation, kept | query.columns.keys(), query))
     return replace(counts, deleted=counts.deleted + cleared)
 
 
@@ -72,37 +76,31 @@ def _discard_unfit_values(run: Run, alteration: Alteration, key: list[Name]) -> 
     return deleted
 
 
-def _replace_rows(run: Run, batch: Batch, key: list[Name]) -> Counts:
-    if key:
+def _replace_rows(run: Run, batch: Batch, keyed: Batch | None) -> Counts:
+    if keyed:
         try:
             with run.session.savepoint():
-                return _replace_by_key(run, batch if key == batch.query.key else _keyed(run, batch, key))
+                return _replace_by_key(run, keyed)
         except DatabaseError as error:
             # An update cannot have two rows trade the values of a unique column, nor set an identity.
             if error.code not in (errorcodes.UNIQUE_VIOLATION, errorcodes.GENERATED_ALWAYS):
                 raise
-    return by_value.replace_all(run, batch)
+    return by_value.replace(run, batch)
 
 
-def _row_identity(run: Run, batch: Batch) -> list[Name]:
-    """Columns by which rows can be updated in place, which spares the foreign keys that refer to them."""
+def _identified(run: Run, batch: Batch) -> Batch | None:
+    """The batch under a key by which rows can be updated in place, which spares the foreign keys that refer to them."""
     usable = {column.name for column in batch.columns} & batch.table.columns.keys()
-    if run.options.strategy == "merge" and usable.issuperset(batch.query.key):
-        return batch.query.key
+    if run.options.merges and usable.issuperset(batch.query.key):
+        return batch
     for index in sorted(batch.table.indexes, key=lambda index: not index.primary):
         key = [name for name in index.columns if name and name in usable]
-        if (
-            index.unique
-            and len(key) == len(index.columns)
-            and not keys.survey(run.session, STAGE, batch.query.named(key)).has_duplicates
-        ):
-            return key
-    return []
-
-
-def _keyed(run: Run, batch: Batch, key: list[Name]) -> Batch:
-    shapes = keys.survey(run.session, STAGE, batch.query.named(key)).shapes
-    return replace(batch, query=replace(batch.query, key=key), shapes=shapes, is_indexed=True)
+        if index.unique and len(key) == len(index.columns):
+            found = keys.survey(run.session, STAGE, batch.query.named(key))
+            if not found.has_duplicates:
+                query = replace(batch.query, key=key)
+                return replace(batch, query=query, shapes=found.shapes, is_indexed=not index.partial)
+    return None
 
 
 def _replace_by_key(run: Run, batch: Batch) -> Counts:

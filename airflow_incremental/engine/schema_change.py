@@ -48,7 +48,7 @@ class Alteration:
 
 def refuse_early(run: Run, table: Table, query: Query, changes: list[SchemaChange]) -> None:
     """Raise for what can be seen without reading a row."""
-    mode = run.options.on_schema_change
+    mode = run.options.schema_policy
     if refused := [change for change in changes if change.action == "refuse"]:
         remedy = "Put the column back, set" if mode == "ignore" else "Change the query back, set"
         raise IncrementalError(
@@ -135,6 +135,11 @@ def views_in_the_way(session: Session, alteration: Alteration) -> list[views.Vie
     """Raises if one cannot be put back, or if anything else stands in the way."""
     table = alteration.table
     for column in alteration.retyped:
+        if column.name == table.partitioned_by:
+            raise IncrementalError(
+                f"column {column.name.label} must become {column.type}, but the table is partitioned by it.",
+                f"Cast it to {table.columns[column.name].type} in the query, or drop the table to have it built anew.",
+            )
         user = session.value(f"""
             select pg_describe_object(classid, objid, 0) from pg_depend
             where refclassid = 'pg_class'::regclass and refobjid = {table.oid} and refobjsubid = {column.number}

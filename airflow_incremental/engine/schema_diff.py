@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 from airflow_incremental.engine.result import Action, SchemaChange
@@ -29,21 +29,24 @@ _POLICIES: dict[OnSchemaChange, _Policy] = {
 
 
 def compare(
-    table: Mapping[Name, Column], query: Mapping[Name, Column], mode: OnSchemaChange, stamp: Name | None = None
+    table: Mapping[Name, Column],
+    query: Mapping[Name, Column],
+    mode: OnSchemaChange,
+    stamp: Name | None = None,
+    blank: Collection[Name] = (),
 ) -> list[SchemaChange]:
-    """:param stamp: the column that the provider itself fills, which it adds in every mode."""
-    policy = _POLICIES[mode]
+    """:param stamp: like the ``blank`` ones, a column that the provider itself fills, and adds in every mode."""
     changes = []
     for name, incoming in query.items():
+        policy = _POLICIES["append_new_columns" if name == stamp or name in blank else mode]
         stored = table.get(name)
         if stored is None:
-            action = "add" if name == stamp else policy.added
-            changes.append(SchemaChange(name.text, "added", None, str(incoming.type), action))
+            changes.append(SchemaChange(name.text, "added", None, str(incoming.type), policy.added))
         elif not (stored.generated or incoming.untyped or name == stamp or stored.type.holds(incoming.type)):
             action = policy.wider if can_widen(stored, incoming) else policy.other
             changes.append(SchemaChange(name.text, "changed", str(stored.type), str(incoming.type), action))
     changes += [
-        SchemaChange(name.text, "removed", str(stored.type), None, policy.removed)
+        SchemaChange(name.text, "removed", str(stored.type), None, _POLICIES[mode].removed)
         for name, stored in table.items()
         if name not in query and not stored.self_filling
     ]

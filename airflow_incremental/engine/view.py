@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine import query, user_sql
+from airflow_incremental.engine import checks, query, user_sql
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.plan import Plan
 from airflow_incremental.postgres import belongings, locks, swap, views
@@ -18,7 +18,8 @@ from airflow_incremental.postgres.errors import DatabaseError
 def publish(run: Run, plan: Plan) -> None:
     session, old, rendered = run.session, plan.existing, run.model.render(incremental=False)
     # Checked aside first, so that a mistake in it locks nobody out.
-    query.describe(run, rendered, plan).reader.close()
+    described = query.describe(run, rendered, plan)
+    described.reader.close()
     run.report.compiled(rendered.sql)
     options = old and old.is_view and swap.storage_clause(session, old)
     definition = f"view {run.target} {options or ''} as ({user_sql.query_text(rendered)}\n)"
@@ -28,6 +29,7 @@ def publish(run: Run, plan: Plan) -> None:
         elif not (old.is_view and _replace_in_place(run, old, definition)):
             with replacing(run, old):
                 session.execute(f"create {definition}")
+    checks.verify(run, checks.Subject(run.target, described.columns, described))
 
 
 @contextmanager

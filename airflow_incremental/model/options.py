@@ -137,6 +137,10 @@ class Options(_Strict):
         return self.incremental_strategy or ("merge" if self.unique_key else "append")
 
     @property
+    def merges(self) -> bool:
+        return self.strategy == "merge" or (self.strategy == "microbatch" and bool(self.unique_key))
+
+    @property
     def keeps_rows(self) -> bool:
         """Whether a run builds on what the table holds."""
         return self.materialized in ("incremental", "snapshot")

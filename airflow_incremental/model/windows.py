@@ -16,6 +16,7 @@ Unit = Literal["hour", "day", "week", "month", "year"]
 
 MAX_WINDOWS = 100_000
 
+_ANY_MIDNIGHT = datetime(2020, 1, 1)
 _ID_FORMATS = {"hour": "%Y%m%dT%H", "day": "%Y%m%d", "week": "%Y%m%d", "month": "%Y%m", "year": "%Y"}
 # From the start of a window, this far on always lies within the next one, whatever the clocks do.
 _STRIDES = {
@@ -73,10 +74,11 @@ class Grid:
         return self.window_at(window.start - timedelta.resolution)
 
     def _floor(self, moment: datetime) -> datetime:
-        local = in_zone(moment, self.zone).replace(minute=0, second=0, microsecond=0)
+        local = in_zone(moment, self.zone)
         if self.unit == "hour":
-            return in_zone(local, self.zone)
-        day = local.replace(hour=0, tzinfo=None)
+            # Counted from one midnight, so that hours stay whole where the clocks change by half of one.
+            return in_zone(local - (local - in_zone(_ANY_MIDNIGHT, self.zone)) % timedelta(hours=1), self.zone)
+        day = datetime(local.year, local.month, local.day)
         if self.unit == "week":
             day -= timedelta(days=day.weekday())
         elif self.unit != "day":
@@ -94,6 +96,9 @@ class Backfill:
     start: str
     end: str
     is_optional: bool = False
+
+    def __str__(self) -> str:
+        return f"from {self.start} to {self.end}"
 
     @classmethod
     def read(cls, pair: Any, *, is_optional: bool = False) -> Backfill | None:
@@ -116,7 +121,7 @@ class Backfill:
 
     def is_empty(self) -> IncrementalError:
         return IncrementalError(
-            f"the window from {self.start} to {self.end} is empty.",
+            f"the window {self} is empty.",
             "Give an end after the start. The end itself is not part of the window.",
         )
 

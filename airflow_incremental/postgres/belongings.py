@@ -8,7 +8,7 @@ from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
-_KEYWORD_OF_KIND = {"r": "table", "v": "view", "m": "materialized view"}
+_KEYWORD_OF_KIND = {"r": "table", "p": "table", "v": "view", "m": "materialized view"}
 
 
 @dataclass(frozen=True)

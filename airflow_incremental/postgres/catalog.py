@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,6 +46,9 @@ class Index:
     primary: bool
     partial: bool
 
+    def keeps_unique(self, key: Iterable[object]) -> bool:
+        return self.unique and not self.partial and set(self.columns) <= set(key)
+
 
 @dataclass(frozen=True)
 class Table:
@@ -53,6 +57,7 @@ class Table:
 
     :param storage: changes when the table is made anew, truncated or rewritten.
     :param refuses_changes: it is published and has no replica identity, so Postgres refuses UPDATE and DELETE.
+    :param partitioned_by: the column, if it is partitioned by ranges of one.
     """
 
     relation: Relation
@@ -67,6 +72,8 @@ class Table:
     hides_rows: bool
     has_triggers: bool
     refuses_changes: bool
+    partitions: int
+    partitioned_by: Name | None
 
     @property
     def is_table(self) -> bool:
@@ -112,6 +119,12 @@ _INDEXES = """
     from pg_index i join pg_class ic on ic.oid = i.indexrelid where i.indrelid = c.oid and i.indisvalid
 """
 
+_PARTITIONS = """
+    select count(p.oid), sum(greatest(p.reltuples, 0)), (
+        select attname from pg_partitioned_table join pg_attribute on attrelid = partrelid and attnum = partattrs[0]
+        where partrelid = c.oid and partstrat = 'r' and partnatts = 1)
+    from pg_inherits join pg_class p on p.oid = inhrelid where inhparent = c.oid and c.relkind = 'p'
+"""
 
 _REFUSES_CHANGES = """
     c.relkind = 'r' and c.relpersistence = 'p' and c.relreplident = 'd'
@@ -125,15 +138,17 @@ _REFUSES_CHANGES = """
 
 def inspect(session: Session, relation: Relation) -> Table | None:
     found = session.rows(f"""
-        select c.oid, coalesce(pg_relation_filenode(c.oid), c.oid), c.reltuples, c.relkind, c.relpersistence = 'u',
+        select c.oid, coalesce(pg_relation_filenode(c.oid), c.oid), coalesce(parts.rows, c.reltuples),
+            c.relkind, c.relpersistence = 'u',
             pg_has_role(c.relowner, 'usage'), row_security_active(c.oid),
             exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal),
-            {_REFUSES_CHANGES}, ({_COLUMNS}), ({_INDEXES})
-        from pg_class c where {_is(relation)}""")
+            {_REFUSES_CHANGES}, parts.count, parts.key, ({_COLUMNS}), ({_INDEXES})
+        from pg_class c left join lateral ({_PARTITIONS}) parts(count, rows, key) on true where {_is(relation)}""")
     if not found:
         return None
-    *facts, columns, indexes = found[0]
+    *facts, partition_key, columns, indexes = found[0]
     by_name = {column.name: column for column in map(_column, columns or [])}
+    facts.append(partition_key and Name(partition_key))
     return Table(relation, by_name, [_index(index) for index in indexes or []], *facts)
 
 

@@ -7,11 +7,12 @@ from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.session import Session
 
 
-def delete_rows(session: Session, table: Table, places: str) -> int:
+def delete_rows(session: Session, table: Table, places: str, within: str = "true") -> int:
     """
     Delete rows, unless a foreign key would refuse or would pass the delete on.
 
     :param places: a query that gives the ``tableoid`` and ``ctid`` of each row.
+    :param within: a condition that they all meet, which spares a look into other partitions.
     """
     # A key that merely refuses is left to Postgres, which names it and needs no right to read the other table.
     passing_on = session.rows(f"""
@@ -37,4 +38,4 @@ def delete_rows(session: Session, table: Table, places: str) -> int:
                 "which would delete or change rows there.",
                 f"Remove those rows from {child} first, or keep their keys in the query.",
             )
-    return session.execute(f"delete from {table.relation} where (tableoid, ctid) in ({places})")
+    return session.execute(f"delete from {table.relation} where {within} and (tableoid, ctid) in ({places})")

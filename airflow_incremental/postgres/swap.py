@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.postgres import belongings, locks
+from airflow_incremental.postgres import belongings, views
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
@@ -22,8 +22,12 @@ class Fixture:
     finish: str
 
 
-def obstacle(session: Session, table: Table) -> str | None:
-    """Name something on the table that a swap would not carry over exactly. Anything unforeseen counts."""
+def obstacle(session: Session, table: Table, *, moves_views: bool = False) -> str | None:
+    """
+    Name something on the table that a swap would not carry over exactly. Anything unforeseen counts.
+
+    :param moves_views: views on the table may be dropped and made again, which can hold up their readers.
+    """
     found: str | None = session.value(f"""
         select coalesce(
             (select pg_describe_object(d.classid, d.objid, 0) from pg_depend d
@@ -32,7 +36,8 @@ def obstacle(session: Session, table: Table) -> str | None:
                 and d.deptype <> 'i'
                 and not (d.classid = 'pg_rewrite'::regclass and exists (
                     select from pg_rewrite r join pg_class own on own.oid = r.ev_class
-                    where r.oid = d.objid and own.relnamespace = pg_my_temp_schema()))
+                    where r.oid = d.objid and r.rulename = '_RETURN'
+                        and ({moves_views} or own.relnamespace = pg_my_temp_schema())))
                 and not (d.classid = 'pg_class'::regclass
                     and d.objid in (select indexrelid from pg_index where indrelid = c.oid))
                 and not (d.classid = 'pg_constraint'::regclass
@@ -131,11 +136,14 @@ def carry_over(session: Session, old: Table, new: Table, carried: list[Fixture])
         session.execute(f"alter table {new.relation} {commas(f'alter {name} set not null' for name in required)}")
 
 
-def exchange(session: Session, old: Table, new: Table, carried: list[Fixture], lock_wait: timedelta) -> None:
-    locks.run_exclusively(session, f"lock table {old.relation}", old, lock_wait)
-    if newcomer := obstacle(session, old):
-        raise IncrementalError(f"{newcomer} appeared during the rebuild.", "Run it again.", retryable=True)
-    saved = belongings.read(session, old.oid)
-    renames = "".join(f"; {fixture.finish}" for fixture in carried)
-    session.execute(f"drop table {old.relation}; alter table {new.relation} rename to {old.relation.name}{renames}")
-    belongings.restore(session, old.relation, saved)
+def exchange(
+    session: Session, old: Table, new: Table, carried: list[Fixture], lock_wait: timedelta, *, moves_views: bool
+) -> None:
+    in_the_way = views.dependents(session, old) if moves_views else []
+    with views.set_aside(session, old, in_the_way, f"lock table {old.relation}", lock_wait):
+        if newcomer := obstacle(session, old):
+            raise IncrementalError(f"{newcomer} appeared during the rebuild.", "Run it again.", retryable=True)
+        saved = belongings.read(session, old.oid)
+        renames = "".join(f"; {fixture.finish}" for fixture in carried)
+        session.execute(f"drop table {old.relation}; alter table {new.relation} rename to {old.relation.name}{renames}")
+        belongings.restore(session, old.relation, saved)

@@ -14,6 +14,8 @@ from airflow_incremental.postgres.names import Name, commas
 class Append(Strategy):
     def apply(self, run: Run, batch: Batch) -> Counts:
         checkpoint, session, table = batch.query.checkpoint, run.session, batch.table
+        if batch.window:
+            return by_value.replace(run, batch, batch.window.condition())
         if checkpoint is None:
             return Counts(inserted=session.execute(batch.insert("true")))
         if checkpoint not in table.columns:

@@ -5,19 +5,17 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Collection
 from dataclasses import dataclass
+from datetime import datetime
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import Result
 from airflow_incremental.engine.sources.selection import Selection, Span
-from airflow_incremental.engine.strategies.keys import Shape
+from airflow_incremental.engine.strategies.keys import DEST, SOURCE, KeyList, Shape
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 
 STAGE = temporary("stage")
-# dbt's aliases, which incremental_predicates refer to.
-DEST = "dbt_internal_dest"
-SOURCE = "dbt_internal_source"
 
 
 @dataclass(frozen=True)
@@ -28,6 +26,9 @@ class Batch:
     :param columns: the table's columns that the batch fills.
     :param shapes: those of its keys.
     :param is_indexed: the table has an index on the key.
+    :param clock: the time of the run.
+    :param window: the stored rows that it replaces, if it does.
+    :param flagged: the keys that ``deleted_column`` removes. Their rows have left the stage.
     :param always_loaded: those that no stored row is older than.
     """
 
@@ -37,6 +38,9 @@ class Batch:
     size: int
     shapes: list[Shape]
     is_indexed: bool
+    clock: datetime
+    window: Span | None
+    flagged: KeyList | None
     always_loaded: Collection[Name] = ()
 
     @property
@@ -53,14 +57,17 @@ class Batch:
 
 @dataclass(frozen=True)
 class Counts:
+    """:param flagged: how many of the deleted rows were read, as rows with ``deleted_column`` set."""
+
     inserted: int = 0
     updated: int = 0
     deleted: int = 0
+    flagged: int = 0
 
     def add_to(self, result: Result) -> None:
         result.rows_inserted, result.rows_updated, result.rows_deleted = self.inserted, self.updated, self.deleted
         # A key that the table holds twice is updated twice.
-        result.rows_unchanged = max(0, result.rows_read - self.inserted - self.updated)
+        result.rows_unchanged = max(0, result.rows_read - self.inserted - self.updated - self.flagged)
 
 
 class Strategy(ABC):
@@ -74,14 +81,19 @@ class Strategy(ABC):
         """Remove the rows that must yield to another of their key, in every mode. Returns how many."""
         return 0
 
+    def first_values(self, query: Query, clock: datetime) -> dict[Name, str]:
+        """SQL, over the row ``SOURCE``, for the columns that the strategy fills when it builds a table."""
+        return {}
+
     @abstractmethod
     def apply(self, run: Run, batch: Batch) -> Counts:
-        """Apply a batch that is not empty."""
+        """Apply a batch, which is empty only if it has a window and no key."""
 
 
-def predicates(run: Run) -> list[str]:
+def predicates(run: Run, batch: Batch) -> list[str]:
     """``incremental_predicates``, each in parentheses so that an OR in one stays inside it."""
-    texts = run.options.incremental_predicates
+    # They are written for recent rows, and would hide those of a backfill's window from it.
+    texts = [] if batch.window else run.options.incremental_predicates
     return [f"({run.model.render_option('incremental_predicates', text, incremental=True).sql}\n)" for text in texts]
 
 

@@ -53,8 +53,10 @@ def insert_new(batch: Batch, contested: str) -> str:
     return batch.insert(f"{contested} is not true", IS_UNMATCHED)
 
 
-def replace_all(run: Run, batch: Batch) -> Counts:
-    """Make the batch the table's only rows, leaving equal ones untouched."""
-    find_unmatched(run, batch, "true", "true", batch.compared)
-    deleted = deletes.delete_rows(run.session, batch.table, UNMATCHED_STORED)
+def replace(run: Run, batch: Batch, stored: str = "true") -> Counts:
+    """Put the batch in the place of the stored rows that meet the condition, leaving equal ones untouched."""
+    if not run.session.rows(f"select 1 from {batch.table.relation} where {stored} limit 1"):
+        return Counts(inserted=run.session.execute(batch.insert("true")))
+    find_unmatched(run, batch, stored, "true", batch.compared)
+    deleted = deletes.delete_rows(run.session, batch.table, UNMATCHED_STORED, stored)
     return Counts(inserted=run.session.execute(batch.insert(IS_UNMATCHED)), deleted=deleted)

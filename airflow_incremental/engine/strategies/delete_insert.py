@@ -6,7 +6,8 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.sources.selection import Selection, Span
 from airflow_incremental.engine.strategies import by_value, joins
-from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts, Strategy, predicates
+from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, Strategy, predicates
+from airflow_incremental.engine.strategies.keys import DEST, SOURCE
 from airflow_incremental.postgres import deletes
 
 
@@ -21,7 +22,8 @@ class DeleteInsert(Strategy):
         rivals = _places(batch, contested, [])
         with joins.steered(run, batch, batch.shapes):
             by_value.find_unmatched(run, batch, f"(tableoid, ctid) in ({rivals})", contested, batch.compared)
-            doomed = f"({_places(batch, 'true', predicates(run))}) except ({rivals} except {by_value.UNMATCHED_STORED})"
+            replaced = _places(batch, "true", predicates(run, batch))
+            doomed = f"({replaced}) except ({rivals} except {by_value.UNMATCHED_STORED})"
             deleted = deletes.delete_rows(session, batch.table, doomed)
             return Counts(inserted=session.execute(by_value.insert_new(batch, contested)), deleted=deleted)
 

@@ -15,18 +15,21 @@ _LOOK_UP_COST = 5
 _FEW_ROWS = 200
 
 
-def steered(run: Run, batch: Batch, shapes: list[Shape]) -> AbstractContextManager[None]:
-    return planner.without(run.session, _ruled_out(run, batch, shapes))
+def steered(run: Run, batch: Batch, shapes: list[Shape], size: int | None = None) -> AbstractContextManager[None]:
+    """:param size: how many rows are to be found, if not those of the batch."""
+    return planner.without(run.session, _ruled_out(run, batch, shapes, batch.size if size is None else size))
 
 
-def _ruled_out(run: Run, batch: Batch, shapes: list[Shape]) -> tuple[str, ...]:
+def _ruled_out(run: Run, batch: Batch, shapes: list[Shape], size: int) -> tuple[str, ...]:
     # The settings would also reach the joins in the user's triggers and predicates.
     if batch.table.has_triggers or run.options.incremental_predicates:
         return ()
     if any(_surprises_the_planner(run, batch, shape) for shape in shapes):
         return planner.JOIN_IN_BULK
-    is_small = batch.size * _LOOK_UP_COST < batch.table.estimated_rows
-    return planner.LOOK_UP_EACH_ROW if is_small and batch.is_indexed and batch.table.kind == "r" else ()
+    # A key that does not name its partition is sought in each.
+    misses = 0 if batch.table.partitioned_by in batch.query.key else batch.table.partitions
+    is_small = size * (_LOOK_UP_COST + misses) < batch.table.estimated_rows
+    return planner.LOOK_UP_EACH_ROW if is_small and batch.is_indexed else ()
 
 
 def _surprises_the_planner(run: Run, batch: Batch, shape: Shape) -> bool:

@@ -9,6 +9,11 @@ from airflow_incremental.postgres.names import Name, Relation, commas
 from airflow_incremental.postgres.nulls import has_null, null_test
 from airflow_incremental.postgres.session import Session
 
+_SAMPLE_KEYS = 3
+# dbt's aliases, which incremental_predicates refer to.
+DEST = "dbt_internal_dest"
+SOURCE = "dbt_internal_source"
+
 
 @dataclass(frozen=True)
 class Shape:
@@ -39,6 +44,50 @@ class Shape:
 class Survey:
     shapes: list[Shape]
     has_duplicates: bool
+
+
+@dataclass(frozen=True)
+class KeyList:
+    """A table of keys, by which to find rows in another."""
+
+    relation: Relation
+    shapes: list[Shape]
+
+    @property
+    def size(self) -> int:
+        return sum(shape.keys for shape in self.shapes)
+
+    def conditions(self) -> list[str]:
+        """For each shape, that the row ``DEST`` has one of the keys."""
+        return [
+            f"exists (select from {self.relation} {SOURCE} where {shape.of(SOURCE)} and {shape.joins(SOURCE, DEST)})"
+            for shape in self.shapes
+        ]
+
+    def rows_in(self, table: Relation, outputs: str, limit: str = "true") -> str:
+        """A query for the table's rows that have one of the keys."""
+        return " union all ".join(
+            f"select {outputs} from {table} {DEST} where {limit} and {condition}"
+            for condition in self.conditions() or ["false"]
+        )
+
+
+def listed(session: Session, relation: Relation, columns: list[Column]) -> KeyList:
+    return KeyList(relation, survey(session, relation, columns).shapes)
+
+
+def repeated(session: Session, rows: Relation, key: list[Name]) -> tuple[str, str] | None:
+    """If keys occur more than once: the words "2 keys occur", and a sentence that shows some."""
+    found = session.rows(f"""
+        select count(*) over (), {commas(f"left({name}::text, 100)" for name in key)}
+        from {rows} group by {commas(key, f"{rows.name}.")} having count(*) > 1 limit {_SAMPLE_KEYS}""")
+    if not found:
+        return None
+    shown = (
+        commas(f"{name.label}={'NULL' if value is None else value}" for name, value in zip(key, values, strict=True))
+        for _, *values in found
+    )
+    return "1 key occurs" if found[0][0] == 1 else f"{found[0][0]} keys occur", f"For example: {'; '.join(shown)}."
 
 
 def survey(session: Session, table: Relation, columns: list[Column], *, is_unique: bool = False) -> Survey:

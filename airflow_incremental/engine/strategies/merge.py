@@ -7,14 +7,14 @@ from collections.abc import Sequence
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.sources.selection import Selection, Span
-from airflow_incremental.engine.strategies import joins
-from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, Batch, Counts, Strategy, differ, predicates
+from airflow_incremental.engine.strategies import joins, keys
+from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, Strategy, differ, predicates
 from airflow_incremental.engine.strategies.images import image
+from airflow_incremental.engine.strategies.keys import DEST, SOURCE
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name, Relation, commas
 
-_SAMPLE_KEYS = 3
 _MERGE_RETURNS_SINCE = 170000
 
 
@@ -22,16 +22,19 @@ class Merge(Strategy):
     one_row_per_key = True
 
     def selection(self, query: Query, span: Span) -> Selection:
-        if query.checkpoint in query.updatable:
+        if query.checkpoint and span.before:
+            # What is newest of a key may lie outside a backfill's window.
+            return Selection(span, query.key, "any")
+        if query.checkpoint is None or (query.checkpoint in query.updatable and not query.flag):
             return Selection(span)
-        # The stored checkpoint cannot tell that a NULL-stamped row is outdated, so its successors are read with it.
+        # No stored checkpoint can tell that a NULL-stamped row is outdated, so its successors are read with it.
         return Selection(span, query.key, "unstamped")
 
     def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
         """Leave one row per key: the newest by checkpoint, or one of several that are identical."""
         session, key = run.session, commas(query.key)
         value = image(column for column in columns if column.name != query.stamp)
-        newest_first = f"order by {query.checkpoint} desc nulls last" if query.checkpoint else ""
+        newest_first = f"order by {query.ordered_by} desc nulls last" if query.ordered_by else ""
         removed = session.execute(f"""
             delete from {rows} where ctid in (
                 select place from (
@@ -39,17 +42,16 @@ class Merge(Strategy):
                         row_number() over (partition by {key}, {value})
                     from {rows}) ranked(place, age, copy)
                 where age > 1 or copy > 1)""")
-        conflicts = session.rows(f"""
-            select count(*) over (), {commas(f"{name}::text" for name in query.key)}
-            from {rows} group by {commas(query.key, f"{rows.name}.")} having count(*) > 1 limit {_SAMPLE_KEYS}""")
-        if conflicts:
-            raise _conflict(query, conflicts[0][0], [values for _, *values in conflicts])
+        if conflicts := keys.repeated(session, rows, query.key):
+            raise _conflict(query, *conflicts)
         return removed
 
     def apply(self, run: Run, batch: Batch) -> Counts:
-        checkpoint = batch.query.checkpoint
-        is_not_older = f"({SOURCE}.{checkpoint} is not null or {DEST}.{checkpoint} is null)" if checkpoint else "true"
-        return merge(run, batch, batch.query.updatable, predicates(run), is_not_older)
+        is_not_older = "true"
+        if name := batch.query.checkpoint:
+            is_new = f"{SOURCE}.{name} >= {DEST}.{name}" if batch.window else f"{SOURCE}.{name} is not null"
+            is_not_older = f"({is_new} or {DEST}.{name} is null)"
+        return merge(run, batch, batch.query.updatable, predicates(run, batch), is_not_older)
 
 
 def merge(
@@ -98,20 +100,12 @@ def _when_matched(batch: Batch, updatable: list[Name], may_update: str) -> str:
     return f"when matched and {may_update} and {differ(changing)} then update set {assignments}"
 
 
-def _conflict(query: Query, count: int, samples: list[list[str | None]]) -> IncrementalError:
-    def show(values: list[str | None]) -> str:
-        pairs = zip(query.key, values, strict=True)
-        return commas(f"{name.label}={'NULL' if value is None else value[:100]}" for name, value in pairs)
-
-    occur = "1 key occurs" if count == 1 else f"{count} keys occur"
-    if query.checkpoint:
-        cause = f"{occur} more than once with different values at the same {query.checkpoint.label}."
-        remedy = "Return one row per key and checkpoint value"
+def _conflict(query: Query, occur: str, sample: str) -> IncrementalError:
+    if query.ordered_by:
+        cause = f"{occur} more than once with different values at the same {query.ordered_by.label}."
+        remedy = f"Return one row per key and {'checkpoint value' if query.checkpoint else 'event time'}"
     else:
         cause = f"{occur} more than once with different values."
         remedy = "Set checkpoint_column so that the newest wins"
-    return IncrementalError(
-        cause,
-        f"{remedy}, add columns to unique_key, or use incremental_strategy='delete+insert'.",
-        sample=f"For example: {'; '.join(map(show, samples))}.",
-    )
+    other = "remove unique_key" if query.batched_by else "use incremental_strategy='delete+insert'"
+    return IncrementalError(cause, f"{remedy}, add columns to unique_key, or {other}.", sample=sample)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.strategies.batch import DEST, SOURCE, STAGE, differ
+from airflow_incremental.engine.strategies.batch import STAGE, differ
+from airflow_incremental.engine.strategies.keys import DEST, SOURCE
 from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 from airflow_incremental.postgres.nulls import has_null

@@ -1,0 +1,112 @@
+"""The ``checks`` option: tests of the rows that a run brought, made before it commits."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+
+from airflow_incremental.engine import user_sql
+from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.query import Query, find_column
+from airflow_incremental.engine.result import CHECK_FAILED
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.options import CheckOption
+from airflow_incremental.postgres import lexer
+from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.names import Name, Relation, commas
+from airflow_incremental.postgres.nulls import has_null, null_test
+
+_SAMPLE_ROWS = 3
+_SAMPLE_WIDTH = 300
+_LABEL_WIDTH = 200
+
+
+@dataclass(frozen=True)
+class Subject:
+    """
+    :param table: where the rows are now, which during a rebuild is not yet the target.
+    :param rows: holds the rows that the run brought. None if those are all the table's.
+    """
+
+    table: Relation
+    columns: Collection[Name]
+    query: Query
+    rows: Relation | None = None
+
+    def checked(self, condition: str = "true") -> str:
+        live = self.query.is_live("checked")
+        return f"select * from {self.rows or self.table} checked where {live} and ({condition}\n)"
+
+
+def unique_columns(run: Run, columns: Collection[Name]) -> list[list[Name]]:
+    """What the checks look up among the stored rows."""
+    return [_columns(check.unique, columns) for check in run.options.checks if check.unique]
+
+
+def verify(run: Run, subject: Subject) -> None:
+    failures, samples = [], []
+    for check in run.options.checks:
+        for label, offenders in _tests(run, check, subject):
+            count, sample = _find(run, label, offenders)
+            if not count:
+                continue
+            finding = f"{label} ({count:,} row{'s' * (count > 1)})"
+            run.report.warn(CHECK_FAILED + finding)
+            shown = f"For example, against {label}:\n{sample}"
+            if check.severity == "warn":
+                run.report.say(shown)
+            else:
+                failures.append(finding)
+                samples.append(shown)
+    if failures:
+        raise IncrementalError(
+            f"{'a check' if len(failures) == 1 else f'{len(failures)} checks'} failed: {'; '.join(failures)}.",
+            "Fix the rows or the query, or give the check the severity 'warn'.",
+            sample="\n".join(samples),
+        )
+
+
+def _tests(run: Run, check: CheckOption, subject: Subject) -> Iterator[tuple[str, str]]:
+    """What to call each, and a query for the rows that fail it."""
+    for name in _columns(check.not_null, subject.columns):
+        yield f"not_null {name.label}", subject.checked(null_test(name, null=True))
+    if check.unique:
+        names = _columns(check.unique, subject.columns)
+        yield f"unique {commas(name.label for name in names)}", _repeated(subject, names)
+    if check.sql:
+        rendered = run.model.render_option("checks", check.sql, incremental=subject.rows is not None)
+        label = run.report.redact(" ".join(check.sql.split()))[:_LABEL_WIDTH]
+        is_query = next((token.text.lower() for token in lexer.tokens(rendered.sql)), "") in ("select", "with")
+        sql = (user_sql.query_text(rendered) if is_query else rendered.sql).replace(str(run.target), str(subject.table))
+        # As in a CHECK constraint, a condition that is NULL has not failed.
+        yield label, sql if is_query else subject.checked(f"not ({sql}\n)")
+
+
+def _repeated(subject: Subject, names: list[Name]) -> str:
+    listed = commas(names)
+    is_touched = f"({listed}) in (select {listed} from ({subject.checked()}) brought)" if subject.rows else "true"
+    return f"""
+        select * from (
+            select {listed}, count(*) over (partition by {listed}) as "rows with this value" from {subject.table} stored
+            where {subject.query.is_live("stored")} and not ({has_null(names)}) and {is_touched}
+        ) counted where "rows with this value" > 1"""
+
+
+def _find(run: Run, label: str, offenders: str) -> tuple[int, str]:
+    """How many rows the query gives, and a few of them."""
+    source = f"from ({offenders}\n) _incremental_row"
+    try:
+        with run.report.step("checks"):
+            count: int = run.session.value(f"select count(*) {source}")
+            shown = f"left(row_to_json(_incremental_row)::text, {_SAMPLE_WIDTH})"
+            rows = run.session.rows(f"select {shown} {source} limit {_SAMPLE_ROWS}") if count else []
+    except DatabaseError as error:
+        if not error.retryable:
+            error.cause, error.is_located = f"the check {label!r} cannot be run: {error.cause}", True
+            error.remedy = error.remedy or "Write a condition on the table's columns, or a SELECT of the bad rows."
+        raise
+    return count, "\n".join(f"    {row[0]}" for row in rows)
+
+
+def _columns(written: list[str], columns: Collection[Name]) -> list[Name]:
+    return [find_column("checks", text, columns, "the table does not have") for text in written]

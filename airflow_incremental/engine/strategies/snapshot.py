@@ -1,0 +1,144 @@
+"""Slowly changing dimensions of type 2: a change closes a key's current row and opens another."""
+
+from __future__ import annotations
+
+from datetime import datetime
+
+from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.query import Query, moment
+from airflow_incremental.engine.sources.base import Into
+from airflow_incremental.engine.strategies import joins, keys
+from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, Strategy
+from airflow_incremental.engine.strategies.images import plain
+from airflow_incremental.engine.strategies.keys import DEST, SOURCE, KeyList
+from airflow_incremental.engine.versions import Versions, as_type_of
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.catalog import Column
+from airflow_incremental.postgres.names import Name, Relation, commas, temporary
+
+_CHANGED, _DATED = temporary("changed"), temporary("dated")
+
+
+class Snapshot(Strategy):
+    one_row_per_key = True
+
+    def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
+        occur, sample = keys.repeated(run.session, rows, query.key) or ("", "")
+        raise IncrementalError(
+            f"{occur} more than once, and a snapshot has one current row for each.",
+            "Return one row per key, or add columns to unique_key.",
+            sample=sample,
+        )
+
+    def first_values(self, query: Query, clock: datetime) -> dict[Name, str]:
+        versions = _versions(query)
+        return _values(query, _dated(versions, versions.valid_from, clock), clock, is_deletion=False)
+
+    def apply(self, run: Run, batch: Batch) -> Counts:
+        versions, table = _versions(batch.query), batch.table.relation
+        is_stored = f"{versions.is_live(DEST)} and {_is_same(versions, batch)}"
+        changed = " union all ".join(
+            f"""select * from {STAGE} {SOURCE} where {shape.of(SOURCE)}
+                and not exists (select from {table} {DEST} where {shape.joins(SOURCE, DEST)} and {is_stored})"""
+            for shape in batch.shapes
+        )
+        with joins.steered(run, batch, batch.shapes):
+            size = run.session.execute(Into.temporary(_CHANGED).filled_by(changed))
+        updated = _supersede(run, batch, is_deletion=False) if size else 0
+        return Counts(inserted=size - updated, updated=updated)
+
+
+def end(run: Run, batch: Batch, gone: KeyList) -> int:
+    """Close the current rows of keys that have left the source."""
+    names, key = commas(column.name for column in batch.columns), commas(batch.query.key)
+    current = gone.rows_in(batch.table.relation, names, batch.query.is_live(DEST))
+    with joins.steered(run, batch, gone.shapes, gone.size):
+        # A table that dbt began can have a key current twice.
+        run.session.execute(Into.temporary(_CHANGED).filled_by(f"select distinct on ({key}) * from ({current}) c"))
+    return _supersede(run, batch, is_deletion=True)
+
+
+def _supersede(run: Run, batch: Batch, *, is_deletion: bool) -> int:
+    """Make the rows of ``_CHANGED`` the newest of their keys. Returns how many of those keys were live."""
+    query, session, table = batch.query, run.session, batch.table.relation
+    versions, changed = _versions(query), keys.listed(session, _CHANGED, query.named(query.key))
+    start, end, now = versions.valid_from, versions.valid_to, moment(batch.clock, versions.valid_from)
+    proposed = now if is_deletion else _dated(versions, start, batch.clock)
+    # A version lasts for at least one tick, and starts no earlier than the last one ended.
+    free_from = f"""case when {versions.is_current(DEST)} then {DEST}.{start.name} + interval '1 microsecond'
+        else {as_type_of(f"{DEST}.{end.name}", end, start)} end"""
+    dated = " union all ".join(
+        f"""select {SOURCE}.*, was_live as _incremental_was_live, is_open as _incremental_is_open,
+                case when {proposed} >= free_from is not false then {proposed} else greatest({now}, free_from) end
+                as _incremental_start
+            from {_CHANGED} {SOURCE}, lateral (
+                select max({free_from}), bool_or({versions.is_live(DEST)}), bool_or({versions.is_current(DEST)})
+                from {table} {DEST} where {shape.joins(SOURCE, DEST)}) past(free_from, was_live, is_open)
+            where {shape.of(SOURCE)}"""
+        for shape in changed.shapes
+    )
+    session.execute(Into.temporary(_DATED).filled_by(dated))
+    live, never_ends = session.row(f"""
+        select count(*) filter (where _incremental_was_live),
+            bool_or(not _incremental_is_open and _incremental_start > {now} + interval '100 years') from {_DATED}""")
+    if never_ends:
+        raise IncrementalError(
+            f"the newest rows of some keys end over a century from now, in {end.name.label}.",
+            "If such rows are the current ones, set dbt_valid_to_current to that date.",
+        )
+    begins = f"{SOURCE}._incremental_start"
+    stamp = {query.stamp: moment(batch.clock, query.columns[query.stamp])} if query.stamp else {}
+    closing = commas(f"{name} = {value}" for name, value in {end.name: as_type_of(begins, start, end), **stamp}.items())
+    with joins.steered(run, batch, changed.shapes, changed.size):
+        for shape in changed.shapes:
+            session.execute(f"""
+                update {table} {DEST} set {closing} from {_DATED} {SOURCE}
+                where {shape.of(SOURCE)} and {shape.joins(SOURCE, DEST)} and {versions.is_current(DEST)}""")
+    if not is_deletion or run.options.on_hard_delete == "new_record":
+        own = {**_values(query, begins, batch.clock, is_deletion=is_deletion), **stamp}
+        names = [column.name for column in batch.columns]
+        session.execute(f"""
+            insert into {table} ({commas(names)}) overriding system value
+            select {commas(own.get(name, name) for name in names)} from {_DATED} {SOURCE}""")
+    session.later(f"drop table {_CHANGED}, {_DATED}")
+    return int(live)
+
+
+def _values(query: Query, start: str, clock: datetime, *, is_deletion: bool) -> dict[Name, str]:
+    """SQL for the snapshot's own columns of a new version of the row ``SOURCE``."""
+    versions = _versions(query)
+    parts = " || '|' || ".join(f"coalesce(({value})::varchar, '')" for value in (*query.key, start))
+    updated_at = versions.updated_at
+    values = {
+        versions.scd_id.name: f"md5({parts})",
+        updated_at.name: moment(clock, updated_at) if is_deletion else _updated_at(versions, clock),
+        versions.valid_from.name: start,
+        versions.valid_to.name: versions.open_end or f"null::{versions.valid_to.type}",
+    }
+    return values | ({versions.is_deleted.name: f"'{is_deletion}'::text"} if versions.is_deleted else {})
+
+
+def _dated(versions: Versions, column: Column, clock: datetime) -> str:
+    """When the row ``SOURCE`` says that it changed, or else now."""
+    source, now = versions.dated_by, moment(clock, column)
+    return f"coalesce({as_type_of(f'{SOURCE}.{source.name}', source, column)}, {now})" if source else now
+
+
+def _updated_at(versions: Versions, clock: datetime) -> str:
+    # Where the source has no time it stays NULL, so that any time which it gets later counts as a change.
+    source, column = versions.dated_by, versions.updated_at
+    return as_type_of(f"{SOURCE}.{source.name}", source, column) if source else moment(clock, column)
+
+
+def _is_same(versions: Versions, batch: Batch) -> str:
+    if versions.watched is None:
+        incoming, stored = _updated_at(versions, batch.clock), f"{DEST}.{versions.updated_at.name}"
+        return f"({incoming} is null or {incoming} <= {stored})"
+    watched = [column for column in batch.compared if column.name in versions.watched]
+    ours, theirs = (commas(plain(column, f"{alias}.") for column in watched) for alias in (DEST, SOURCE))
+    return f"row({ours})::record *= row({theirs})::record"
+
+
+def _versions(query: Query) -> Versions:
+    assert query.versions
+    return query.versions
