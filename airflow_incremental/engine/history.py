@@ -9,6 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.result import COUNTS
 from airflow_incremental.engine.task import Task
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog, locks
@@ -130,15 +131,19 @@ def record_success(run: Run, entry: Entry) -> None:
     run.report.stop_clock()
     prune = f"delete from {table_for(run.target)} where target = {literal(run.target.name.text)}"
     if run.options.strategy == "microbatch":
-        run.session.later(f"{prune} and status = 'progress'")
+        run.session.later(f"{prune} and status = 'progress' and reason = {literal(_batch_of(entry.attempt))}")
     run.session.execute(f"""
         {_insert(run, {"status": "success", **run.report.result.to_json(), **asdict(entry)})};
         {prune} and {_PRUNABLE} and finished_at < now() - interval '{_RETENTION}'""")
 
 
-def record_progress(run: Run, resume: dict[str, Any]) -> None:
-    """Keep a batch's resume point, until a run that succeeds takes it over."""
-    run.session.later(_insert(run, {"status": "progress", **asdict(Entry(resume=resume)), "compiled_sql": None}))
+def record_progress(run: Run, attempt: str, resume: dict[str, Any]) -> None:
+    """Keep a batch's figures and resume point, until its run succeeds and takes them over."""
+    result = run.report.result.to_json()
+    values = {name: result[name] for name in (*COUNTS, "schema_changes")} | asdict(Entry(resume=resume))
+    run.session.later(
+        _insert(run, {**values, "status": "progress", "reason": _batch_of(attempt), "compiled_sql": None})
+    )
 
 
 def last_progress(session: Session, target: Relation) -> dict[str, Any] | None:
@@ -181,6 +186,10 @@ def _insert(run: Run, values: dict[str, Any]) -> str:
     }
     return f"""insert into {table} ({commas(row)})
         select {commas(row)} from json_populate_record(null::{table}, {literal(json.dumps(row, ensure_ascii=False))})"""
+
+
+def _batch_of(attempt: str) -> str:
+    return f"a batch of {attempt}"
 
 
 def _check_version(version: int) -> None:

@@ -18,12 +18,11 @@ from airflow_incremental.engine.context import NeedsWholeTable, Run, Turn
 from airflow_incremental.engine.plan import decide, plan_after_hooks
 from airflow_incremental.engine.prepare import prepare
 from airflow_incremental.engine.report import Report
-from airflow_incremental.engine.result import Result
+from airflow_incremental.engine.result import COUNTS, Result
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres.catalog import Column
 
-_COUNTS = ("rows_read", "rows_inserted", "rows_updated", "rows_deleted", "rows_unchanged")
 _MAX_WARNINGS = 20
 
 
@@ -45,7 +44,7 @@ def materialize(run: Run, entry: history.Entry) -> None:
     asked = run.model.definition.backfill
     run.report.mode(*(("backfill", f"the window {asked} was asked for") if asked else (plan.mode, plan.reason)))
     run.report.result.checkpoint_before = schedule.highest
-    loader = _Loader(run, schedule)
+    loader = _Loader(run, schedule, entry.attempt)
     loader.load_all()
     with run.session.transaction():
         run.take_turn(None if run.options.grants or run.options.post_hook else "conclusion")
@@ -73,8 +72,9 @@ def _rebuild(run: Run, entry: history.Entry) -> None:
 class _Loader:
     _event_time: Column
 
-    def __init__(self, run: Run, schedule: Schedule) -> None:
+    def __init__(self, run: Run, schedule: Schedule, attempt: str) -> None:
         self._run = run
+        self._attempt = attempt
         self._schedule = schedule
         self._waiting = deque(enumerate(schedule.windows, start=1))
         self._undone = dict.fromkeys(schedule.windows)
@@ -181,7 +181,7 @@ class _Loader:
         fill.fill(run, prepared, turn)
         if plan.existing is None:
             grants.apply(run)
-        history.record_progress(run, self.resume(run, window))
+        history.record_progress(run, self._attempt, self.resume(run, window))
 
     def _report(self) -> Report:
         return Report(self._run.target.label, self._log, self._run.report.redact)
@@ -190,7 +190,7 @@ class _Loader:
         with self._lock:
             total = self._run.report.result
             del self._undone[window]
-            for name in _COUNTS:
+            for name in COUNTS:
                 setattr(total, name, getattr(total, name) + getattr(batch, name))
             total.schema_changes += [change for change in batch.schema_changes if change not in total.schema_changes]
             left = len(self._undone)

@@ -10,6 +10,7 @@ Mode = Literal["create", "incremental", "full_refresh", "backfill"]
 ChangeKind = Literal["added", "removed", "changed"]
 Action = Literal["add", "skip", "keep", "drop", "widen", "fit", "cast", "alter", "rebuild", "refuse"]
 
+COUNTS = ("rows_read", "rows_inserted", "rows_updated", "rows_deleted", "rows_unchanged")
 # How each warning about a check begins, so that readers of the history can pick them out.
 CHECK_FAILED = "Check failed: "
 
