@@ -119,3 +119,10 @@ def test_windows_from_separate_runs_load_side_by_side(db):
 def test_a_bad_backfill(run, options, expected):
     with pytest.raises(IncrementalError, match=expected):
         run(**options)
+
+
+def test_a_span_is_cut_into_windows_for_mapped_tasks():
+    assert backfill_windows("2024-01-15", date(2024, 3, 1), "month", "Europe/Berlin") == [
+        ["2024-01-15 00:00:00+01:00", "2024-02-01 00:00:00+01:00"],
+        ["2024-02-01 00:00:00+01:00", "2024-03-01 00:00:00+01:00"],
+    ]

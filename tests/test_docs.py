@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from airflow.sdk import DAG
 from harness.paths import ROOT
 
 from airflow_incremental.model.options import OPTION_NAMES
@@ -69,3 +70,25 @@ def test_the_reference_lists_every_option():
     table = (ROOT / "docs/reference.md").read_text().split("## Options")[1].split("## Jinja")[0]
     first_cells = "".join(re.findall(r"^\|(.*?)\|", table, re.MULTILINE))
     assert set(re.findall(r"`(\w+)`", first_cells)) == set(OPTION_NAMES)
+
+
+def test_the_microbatch_example(db, run):
+    db.execute("set timezone = 'UTC'")
+    run(code_blocks("docs/windows.md", "sql")[0])
+    assert db.rows("table t") == db.rows("select updated_at::date, sum(amount) from raw.orders group by 1")
+
+
+def test_the_mapped_backfill_example():
+    with DAG("example") as dag:
+        exec(code_blocks("docs/windows.md", "python")[0], {})
+    assert len(dag.get_task("repair").expand_input.value["backfill"]) == 12
+
+
+def test_the_examples_of_deletes_snapshots_and_checks(db, run):
+    models = dict(zip(("pruned", "versions", "checked"), code_blocks("docs/changes.md", "sql"), strict=True))
+    first = {target: run(sql, target=target) for target, sql in models.items()}
+    assert (first["pruned"].rows_inserted, first["checked"].warnings) == (19, ["Check failed: amount < 20 (6 rows)"])
+    db.execute("delete from raw.orders where order_id = 5")
+    db.execute("update raw.orders set amount = 0, updated_at = '2024-03-01' where order_id = 1")
+    assert run(models["pruned"], target="pruned").rows_deleted == 2
+    assert run(models["versions"], target="versions").rows_updated == 1
