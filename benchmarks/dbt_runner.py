@@ -49,10 +49,11 @@ class Project:
     A dbt project in an empty folder, whose models are built in one schema of the database at `url`.
 
     :param sources: the tables that `source()` can name, by schema.
+    :param event_time: the column by which a microbatch model filters each of them.
     """
 
     def __init__(
-        self, folder: Path, url: str, schema: str, sources: Mapping[str, Iterable[str]], threads: int = 1
+        self, folder: Path, url: str, schema: str, sources: Mapping[str, Iterable[str]], event_time: str | None = None
     ) -> None:
         self.folder = folder
         address = urlsplit(url)
@@ -64,36 +65,56 @@ class Project:
             "password": unquote(address.password or ""),
             "dbname": address.path.lstrip("/"),
             "schema": schema,
-            "threads": threads,
+            "threads": 1,
         }
-        declared = [{"name": name, "tables": [{"name": table} for table in each]} for name, each in sources.items()]
+        declared = [
+            {"name": name, "tables": [{"name": table, "config": {"event_time": event_time}} for table in each]}
+            for name, each in sources.items()
+        ]
         files = {
             "dbt_project.yml": {"name": "benchmark", "profile": "benchmark"},
             "profiles.yml": {"benchmark": {"target": "local", "outputs": {"local": output}}},
             "models/sources.yml": {"version": 2, "sources": declared},
         }
-        (folder / "models").mkdir(parents=True)
+        for kind in ("models", "snapshots"):
+            (folder / kind).mkdir(parents=True)
         for name, content in files.items():
             # JSON is also YAML.
             (folder / name).write_text(json.dumps(content))
 
-    def write_model(self, name: str, sql: str) -> Path:
-        path = self.folder / "models" / f"{name}.sql"
-        path.write_text(sql)
-        return path
+    def write_model(self, name: str, sql: str) -> None:
+        if "materialized='snapshot'" in sql:
+            (self.folder / "snapshots" / f"{name}.sql").write_text(f"{{% snapshot {name} %}}{sql}{{% endsnapshot %}}")
+        else:
+            (self.folder / "models" / f"{name}.sql").write_text(sql)
+
+    def write_tests(self, model: str, tests: Mapping[str, list[object]]) -> None:
+        """:param tests: by column."""
+        columns = [{"name": column, "data_tests": each} for column, each in tests.items()]
+        content = {"version": 2, "models": [{"name": model, "columns": columns}]}
+        (self.folder / "models" / f"{model}.yml").write_text(json.dumps(content))
 
     def run(
-        self, models: Iterable[str], *, full_refresh: bool = False, target_path: str = "target"
+        self,
+        models: Iterable[str],
+        *,
+        verb: str = "run",
+        full_refresh: bool = False,
+        backfill: tuple[str, str] | None = None,
+        target_path: str = "target",
     ) -> dict[str, ModelRun]:
         """
-        One `dbt run`. A model that fails is reported; dbt failing as a whole is raised.
+        One dbt command. A model that fails is reported; dbt failing as a whole is raised.
 
+        :param verb: `build` also runs snapshots, and the models' tests.
         :param target_path: runs that overlap need one each.
         """
         results = self.folder / target_path / "run_results.json"
         results.unlink(missing_ok=True)
-        command = [ENVIRONMENT / "bin" / "dbt", "run", "--no-send-anonymous-usage-stats", "--no-version-check"]
+        command = [ENVIRONMENT / "bin" / "dbt", verb, "--no-send-anonymous-usage-stats", "--no-version-check"]
         command += ["--no-use-colors", "--target-path", target_path, *["--full-refresh"] * full_refresh]
+        if backfill:
+            command += ["--event-time-start", backfill[0], "--event-time-end", backfill[1]]
         # The user's own DBT_* settings could point the run at another profile.
         variables = {name: value for name, value in os.environ.items() if not name.startswith(("DBT_", "PYTHONPATH"))}
         finished = subprocess.run(
@@ -106,8 +127,8 @@ class Project:
         if not results.exists():
             raise RuntimeError(f"dbt ran no model:\n{finished.stdout}{finished.stderr}")
         return {
-            result["unique_id"].rpartition(".")[2]: ModelRun(
-                None if result["status"] == "success" else result["message"] or result["status"],
+            result["unique_id"].split(".")[2]: ModelRun(
+                None if result["status"] in ("success", "pass") else result["message"] or result["status"],
                 result["execution_time"],
             )
             for result in json.loads(results.read_text())["results"]

@@ -1,22 +1,19 @@
 """Run the same models through dbt-postgres and through IncrementalHook, and fail on any surprise."""
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "scripts"))
 
-from harness import environment
+from harness import arguments, environment
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, allow_abbrev=False)
     parser.add_argument("cases", nargs="*", metavar="CASE", help="run only the cases with these names")
-    parser.add_argument("--postgres", type=int, metavar="MAJOR", help="the Postgres version to start, such as 18")
+    arguments.add_postgres(parser)
     options = parser.parse_args()
-    if options.postgres:
-        os.environ["INCREMENTAL_TEST_POSTGRES_VERSION"] = str(options.postgres)
     return environment.run_module(environment.prepare(), "benchmarks.versus_dbt.compare", *options.cases)
 
 

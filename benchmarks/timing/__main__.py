@@ -6,21 +6,23 @@ from harness.postgres import throwaway_postgres
 
 from benchmarks import dbt_runner
 from benchmarks.timing.cases import BREADTH, HEADLINE
+from benchmarks.timing.scenes import SCENES
 from benchmarks.timing.warehouse import Warehouse
 
-PARTS = ["headline", "breadth", "tasks", "growth"]
+PARTS = ["headline", "breadth", "features", "tasks", "growth"]
 # Postgres's defaults, but tables are vacuumed between runs and not at random during them.
 SETTINGS = {"fsync": "on", "autovacuum": "off"}
 
 
 def main(parts: list[str]) -> None:
-    if unknown := set(parts) - {*PARTS, *(case.name for case in BREADTH)}:
-        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {PARTS} and {[case.name for case in BREADTH]}.")
+    names = [each.name for each in (*BREADTH, *SCENES)]
+    if unknown := set(parts) - {*PARTS, *names}:
+        sys.exit(f"Unknown: {', '.join(unknown)}. Choose from {PARTS} and {names}.")
     dbt_runner.install()
     with tempfile.TemporaryDirectory() as home, throwaway_postgres(SETTINGS) as server:
         os.environ.update(AIRFLOW_HOME=home, AIRFLOW_CONN_WAREHOUSE=server.url, AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR")
         # Airflow reads its settings when it is first imported.
-        from benchmarks.timing import growth, side_by_side, tasks
+        from benchmarks.timing import features, growth, side_by_side, tasks
 
         warehouse = Warehouse(server.url)
         print(f"Postgres {warehouse.execute('show server_version')}, {dbt_runner.versions()}, {os.cpu_count()} cores\n")
@@ -31,6 +33,9 @@ def main(parts: list[str]) -> None:
             side_by_side.compare(warehouse, HEADLINE, rounds=5)
         for case in cases:
             side_by_side.compare(warehouse, case, rounds=3)
+        if scenes := [scene for scene in SCENES if "features" in parts or scene.name in parts]:
+            print()
+            features.measure(warehouse, scenes)
         if "tasks" in parts:
             print()
             tasks.measure(warehouse, BREADTH)

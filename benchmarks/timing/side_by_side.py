@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from airflow_incremental import IncrementalHook
-from benchmarks.dbt_runner import Project
+from benchmarks.dbt_runner import ModelRun, Project
 from benchmarks.timing import models
 from benchmarks.timing.cases import HEADLINE, Case, Step
 from benchmarks.timing.warehouse import Cost, Source, Warehouse
@@ -82,10 +82,13 @@ def write_models(project: Project, case: Case, step: Step | None) -> list[str]:
 
 
 def run_dbt(project: Project, names: list[str], full_refresh: bool) -> float:
-    runs = project.run(names, full_refresh=full_refresh).values()
-    if errors := [run.error for run in runs if run.error]:
+    return sum(seconds_of(project.run(names, full_refresh=full_refresh)).values())
+
+
+def seconds_of(runs: dict[str, ModelRun]) -> dict[str, float]:
+    if errors := [run.error for run in runs.values() if run.error]:
         raise SystemExit(f"dbt failed: {errors[0]}")
-    return sum(run.seconds for run in runs)
+    return {name: run.seconds for name, run in runs.items()}
 
 
 def check_equal(warehouse: Warehouse, tables: list[str]) -> None:
