@@ -11,7 +11,6 @@ from airflow.serialization.helpers import serialize_template_field
 from airflow_incremental import IncrementalError
 from airflow_incremental.engine import history_reader
 from airflow_incremental.engine.history_reader import Audience
-from airflow_incremental.engine.result import CHECK_FAILED
 from airflow_incremental.monitoring import databases, places, schedule, survey
 from airflow_incremental.monitoring.health import Table
 from airflow_incremental.monitoring.instances import Instance
@@ -64,11 +63,11 @@ def test_old_runs_are_pruned_and_the_resume_point_is_not(db, run, hook, read):
     assert hook.get_checkpoint(target="t", column="id") == 3
 
 
-def test_only_successes_and_failures_are_runs(db, run, read):
-    run()
-    run()
-    db.execute("update _incremental_runs set status = 'progress' where mode = 'incremental'")
-    assert [record.mode for record in read()[0].runs] == ["create"]
+def test_the_batches_of_a_microbatch_are_one_run(db, run, read):
+    run(incremental_strategy="microbatch", event_time="stamp", batch_size="year", begin="2023-01-01")
+    assert db.value("select count(*) from _incremental_runs") > 1
+    table, _ = read()
+    assert ([record.rows_inserted for record in table.runs], table.lag) == ([3], timedelta(minutes=20))
 
 
 def test_failures_never_crowd_out_the_last_success(run, read):
@@ -107,10 +106,27 @@ def test_lag_is_known_for_a_time_and_not_for_a_number_that_looks_like_a_date(run
     assert (read()[0].checkpoint, read()[0].lag) == ("20240301", None)
 
 
-def test_a_failed_check_is_a_warning_and_other_warnings_are_not(db, run, read):
+def test_a_failed_check_shows_whether_or_not_it_stopped_the_run(run, read):
+    run(checks=[{"sql": "id > 1", "severity": "warn"}])
+    table, _ = read()
+    assert (table.health, ["id > 1" in check for check in table.failed_checks]) == ("warning", [True])
+    fail(run, "select * from src", checks=["id > 2"])
+    table, _ = read()
+    assert (table.health, ["id > 2" in check for check in table.failed_checks]) == ("failing", [True])
+
+
+def test_the_drift_that_failed_a_run_is_pending(db, run, read):
     run()
-    db.execute("update _incremental_runs set warnings = %s", [json.dumps(["Slow.", f"{CHECK_FAILED}id > 1"])])
-    assert (read()[0].health, read()[0].failed_checks) == ("warning", [f"{CHECK_FAILED}id > 1"])
+    db.execute("alter table src drop stamp")
+    fail(run, "select * from src")
+    assert [(change.column, change.kind) for change in read()[0].drift] == [("stamp", "removed")]
+
+
+def test_a_backfill_leaves_the_checkpoint(run, read):
+    run(unique_key="id", checkpoint_column="stamp")
+    run(unique_key="id", checkpoint_column="stamp", backfill=("2024-01-01", "2024-02-01"))
+    table, _ = read()
+    assert (table.last_success.mode, table.checkpoint) == ("backfill", "2024-03-01T17:00:00")
 
 
 @pytest.mark.parametrize(

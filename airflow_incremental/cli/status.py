@@ -5,9 +5,8 @@ from __future__ import annotations
 from argparse import Namespace
 from typing import Any
 
-from airflow.utils.cli import action_cli
-
 from airflow_incremental.cli import console
+from airflow_incremental.cli.setting import quietly_as_a_server
 from airflow_incremental.engine.history_reader import Audience, Record
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.monitoring import survey
@@ -21,18 +20,15 @@ _BRIEF_STATUS = ("table", "tasks", "health", "last_success", "checkpoint", "rows
 _BRIEF_HISTORY = ("table", "finished_at", "status", "mode", "rows_read", "rows_changed", "duration", "note")
 
 
-# Only inside this decorator does Airflow look for connections in its own database.
-@action_cli  # type: ignore[untyped-decorator]
 def status(args: Namespace) -> None:
-    with console.noise_to_stderr():
+    with quietly_as_a_server():
         rows = [_describe_table(table) for table in _tables(Scope(args.dag_id))]
     _show(rows, args.output, _BRIEF_STATUS)
 
 
-@action_cli  # type: ignore[untyped-decorator]
 def history(args: Namespace) -> None:
     runs = []
-    with console.noise_to_stderr():
+    with quietly_as_a_server():
         for table in _tables(Scope(args.dag_id, args.task_id)):
             runs += [(table, run) for run in survey.past(table, _EVERYONE, args.limit).runs]
             if table.problem:
@@ -94,5 +90,6 @@ def _note(*texts: str | None) -> str:
 
 
 def _show(rows: list[dict[str, Any]], output: str, brief: tuple[str, ...]) -> None:
-    is_for_people = output in ("table", "plain")
-    console.show([{name: row[name] for name in brief} for row in rows] if is_for_people else rows, output)
+    if output in ("table", "plain"):
+        rows = [{name: "" if row[name] is None else row[name] for name in brief} for row in rows]
+    console.show(rows, output)

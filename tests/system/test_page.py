@@ -112,7 +112,12 @@ def test_a_full_refresh_from_the_trigger_dialog_appears_on_the_page(airflow, win
 
 
 def turn_on_full_refresh(dialog):
-    dialog.locator("label", has=dialog.page.locator("input[name=element_full_refresh]")).last.click()
+    toggle = dialog.locator("[id='switch:element_full_refresh']")
+    toggle.wait_for(state="attached")
+    # Airflow 3.2 folds the section.
+    for folded in dialog.get_by_role("button", name="Incremental models", expanded=False).all():
+        folded.click()
+    toggle.click()
 
 
 def trigger(window, api, dag_id, fill_in=lambda dialog: None):
@@ -130,7 +135,7 @@ def trigger(window, api, dag_id, fill_in=lambda dialog: None):
 def test_rebuild_opens_the_trigger_dialog_for_that_table_alone(airflow, show):
     window = show("/dags/three_models/tasks/child")
     window.get_by_role("link", name="Rebuild").click()
-    expect(window.locator("#element_full_refresh_models")).to_have_value("child")
+    expect(window.get_by_role("textbox").and_(window.locator("#element_full_refresh_models"))).to_have_value("child")
     conf = trigger(window, airflow, "three_models")["conf"]
     assert (conf["full_refresh"], conf["full_refresh_models"]) == (False, ["child"])
 
@@ -169,7 +174,7 @@ def test_a_row_says_how_fresh_its_table_is_and_what_is_wrong(show):
         "public.shared": ["watched / shared, watched_secret / secret_task", "3 h behind", "of 6 read"],
         "configured.killed": ["recorded no error"],
         "public.guarded": ["The schema check 'guard' stopped the load", "column note (text) is new in the query"],
-        "parts.ignoring": ["Schema drift", "column note (text) is new in the query"],
+        "parts.ignoring": ["Check failed", "id < 6", "Schema drift", "column note (text) is new in the query"],
         "idle.stale": ["3 d ago", "The DAG is paused"],
         "public.far_away": ["'page_far_away' does not exist"],
     }.items():

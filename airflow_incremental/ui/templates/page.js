@@ -41,6 +41,7 @@ async function inAirflow(selector) {
 async function offerRebuild(taskId) {
   (await inAirflow("[data-testid=trigger-dag-button]")).click();
   const field = await inAirflow("#element_full_refresh_models");
+  // Airflow 3.2 folds the section.
   const section = field.closest("[data-part=item]")?.querySelector("[data-part=item-trigger][aria-expanded=false]");
   section?.click();
   // React ignores a value that is assigned in the ordinary way.

@@ -30,7 +30,10 @@ with DAG("watched", default_args={"conn_id": "page", "unique_key": "id"}, params
     guarded = IncrementalOperator(task_id="guarded", target="guarded", sql=ROWS, conn_id="{{ params.connection }}")
     SchemaDiffOperator(task_id="guard", model=guarded, fail_on="added") >> guarded
     IncrementalOperator.partial(task_id="mapped", sql=ROWS, schema="parts").expand_kwargs(
-        [{"target": "ignoring"}, {"target": "growing", "on_schema_change": "append_new_columns"}]
+        [
+            {"target": "ignoring", "checks": [{"sql": "id < 6", "severity": "warn"}]},
+            {"target": "growing", "on_schema_change": "append_new_columns"},
+        ]
     )
 
 with DAG("watched_secret", default_args={"conn_id": "page"}):
