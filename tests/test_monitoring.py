@@ -64,10 +64,13 @@ def test_old_runs_are_pruned_and_the_resume_point_is_not(db, run, hook, read):
 
 
 def test_the_batches_of_a_microbatch_are_one_run(db, run, read):
-    run(incremental_strategy="microbatch", event_time="stamp", batch_size="year", begin="2023-01-01")
-    assert db.value("select count(*) from _incremental_runs") > 1
+    options = {"incremental_strategy": "microbatch", "event_time": "stamp", "batch_size": "year", "begin": "2023-01-01"}
+    fail(run, "select * from src", checks=["id > 1"], **options)
+    assert "progress" in db.column("select status from _incremental_runs")
+    assert [record.status for record in read()[0].runs] == ["failed"]
+    run(**options)
     table, _ = read()
-    assert ([record.rows_inserted for record in table.runs], table.lag) == ([3], timedelta(minutes=20))
+    assert ([record.rows_inserted for record in table.runs], table.lag) == ([3, None], timedelta(minutes=20))
 
 
 def test_failures_never_crowd_out_the_last_success(run, read):

@@ -41,8 +41,9 @@ async function inAirflow(selector) {
 async function offerRebuild(taskId) {
   (await inAirflow("[data-testid=trigger-dag-button]")).click();
   const field = await inAirflow("#element_full_refresh_models");
-  // Airflow 3.2 folds the section.
+  // Airflow 3.2 folds the section, whose button heeds a click only while it has the focus.
   const section = field.closest("[data-part=item]")?.querySelector("[data-part=item-trigger][aria-expanded=false]");
+  section?.focus();
   section?.click();
   // React ignores a value that is assigned in the ordinary way.
   Object.getOwnPropertyDescriptor(airflow.HTMLTextAreaElement.prototype, "value").set.call(field, taskId);
