@@ -1,0 +1,148 @@
+"""MariaDB as the source."""
+
+from datetime import datetime, timezone
+
+import pytest
+
+from airflow_incremental import IncrementalError
+
+# A column's type and value there, and its type and value here.
+TYPES = [
+    ("bigint unsigned", "18446744073709551615", "numeric(20,0)", "18446744073709551615"),
+    ("bigint", "-9223372036854775808", "bigint", "-9223372036854775808"),
+    ("int unsigned", "4294967295", "bigint", "4294967295"),
+    ("int(5) zerofill", "42", "bigint", "42"),
+    ("mediumint unsigned", "16777215", "integer", "16777215"),
+    ("smallint unsigned", "65535", "integer", "65535"),
+    ("tinyint(1)", "2", "smallint", "2"),
+    ("bit(64)", "x'ffffffffffffffff'", "numeric(20,0)", "18446744073709551615"),
+    ("bit(1)", "1", "numeric(20,0)", "1"),
+    ("decimal(32,16)", "1234567890123456.1234567890123450", "numeric", "1234567890123456.1234567890123450"),
+    ("float", "1.2345678", "real", "1.2345678"),
+    ("double", "0.30000000000000004", "double precision", "0.30000000000000004"),
+    ("double(6,2)", "1.25", "double precision", "1.25"),
+    ("date", "'1000-01-01'", "date", "1000-01-01"),
+    ("datetime(6)", "'2024-03-31 02:30:00.000001'", "timestamp without time zone", "2024-03-31 02:30:00.000001"),
+    ("timestamp(6) null", "'2024-01-01 05:30:00.5'", "timestamp with time zone", "2024-01-01 00:00:00.5+00"),
+    ("time(6)", "'-838:59:58.000001'", "interval", "-838:59:58.000001"),
+    ("year", "2024", "smallint", "2024"),
+    ("varbinary(9)", "x'00ff5c0a'", "bytea", "\\x00ff5c0a"),
+    ("blob", "''", "bytea", "\\x"),
+    ("varchar(9) collate utf8mb4_bin", "'😀'", "text", "😀"),
+    ("text character set latin1", "'größe'", "text", "größe"),
+    ("varchar(9) character set utf16", "'размер'", "text", "размер"),
+    ("json", """'{"b": 1.10,  "a": "\\\\n"}'""", "text", '{"b": 1.10,  "a": "\\n"}'),
+    ("enum('a', 'b')", "'b'", "text", "b"),
+    ("set('a', 'b')", "'a,b'", "text", "a,b"),
+    ("uuid", "'123e4567-e89b-12d3-a456-426655440000'", "text", "123e4567-e89b-12d3-a456-426655440000"),
+    ("inet6", "'::1'", "text", "::1"),
+    ("point", "point(0, 0)", "bytea", "\\x000000000101000000" + "00" * 16),
+]
+
+
+@pytest.fixture
+def app(mariadb_app):
+    return mariadb_app
+
+
+@pytest.fixture
+def set_globally(app):
+    names = []
+
+    def change(name, value):
+        names.append(name)
+        app.execute(f"set global {name} = {value}")
+
+    yield change
+    for name in names:
+        app.execute(f"set global {name} = default")
+
+
+@pytest.mark.parametrize("extras", ["", "client=mysql-connector-python", "charset=latin1&cursor=dictcursor"])
+def test_types_arrive_exactly(db, app, pull, monkeypatch, extras):
+    monkeypatch.setenv("AIRFLOW_CONN_APP", f"{app.url}?{extras}")
+    columns, values, types, texts = zip(*TYPES, strict=True)
+    app.execute(f"""
+        create table src ({", ".join(f"c{n} {kind}" for n, kind in enumerate(columns))});
+        insert into src values ({", ".join(values)}), ({", ".join(["null"] * len(values))})""")
+    pull()
+    assert tuple(db.types().values()) == types
+    assert db.rows(f"select {', '.join(f'{name}::text' for name in db.types())} from t") == [
+        texts,
+        (None,) * len(texts),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("kind", "value", "message"),
+    [
+        ("datetime not null", "'0000-00-00'", "a zero or impossible date"),
+        ("timestamp", "0", "a zero or impossible date"),
+        ("date", "'2024-00-10'", "a zero or impossible date"),
+        ("text", "'a\\0b'", "a NUL character"),
+        ("longblob", "repeat('a', 9000000)", "a value too long for the server's max_allowed_packet"),
+    ],
+)
+def test_a_value_that_cannot_arrive_is_named_with_its_cure(db, app, pull, kind, value, message):
+    app.execute(f"""
+        create table src (other int, id int, bad {kind});
+        insert into src values (0, 1, '2024-01-01'), (0, 17, {value})""")
+    with pytest.raises(IncrementalError, match=f"column bad holds {message}.*\nIt is in the row with id=17") as caught:
+        pull(unique_key="id")
+    assert not caught.value.retryable
+    assert db.tables() == ["_incremental_runs"]
+    assert "17" not in db.value("select error from _incremental_runs")
+    assert pull(f"select id, {caught.value.remedy.partition('example: ')[2]} from src").rows_inserted == 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second", "checkpoint"),
+    [
+        ("timestamp", "'2024-01-01 05:30'", "'2024-01-01 05:31'", datetime(2024, 1, 1, 0, 1, tzinfo=timezone.utc)),
+        ("bigint unsigned", "18446744073709551614", "18446744073709551615", 18446744073709551615),
+        ("float", "0.1", "0.7", 0.7),
+        ("varchar(9)", "'a'", "'b\\\\'''", "b\\'"),
+    ],
+)
+def test_the_checkpoint_keeps_ties_and_uses_the_index(db, app, pull, kind, first, second, checkpoint):
+    db.execute(f"alter database {db.value('select current_database()')} set timezone = 'America/Lima'")
+    app.execute(f"""
+        create table src (id int primary key, pad int, at {kind} null, index (at));
+        insert into src select seq, 0, {first} from seq_1_to_2000;
+        insert into src values (0, 0, {second});
+        analyze table src""")
+    assert pull(unique_key="id", checkpoint_column="at").checkpoint_after == checkpoint
+    app.execute(f"insert into src values (-1, 0, {second})")
+    rows_read = "select variable_value + 0 from information_schema.global_status where variable_name = 'rows_read'"
+    app.wait_for("select count(*) = 1 from information_schema.processlist where db = database()")
+    before = app.value(rows_read)
+    result = pull(unique_key="id", checkpoint_column="at")
+    assert (result.rows_read, result.rows_inserted) == (2, 1)
+    app.wait_for("select count(*) = 1 from information_schema.processlist where db = database()")
+    assert app.value(rows_read) - before < 100
+
+
+def test_mysql_s_own_quotes_and_comments(db, app, pull):
+    pull("""# it's; a (comment\nselect 'a\\'; b)' as `x;``y`, "c\\";" as z, 5--3 as n /* /* ; */; # done""")
+    assert db.rows('select "x;`y", z, n from t') == [("a'; b)", 'c";', 8)]
+
+
+@pytest.mark.parametrize("mode", ["'ANSI,NO_BACKSLASH_ESCAPES'", "'ORACLE,EMPTY_STRING_IS_NULL'"])
+def test_the_server_s_settings_change_nothing(db, app, pull, set_globally, mode):
+    app.execute("create table src (a text, b blob);\n insert into src values ('', ''), ('\\\\', x'00'), (null, null)")
+    set_globally("sql_mode", mode)
+    set_globally("sql_select_limit", 1)
+    pull('select "a", b from src')
+    assert db.rows("select a, b::text from t") == [("", "\\x"), ("\\", "\\x00"), (None, None)]
+
+
+def test_a_user_who_can_only_select(db, app, pull, monkeypatch):
+    name = app.value("select database()")
+    app.execute(f"""
+        create table src as select 1 as id;
+        create table private as select 1 as id;
+        grant select on src to {name}@'127.0.0.1' identified by 'secret'""")
+    monkeypatch.setenv("AIRFLOW_CONN_APP", f"mysql://{name}:secret@{app.url.partition('@')[2]}")
+    assert pull(checkpoint_column="id").checkpoint_after == 1
+    with pytest.raises(IncrementalError, match="on the source 'app': SELECT command denied"):
+        pull("select * from private")
