@@ -14,7 +14,7 @@ ORDERS = {"unique_key": "id", "checkpoint_column": "at"}
 TEXTS = ["", "NULL", "\\N", "\\.", "a\n\\.\nb", 'tab\t"quoted", back\\slash\r\n', " 😀 größe ", "%s :name", None]
 FOREVER = {
     "postgres": "select 1 as id from pg_sleep(3600)",
-    "mariadb": "select sleep(3600) as id",
+    "mariadb": "select sleep(3600) as id from seq_1_to_2",
     "sqlite": "with recursive n(i) as (select 1 union all select i + 1 from n) select cast(max(i) as int) as id from n",
 }
 COPYING = "select pid from pg_stat_activity where datname = current_database() and query like 'copy %from stdin%'"
@@ -173,7 +173,7 @@ def test_the_target_waits_for_a_slow_source_and_logs_progress(db, app, hook, pul
     monkeypatch.setattr(report, "PROGRESS_SECONDS", 0)
     monkeypatch.setattr(report.Report, "say", lambda self, text: lines.append(text))
     db.execute(f"alter database {db.value('select current_database()')} set idle_in_transaction_session_timeout = 1200")
-    slow = "1 as id from pg_sleep(1.4)" if app.kind == "postgres" else "1 + sleep(0.5) as id"
+    slow = "1 as id from pg_sleep(1.4)" if app.kind == "postgres" else "distinct 1 + sleep(0.7) as id from seq_1_to_2"
     assert pull(f"select {slow}", checkpoint_column="id").rows_inserted == 1
     assert any(re.match(r"Still working: read, \d+ rows and \d+ bytes in", line) for line in lines)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -11,6 +11,7 @@ from airflow_incremental.engine.sources.selection import Selection
 from airflow_incremental.model.model import Rendered
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation
+from airflow_incremental.postgres.session import Session
 
 if TYPE_CHECKING:
     from airflow_incremental.engine.checkpoint import Mark, Start
@@ -59,6 +60,10 @@ class Reader(ABC):
     @abstractmethod
     def peek(self, selection: Selection) -> str:
         """SQL, to stand after FROM in the target's database, for the selected rows."""
+
+    def examine(self, selection: Selection, question: Callable[[Session, str], list[str]]) -> list[str]:
+        """If Postgres runs the query, give the question a session there and SQL for the selected rows."""
+        return []
 
     @abstractmethod
     def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from airflow_incremental.engine import user_sql
 from airflow_incremental.engine.checkpoint import Mark, Start
@@ -50,6 +50,9 @@ class _View(Reader):
 
     def peek(self, selection: Selection) -> str:
         return selecting.rows(self._view, self.columns, selection)
+
+    def examine(self, selection: Selection, question: Callable[[Session, str], list[str]]) -> list[str]:
+        return question(self._session, self.peek(selection))
 
     def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
         return marks.fix_mark(self._session, turn, self.peek(selection), column, start)

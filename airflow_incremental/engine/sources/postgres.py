@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -92,6 +92,10 @@ class _Query(RemoteReader):
             f"{each.column.name}{f'::{each.cast}' if each.cast else ''} as {each.column.name}" for each in mapped
         )
         self._sql = f"(select {commas(outputs)} from ({user_sql.query_text(query)}\n) as query)"
+
+    def examine(self, selection: Selection, question: Callable[[Session, str], list[str]]) -> list[str]:
+        with self._source.transaction(self._zone) as session:
+            return question(session, self._rows(selection, None))
 
     def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
         rows, run = self._rows(selection, None), activity.identity(self._receiver.session)
