@@ -52,7 +52,5 @@ def _stock(provider: str, hook_name: str, connection: Connection) -> Callable[[]
             f"the source {connection.conn_id!r} needs Airflow's {provider} provider, which is not installed.",
             f"Install the extra [{provider}] of this package, or: pip install apache-airflow-providers-{provider}",
         ) from None
-    hook = getattr(module, hook_name)(connection.conn_id)
-    hook.connection = connection
-    connect: Callable[[], Any] = hook.get_conn
+    connect: Callable[[], Any] = getattr(module, hook_name)(connection.conn_id, connection=connection).get_conn
     return connect

@@ -22,13 +22,13 @@ def prepare(airflow_version: str | None = None) -> Path:
     constraints = CONSTRAINTS.with_stem(f"constraints{suffix}")
     if not constraints.exists():
         sys.exit(f"There is no {constraints.name}. docs/development.md says how to pin another Airflow release.")
-    stamp = folder / ".built-from"
-    fingerprint = _fingerprint(constraints)
-    with exclusive(folder):
-        if not stamp.exists() or stamp.read_text() != fingerprint:
-            _build(folder, constraints)
-            stamp.write_text(fingerprint)
-    return folder / "bin"
+    arguments = ["--editable", ".[dev]", "--constraint", constraints.name]
+    return _current(folder, "Airflow", [ROOT / "pyproject.toml", constraints], arguments)
+
+
+def prepare_peer(name: str, requirements: Path) -> Path:
+    """The same for a tool that a benchmark measures against, which is never a dependency of the product."""
+    return _current(LOCAL / f"venv-{name}", name, [requirements], ["--requirement", str(requirements)])
 
 
 def run_module(binaries: Path, module: str, *arguments: str) -> int:
@@ -41,19 +41,25 @@ def run_module(binaries: Path, module: str, *arguments: str) -> int:
     return foreground.run([binaries / "python", "-m", module, *arguments], cwd=ROOT, env=variables)
 
 
-def _fingerprint(constraints: Path) -> str:
+def _current(folder: Path, title: str, sources: list[Path], arguments: list[str]) -> Path:
+    stamp = folder / ".built-from"
     # An environment holds absolute paths, so it is stale once the checkout has moved.
-    inputs = [sys.version, str(ROOT), (ROOT / "pyproject.toml").read_text(), constraints.read_text()]
-    return hashlib.sha256("\0".join(inputs).encode()).hexdigest()
+    inputs = [sys.version, str(ROOT), *(source.read_text() for source in sources)]
+    fingerprint = hashlib.sha256("\0".join(inputs).encode()).hexdigest()
+    with exclusive(folder):
+        if not stamp.exists() or stamp.read_text() != fingerprint:
+            _build(folder, title, arguments)
+            stamp.write_text(fingerprint)
+    return folder / "bin"
 
 
-def _build(folder: Path, constraints: Path) -> None:
-    print(f"Installing Airflow into {folder.relative_to(ROOT)}. This takes a few minutes, once.", file=sys.stderr)
+def _build(folder: Path, title: str, arguments: list[str]) -> None:
+    print(f"Installing {title} into {folder.relative_to(ROOT)}. This takes a few minutes, once.", file=sys.stderr)
     # Resolved, since this very environment may be the active one, and it is about to be cleared.
     base_python = Path(sys.executable).resolve()
     steps: list[list[str | Path]] = [
         [base_python, "-m", "venv", "--clear", folder],
-        [folder / "bin" / "python", "-m", "pip", "install", "--editable", ".[dev]", "--constraint", constraints.name],
+        [folder / "bin" / "python", "-m", "pip", "install", *arguments],
     ]
     log = folder.with_name(f"{folder.name}.log")
     for step in steps:

@@ -73,15 +73,19 @@ class Dialect(ABC):
     def between(self, output: Output, lowest: str, before: str | None) -> str:
         """SQL for the values from one bound up to, but without, the other. Times are as ``constant`` takes them."""
         reached = f"{output.compared} >= {self.constant(lowest, output.column)}"
-        return f"{reached} and {output.compared} < {self.constant(before, output.column)}" if before else reached
+        return (
+            reached if before is None else f"{reached} and {output.compared} < {self.constant(before, output.column)}"
+        )
 
     def checkpoint(self, text: str, column: Column) -> str:
         """A constant for the user's own ``column >= {{ checkpoint }}``."""
         return self.constant(text, column)
 
-    @abstractmethod
     def constant(self, text: str, column: Column) -> str:
-        """:param text: as Postgres prints it from that column; a time as ``YYYY-MM-DD HH:MM:SS.ffffff`` in UTC."""
+        """:param text: as Postgres prints it, but bytes in hex, and a time as ``YYYY-MM-DD HH:MM:SS.ffffff`` in UTC."""
+        if column.type.base == "bytea":
+            return f"x'{text}'"
+        return text if column.type.is_number or column.type.base == "boolean" else self.string(text)
 
     @abstractmethod
     def joined(self, parts: Sequence[str]) -> str:
@@ -102,3 +106,9 @@ class Dialect(ABC):
     @abstractmethod
     def explain(self, error: BaseException) -> tuple[str, bool]:
         """The message of a driver's error, and whether it may pass."""
+
+
+def chained(operator: str, parts: Sequence[str]) -> str:
+    """The parts with the operator between them. In halves, since SQLite limits how deep an expression may be."""
+    half = len(parts) // 2
+    return f"({chained(operator, parts[:half])} {operator} {chained(operator, parts[half:])})" if half else parts[0]

@@ -16,12 +16,12 @@ from airflow_incremental.engine.sources.base import Reader, Source
 from airflow_incremental.engine.sources.dialect import Dialect, Output
 from airflow_incremental.engine.sources.foreign_selecting import Selector, plain
 from airflow_incremental.engine.sources.link import Link
-from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, Line, Receiver, RemoteReader, Transfer
+from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, Line, Receiver, RemoteReader, Transfer, texts_table
 from airflow_incremental.engine.sources.selection import Selection
 from airflow_incremental.model.model import Rendered
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
-from airflow_incremental.postgres.names import Name, commas, literal, readings
+from airflow_incremental.postgres.names import Name, commas, readings
 
 # A text that reads NULL is told apart by its quotes.
 _CSV = "format csv, null 'NULL'"
@@ -37,7 +37,7 @@ class Foreign(Source):
         return ".".join(self.dialect.quote(readings(part)[0]) for part in (schema, table))
 
     def literal(self, text: str, column: Column) -> str:
-        return self.dialect.checkpoint(plain(self.receiver.session, text, column), column)
+        return self.dialect.checkpoint(plain(self.receiver.session, [text], column)[0], column)
 
     def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
         """The query runs in UTC whatever the ``zone``: MySQL may not know its name, and SQLite has none."""
@@ -67,7 +67,7 @@ class _Query(RemoteReader):
                     select {output.printed} from {rows} where {self._dialect.quote(column.name)} is not null
                     order by {output.compared} desc limit {SAMPLE_SIZE}""")
                 highest = [str(value) for (value,) in found if value is not None and "\0" not in str(value)]
-        values = f"(select unnest(array[{commas(map(literal, highest))}]::text[])::{column.type_sql} as {column.name})"
+        values = f"(select value::{column.type_sql} as {column.name} from {texts_table(highest)})"
         there = Turn(clock.replace(tzinfo=timezone.utc), snapshot="")
         # Open transactions cannot be seen here, which is why such a source needs a lookback.
         mark = marks.fix_mark(self._receiver.session, there, values, column, start, lambda session: [])

@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from airflow_incremental.engine.sources.dialect import Dialect, Output
-from airflow_incremental.engine.sources.remote import Keys
-from airflow_incremental.engine.sources.selection import Selection, Span, typed
+from airflow_incremental.engine.sources.dialect import Dialect, Output, chained
+from airflow_incremental.engine.sources.remote import Keys, texts_table
+from airflow_incremental.engine.sources.selection import Selection, Span
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name, commas
-from airflow_incremental.postgres.session import Row, Session
+from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.types import TIMESTAMPTZ
 
 
-def plain(session: Session, text: str, column: Column) -> str:
-    """A value that Postgres reads as the column's type, in the form that a dialect takes."""
-    if not column.type.is_time:
-        return text
-    zoneless = "at time zone 'utc'" if column.type.family == TIMESTAMPTZ.family else "::timestamp"
-    moment = f"greatest({typed(text, column)} {zoneless}, '0001-01-01')"
-    return str(session.value(f"select to_char({moment}, 'YYYY-MM-DD HH24:MI:SS.US')"))
+def plain(session: Session, texts: Sequence[str | None], column: Column) -> list[Any]:
+    """Values that Postgres reads as the column's type, each in the one form that a dialect takes."""
+    value = f"value::{column.type.unconstrained}"
+    if column.type.is_time:
+        zoneless = " at time zone 'utc'" if column.type.family == TIMESTAMPTZ.family else "::timestamp"
+        # to_char() would drop the era of a lookback that reaches too far.
+        value = f"to_char(greatest({value}{zoneless}, '0001-01-01'), 'YYYY-MM-DD HH24:MI:SS.US')"
+    elif column.type.base == "bytea":
+        value = f"encode({value}, 'hex')"
+    found = session.rows(f"select case when value is not null then {value}::text end from {texts_table(texts)}")
+    return [text for (text,) in found]
 
 
 @dataclass(frozen=True)
@@ -41,7 +47,7 @@ class Selector:
             test = "is not null" if flag.type.is_time else "<> 0"
             return self._where(f"{self.dialect.quote(flag.name)} {test}")
         if keys:
-            return self._where(_any([self._has_key(keys.columns, row) for row in keys.rows]))
+            return self._where(self._has_one_of(keys))
         if span is None:
             return everything
         within = self._within(span)
@@ -62,23 +68,14 @@ class Selector:
         return f"(select * from {self.query} as q where {condition}) as selected"
 
     def _within(self, span: Span) -> str:
-        lowest = plain(self.session, span.lowest, span.column)
-        before = span.before and plain(self.session, span.before, span.column)
+        lowest, before = plain(self.session, [span.lowest, span.before], span.column)
         between = self.dialect.between(self.outputs[span.column.name], lowest, before)
-        return f"({between})" if before else f"({between} or {self.dialect.quote(span.column.name)} is null)"
+        return f"({between} or {self.dialect.quote(span.column.name)} is null)" if before is None else f"({between})"
 
-    def _has_key(self, columns: list[Column], row: Row) -> str:
-        constants = (
-            "null" if value is None else self.dialect.constant(plain(self.session, value, column), column)
-            for column, value in zip(columns, row, strict=True)
-        )
-        return " and ".join(
-            f"{self.outputs[column.name].compared} {self.dialect.same} {constant}"
-            for column, constant in zip(columns, constants, strict=True)
-        )
-
-
-def _any(conditions: list[str]) -> str:
-    # In halves, since SQLite limits how deep an expression may be.
-    half = len(conditions) // 2
-    return f"({_any(conditions[:half])} or {_any(conditions[half:])})" if half else conditions[0]
+    def _has_one_of(self, keys: Keys) -> str:
+        tests = []
+        for column, texts in zip(keys.columns, zip(*keys.rows, strict=True), strict=True):
+            values = plain(self.session, texts, column)
+            constants = ("null" if text is None else self.dialect.constant(text, column) for text in values)
+            tests.append([f"{self.outputs[column.name].compared} {self.dialect.same} {each}" for each in constants])
+        return chained("or", [" and ".join(parts) for parts in zip(*tests, strict=True)])

@@ -72,15 +72,12 @@ class MySQL(Dialect):
         return f"_utf8mb4 x'{text.encode().hex()}'" if "\\" in text else super().string(text)
 
     def constant(self, text: str, column: Column) -> str:
-        family = column.type.family
         if column.type.is_time:
             return f"timestamp'{text}'"
-        if family == "real":
+        if column.type.family == "real":
             # A FLOAT is compared as the double that it equals, not as the one that it prints like.
             return f"{struct.unpack('f', struct.pack('f', float(text)))[0]:.17e}"
-        if family == "bytea":
-            return f"x'{bytes.fromhex(text[2:]).hex()}'"
-        return text if column.type.is_number else self.string(text)
+        return super().constant(text, column)
 
     def joined(self, parts: Sequence[str]) -> str:
         return f"concat({commas(parts)})"

@@ -159,9 +159,8 @@ class RemoteReader(Reader):
 
     def _if_sorted_alike(self, mark: Mark, column: Column, highest: list[str]) -> Mark:
         """:param highest: the column's highest values, in the source's descending order."""
-        values = f"unnest(array[{commas(map(literal, highest))}]::text[]) as value"
-        order = f"value::{column.type_sql} desc"
-        if self._receiver.session.value(f"select array(select value from {values} order by {order})") == highest:
+        ordered = f"select array(select value from {texts_table(highest)} order by value::{column.type_sql} desc)"
+        if self._receiver.session.value(ordered) == highest:
             return mark
         self._receiver.report.warn(
             f"The source and the target sort {column.name.label} differently, so the checkpoint does not move. "
@@ -178,6 +177,11 @@ class RemoteReader(Reader):
             return None
         rows = session.rows(f"select {commas(f'{name}::text' for name in key)} from {table} limit {_FEW_KEYS + 1}")
         return Keys(columns, rows) if len(rows) <= _FEW_KEYS else None
+
+
+def texts_table(texts: Sequence[str | None]) -> str:
+    """SQL, to stand after FROM, for the texts as the column ``value``."""
+    return f"unnest(array[{commas(map(literal, texts))}]::text[]) as value"
 
 
 def _is_comparable(stored: Column, incoming: Column) -> bool:

@@ -6,9 +6,10 @@ import re
 import sqlite3
 from collections.abc import Callable, Sequence
 from datetime import datetime
+from functools import lru_cache
 from typing import Any
 
-from airflow_incremental.engine.sources.dialect import Dialect, Flaw, Output
+from airflow_incremental.engine.sources.dialect import Dialect, Flaw, Output, chained
 from airflow_incremental.engine.sources.link import Link
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, commas
@@ -56,11 +57,15 @@ class SQLite(Dialect):
     same = "is"
     clock = "strftime('%Y-%m-%d %H:%M:%f', 'now')"
 
+    def __init__(self) -> None:
+        # A survey reads all of the query's rows, and a run may open one query many times.
+        self._survey = lru_cache(maxsize=4)(_survey)
+
     def constant(self, text: str, column: Column) -> str:
-        if column.type.is_number:
+        if column.type.is_number and not text.lstrip("-").isdigit():
             # SQLite's own reading of a decimal can be off by one bit.
-            return text if re.fullmatch(r"-?\d+", text) else f"_incremental_read({self.string(text)})"
-        return text if column.type.base == "boolean" else self.string(text)
+            return f"_incremental_read({self.string(text)})"
+        return super().constant(text, column)
 
     def checkpoint(self, text: str, column: Column) -> str:
         return self.constant(_shortest(text) if column.type.is_time else text, column)
@@ -77,9 +82,7 @@ class SQLite(Dialect):
         )
 
     def joined(self, parts: Sequence[str]) -> str:
-        # In halves, since SQLite limits how deep an expression may be.
-        half = len(parts) // 2
-        return f"({self.joined(parts[:half])} || {self.joined(parts[half:])})" if half else parts[0]
+        return chained("||", parts)
 
     def line(self, parts: Sequence[str]) -> str:
         return f"coalesce({self.joined(parts)}, x'000a')"
@@ -101,30 +104,17 @@ class SQLite(Dialect):
             order by cid""")
         link.rows("drop view _incremental_view")
         link.rows("drop table _incremental_table")
-        # A subquery tells two columns of one name apart by a suffix, which the query's own result does not have.
+        # A subquery tells two columns of one name apart by a suffix.
         names = [Name(name) for name, _, _ in found]
         link.receiver.check_names([Name(re.sub(r":\d+$", "", name.text)) for name in names])
         declared = {Name(name): _declared(affinity or written) for name, affinity, written in found}
         types = {name: kind or _stored(stored, name) for name, kind in declared.items()}
-        surveyed = self._survey(link, query, [name for name in names if types[name] is None])
+        surveyed = self._survey(self, link, query, tuple(name for name in names if types[name] is None))
         return [self._output(name, types[name] or surveyed[name], declared[name] is not None) for name in names]
 
     def explain(self, error: BaseException) -> tuple[str, bool]:
         message = str(error)
         return message, isinstance(error, sqlite3.Error) and bool(re.search("locked|busy|interrupted|I/O", message))
-
-    def _survey(self, link: Link, query: str, names: list[Name]) -> dict[Name, str]:
-        """The first type that fits all values of each column. With no values, or none that fits, it is text."""
-        if not names:
-            return {}
-        fits = [
-            f"min(case when {self.quote(name)} is not null then {printed.format(self.quote(name))} is not null end)"
-            for name in names
-            for printed, _ in _TYPES.values()
-        ]
-        answers = iter(link.rows(f"select {commas(fits)} from {query}")[0])
-        fitting = {name: [kind for kind in _TYPES if next(answers)] for name in names}
-        return {name: [*kinds, "text"][0] for name, kinds in fitting.items()}
 
     def _output(self, name: Name, kind: str, is_declared: bool) -> Output:
         value, column = self.quote(name), Column(name, ColumnType.of(kind))
@@ -136,6 +126,20 @@ class SQLite(Dialect):
             description = "a NUL character, which Postgres cannot store"
             flaws.append(Flaw(f"instr({value}, char(0)) > 0", description, f"substr({value}, 1, length({value}))"))
         return Output(column, printed, compared, flaws)
+
+
+def _survey(dialect: Dialect, link: Link, query: str, names: tuple[Name, ...]) -> dict[Name, str]:
+    """The first type that fits all values of each column. With no values, or none that fits, it is text."""
+    if not names:
+        return {}
+    fits = [
+        f"min(case when {value} is not null then {printed.format(value)} is not null end)"
+        for value in map(dialect.quote, names)
+        for printed, _ in _TYPES.values()
+    ]
+    answers = iter(link.rows(f"select {commas(fits)} from {query}")[0])
+    fitting = {name: [kind for kind in _TYPES if next(answers)] for name in names}
+    return {name: [*kinds, "text"][0] for name, kinds in fitting.items()}
 
 
 def _declared(written: str) -> str | None:

@@ -1,0 +1,1 @@
+"""Loading from another database, beside dlt and `psql | psql`."""

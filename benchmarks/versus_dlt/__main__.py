@@ -1,0 +1,75 @@
+import os
+import sys
+import tempfile
+from pathlib import Path
+from statistics import median
+
+from harness.postgres import throwaway_postgres
+
+from benchmarks.versus_dlt import sources
+from benchmarks.versus_dlt.sources import Source
+from benchmarks.versus_dlt.tools import Cost, Tools
+
+CHANGED = 1000
+MEGABYTE = "repeat(md5(concat(n)), 32768)"
+
+rows, rounds, parts = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
+
+
+def checked(tools: Tools, tool: str, source: Source, table: str) -> Cost:
+    cost = tools.load(tool, source.url, table)
+    if tools.warehouse.execute(sources.digest(f"{tool}.{table}")) != source.digest(table):
+        sys.exit(f"{tool} left other rows in {table} than the source has.")
+    return cost
+
+
+def first_load(tools: Tools, names: list[str], source: Source, table: str, times: int) -> dict[str, list[Cost]]:
+    costs: dict[str, list[Cost]] = {tool: [] for tool in names}
+    for _ in range(times):
+        for tool in names:
+            tools.reset(tool)
+            costs[tool].append(checked(tools, tool, source, table))
+    return costs
+
+
+def changes(tools: Tools, source: Source) -> dict[str, list[Cost]]:
+    costs: dict[str, list[Cost]] = {"provider": [], "dlt": []}
+    tools.index("dlt", "orders")
+    tools.warehouse.execute("vacuum analyze")
+    for turn in range(rounds):
+        source.change("orders", rows, CHANGED, turn)
+        for tool, found in costs.items():
+            found.append(checked(tools, tool, source, "orders"))
+    return costs
+
+
+def show(case: str, costs: dict[str, list[Cost]]) -> None:
+    ours = median(cost.seconds for cost in costs["provider"])
+    for tool, found in costs.items():
+        seconds, peaks = [cost.seconds for cost in found], [c.megabytes for c in found if c.megabytes is not None]
+        figures = f"{median(seconds):.3f} | {min(seconds):.3f} to {max(seconds):.3f} | {median(seconds) / ours:.2f}"
+        print(f"| {case} | {tool} | {figures} | {f'{max(peaks):.0f}' if peaks else ''} |", flush=True)
+
+
+def measure(tools: Tools, engine: str, source: Source) -> None:
+    if engine.lower() in parts:
+        source.create("orders", rows)
+        names = ["provider", "dlt", *["psql"] * (engine == "Postgres")]
+        show(f"{engine}, first load of {rows:,} rows", first_load(tools, names, source, "orders", rounds))
+        if engine == "Postgres":
+            show(f"{engine}, {CHANGED:,} changed rows", changes(tools, source))
+    if "memory" in parts:
+        source.create("many", rows * 10)
+        show(f"{engine}, first load of {rows * 10:,} rows", first_load(tools, ["provider"], source, "many", 1))
+        source.create("large", rows // 2000, note=MEGABYTE)
+        show(f"{engine}, {rows // 2000:,} values of 1 MB", first_load(tools, ["provider"], source, "large", 1))
+
+
+with tempfile.TemporaryDirectory() as name, throwaway_postgres({"fsync": "on", "autovacuum": "off"}) as target:
+    all_tools = Tools(target, Path(name))
+    print(f"Postgres {all_tools.warehouse.execute('show server_version')}, {os.cpu_count()} cores\n")
+    print("| Case | Tool | Median s | Range | Times the provider's | MB above idle |\n|---|---|---|---|---|---|")
+    for title, start in {"Postgres": sources.postgres, "MariaDB": sources.mariadb}.items():
+        if {title.lower(), "memory"} & set(parts):
+            with start() as running:
+                measure(all_tools, title, running)

@@ -1,0 +1,52 @@
+"""
+One measured load, in a process of its own: `python load.py TOOL SOURCE_URL TARGET_URL TABLE FOLDER`.
+
+A tiny load comes first, so that neither tool's imports count as time or as memory.
+"""
+
+import json
+import os
+import re
+import sys
+import time
+from pathlib import Path
+
+tool, source_url, target_url, measured, folder = sys.argv[1:]
+
+
+def provider(table: str) -> None:
+    os.environ.update(AIRFLOW_CONN_APP=source_url, AIRFLOW_CONN_WAREHOUSE=target_url, AIRFLOW_HOME=folder)
+    os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
+    from airflow_incremental import IncrementalHook
+
+    options = {"source_conn_id": "app", "unique_key": "id", "checkpoint_column": "updated_at"}
+    IncrementalHook("warehouse").materialize(sql=f"select * from {table}", target=f"provider.{table}", **options)
+
+
+def dlt(table: str) -> None:
+    os.environ.update(RUNTIME__DLTHUB_TELEMETRY="false", DO_NOT_TRACK="1", DLT_DATA_DIR=folder)
+    import dlt
+    from dlt.sources.sql_database import sql_table
+
+    pipeline = dlt.pipeline(table, destination=dlt.destinations.postgres(target_url), dataset_name="dlt")
+    rows = sql_table(
+        source_url.replace("mysql:", "mysql+pymysql:").replace("postgresql:", "postgresql+psycopg2:"),
+        table,
+        backend="connectorx",
+        backend_kwargs={"conn": source_url},
+        incremental=dlt.sources.incremental("updated_at"),
+    )
+    # A first load by merge would take it far longer.
+    disposition = "append" if pipeline.first_run else "merge"
+    pipeline.run(rows, write_disposition=disposition, primary_key="id", loader_file_format="csv")
+
+
+def megabytes(figure: str) -> float:
+    return int(re.findall(rf"{figure}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
+
+
+load = {"provider": provider, "dlt": dlt}[tool]
+load("tiny")
+idle, started = megabytes("VmRSS"), time.perf_counter()
+load(measured)
+print(json.dumps([time.perf_counter() - started, megabytes("VmHWM") - idle]))
