@@ -86,6 +86,14 @@ def test_run_loads_then_merges_then_rebuilds(cli, db):
     assert db.value("select count(*) from analytics.orders") == 4
 
 
+def test_a_backfill_replaces_only_its_window(cli, db):
+    cli("run shop orders")
+    db.execute("delete from raw.orders where order_id < 3")
+    task = "shop orders --backfill-start 2024-03-03 --backfill-end 2024-03-04"
+    assert answer(cli, f"plan {task}")[0]["mode"] == answer(cli, f"run {task}")[0]["mode"] == "backfill"
+    assert db.column("select order_id from analytics.orders order by 1") == [1, 3]
+
+
 def test_compile_sees_the_date_the_params_and_the_mode(cli, db):
     task = """shop dated --logical-date 2024-03-05 --conf '{"low": 7}'"""
     sql = "select '2024-03-05 [red]' as day, 7 as low, {} as later"

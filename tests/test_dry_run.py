@@ -88,7 +88,7 @@ def test_views(db, run, plan):
 def test_it_does_not_wait_for_a_run_in_progress(db, run, plan):
     run(**KEYED)
     gate = db.begin("select pg_advisory_xact_lock(1)")
-    with ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor() as threads, gate:
         running = threads.submit(run, **KEYED, post_hook="select pg_advisory_xact_lock(1)")
         db.wait_for("select count(*) from pg_locks where not granted")
         assert plan(**KEYED).mode == "incremental"
@@ -137,3 +137,70 @@ def test_it_warns_of_a_filter_that_comes_too_late(db, plan):
     db.execute("create index on src (at)")
     [warning] = plan("select id, max(at) as at from src group by id", **KEYED).warnings
     assert "only to the query's result" in warning
+
+
+def test_it_asks_the_source_s_own_planner(db, server, monkeypatch, plan):
+    with server.database() as source:
+        monkeypatch.setenv("AIRFLOW_CONN_SOURCE", source.url)
+        source.execute("create table far as select 1 as id, now() as at")
+        [warning] = plan("select * from far", source_conn_id="source", **KEYED).warnings
+        assert warning.startswith("No index of public.far")
+        source.execute("create index on far (at)")
+        assert plan("select * from far", source_conn_id="source", **KEYED).warnings == []
+
+
+def test_a_backfill(run, plan):
+    run(**KEYED)
+    found = plan(**KEYED, backfill=("2024-03-02", "2024-03-04"))
+    assert (found.mode, found.checkpoint) == ("backfill", None)
+    assert found.reads == "at from 2024-03-02 00:00:00+00:00 up to 2024-03-04 00:00:00+00:00"
+    assert "is empty" in plan(**KEYED, backfill=("2024-03-04", "2024-03-02")).failure
+
+
+def test_microbatch(db, hook, run, plan):
+    year = db.value("select extract(year from now() at time zone 'UTC')::int")
+    sql = "select * from src where at >= '{{ model.batch.event_time_start }}'"
+    options = {"incremental_strategy": "microbatch", "event_time": "at", "batch_size": "year", "begin": "2020-01-01"}
+
+    def reads(first, last):
+        start, end = (f"{each}-01-01 00:00:00+00:00" for each in (first, last + 1))
+        return f"at from {start} up to {end}, in {last - first + 1} batch"
+
+    found = plan(sql, **options)
+    assert found.reads == f"{reads(2020, year)}es of one year"
+    assert found.warnings[0].startswith("No index of public.src serves the filter on at")
+    assert db.tables() == ["src"]
+    run(sql, **options)
+    assert plan(sql, **options).reads.startswith(reads(year - 1, year))
+    assert f"'{year - 1}-01-01 00:00:00+00:00'" in hook.compile(define(sql, **options)).sql
+    assert plan(sql, **options, full_refresh=True).reads.startswith(reads(2020, year))
+    window = define(sql, **options, backfill=("2021-06-01", "2021-07-01"))
+    assert (hook.dry_run(window).mode, hook.compile(window).mode) == ("backfill", "backfill")
+    assert hook.dry_run(window).reads == f"{reads(2021, 2021)} of one year"
+
+
+def test_a_snapshot_is_never_rebuilt(run, plan):
+    options = {"materialized": "snapshot", "unique_key": "id", "strategy": "timestamp", "updated_at": "at"}
+    run(**options)
+    found = plan(**options, full_refresh=True, hard_deletes="invalidate")
+    assert (found.mode, found.strategy, found.rebuild) == ("incremental", "snapshot, by id", None)
+    assert (found.schema_changes, found.new_indexes, found.failure) == ([], [], None)
+    assert found.also == ["all keys are compared with the source's, for hard_deletes='invalidate'"]
+
+
+def test_partitions_deletes_and_checks(db, run, plan):
+    sql = "select *, false as gone from src"
+    run(sql, **KEYED)
+    db.execute("create view names as select name from t")
+    options = {**KEYED, "deleted_column": "gone", "checks": [{"unique": ["name"]}]}
+    options["partition_by"] = {"column": "at", "interval": "month"}
+    assert "the table is not partitioned" in plan(sql, **options).failure
+    found = plan(sql, **options, full_refresh=True)
+    assert found.rebuild == "a new table is built aside and swapped in"
+    assert found.in_the_way == ["view public.names, which is dropped and made again"]
+    assert found.new_indexes == ["btree (id)", "btree (name)"]
+    assert found.also == [
+        "rows that have gone set count as deleted",
+        "a partition is added for each month of at that has none",
+        "the rows must pass 1 check",
+    ]

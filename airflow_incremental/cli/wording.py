@@ -5,8 +5,7 @@ from __future__ import annotations
 from textwrap import indent
 
 from airflow_incremental.cli.console import Row
-from airflow_incremental.engine.changes import COUNTS
-from airflow_incremental.engine.result import SchemaChange
+from airflow_incremental.engine.result import COUNTS, SchemaChange
 
 _MARGIN = " " * 16
 
@@ -25,6 +24,7 @@ def plan(row: Row) -> str:
         "Schema": [SchemaChange(**change) for change in row["schema_changes"]],
         "In the way": row["in_the_way"],
         "New indexes": row["new_indexes"],
+        "Also": row["also"],
         "Warnings": row["warnings"],
         "WOULD FAIL": [row["failure"]],
     }

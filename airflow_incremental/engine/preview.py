@@ -45,7 +45,10 @@ def resume_point(session: Session, target: str, column: str, default_schema: str
 def foresee_changes(run: Run, prepared: Prepared, table: Table) -> tuple[list[SchemaChange], list[View]]:
     """What a run would do to the table's columns, and the views that it would make anew. Raises as the run would."""
     schema_change.refuse_early(run, table, prepared.query, prepared.changes)
-    rows = prepared.query.reader.peek(prepared.selection)
+    is_retyped = any(change.kind == "changed" for change in prepared.changes)
+    has_literals = any(column.untyped for column in prepared.query.columns.values())
+    # Only those depend on values, and to look at the rows of another database is to copy them.
+    rows = prepared.query.reader.peek(prepared.selection) if is_retyped or has_literals else None
     alteration = schema_change.settle(run.session, table, prepared.query, prepared.changes, rows)
     return alteration.changes, schema_change.views_in_the_way(run.session, alteration)
 

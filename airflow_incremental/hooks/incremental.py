@@ -15,7 +15,8 @@ from airflow.sdk.log import mask_secret, redact  # type: ignore[attr-defined]
 
 from airflow_incremental.engine import changes, lineage, preview
 from airflow_incremental.engine.context import Connections, Run
-from airflow_incremental.engine.dry_run import Compiled, Forecast, compile_query, forecast
+from airflow_incremental.engine.dry_run import Compiled, compile_query, forecast
+from airflow_incremental.engine.forecast import Forecast
 from airflow_incremental.engine.report import Report
 from airflow_incremental.engine.result import Result, SchemaDiff
 from airflow_incremental.engine.run import materialize

@@ -7,11 +7,11 @@ from datetime import datetime, timedelta, timezone
 from airflow.sdk.configuration import conf
 from airflow.sdk.observability.stats import Stats, normalize_name_for_stats
 
-from airflow_incremental.engine.result import Result
+from airflow_incremental.engine.result import COUNTS, Result
 
 
 def succeeded(dag_id: str, task_id: str, result: Result) -> None:
-    counts = {name: count for name, count in vars(result).items() if name.startswith("rows_")}
+    counts = {name: getattr(result, name) for name in COUNTS}
     counts |= {"successes": 1, "schema_changes": len(result.schema_changes), "warnings": len(result.warnings)}
     for prefix, tags in _series(dag_id, task_id, target=result.target):
         for name, count in counts.items():
