@@ -88,6 +88,7 @@ def test_a_history_that_the_role_may_not_read_is_that_table_s_problem(db, run, r
     table, _ = read()
     assert table.health == "unreadable"
     assert "permission denied" in str(table.problem)
+    assert read(instance("failed"))[0].failure.message == "The task failed. Its log has the cause."
 
 
 def test_a_difference_that_stays_is_one_event_and_pending_until_it_is_settled(db, run, read):

@@ -117,7 +117,8 @@ class Table:
         instance = max(ended, key=lambda instance: instance.changed_at, default=None)
         if instance and instance.state in FAILED_STATES and self._is_news(instance):
             if instance.state != "upstream_failed":
-                return Failure("The task failed and recorded no error. Its log has the cause.", instance)
+                unrecorded = "" if self.problem else " and recorded no error"
+                return Failure(f"The task failed{unrecorded}. Its log has the cause.", instance)
             if guard := self._failed_guard:
                 return Failure(f"The schema check {guard.task_id!r} stopped the load.", guard)
             return Failure("The task did not run, because a task upstream of it failed.", instance)
