@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
-from unittest.mock import patch
 
 from airflow.utils.cli import suppress_logs_and_warning
 
 from airflow_incremental.cli import console, dag_models, wording
 from airflow_incremental.cli.console import Row
+from airflow_incremental.cli.setting import quietly_as_a_server
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.hooks.incremental import IncrementalHook
 from airflow_incremental.model.model import Definition
@@ -67,8 +66,7 @@ def _each(args: Namespace, work: Callable[[str, Definition], Row]) -> list[Row]:
     if any(bounds) and not all(bounds):
         raise IncrementalError("a backfill needs both --backfill-start and --backfill-end.", "Give both.")
     backfill, rows = Backfill.read(bounds if any(bounds) else None), []
-    # Outside a task, Airflow looks for connections and variables in its own database only under this setting.
-    with console.noise_to_stderr(), patch.dict(os.environ, _AIRFLOW_PROCESS_CONTEXT="server"):
+    with quietly_as_a_server():
         for conn_id, found in dag_models.find(args):
             arguments = {**found.arguments, "full_refresh": True} if args.full_refresh else found.arguments
             with about(found.target):
