@@ -126,3 +126,16 @@ def test_a_span_is_cut_into_windows_for_mapped_tasks():
         ["2024-01-15 00:00:00+01:00", "2024-02-01 00:00:00+01:00"],
         ["2024-02-01 00:00:00+01:00", "2024-03-01 00:00:00+01:00"],
     ]
+
+
+@pytest.mark.parametrize("options", [{}, {"unique_key": "id"}])
+def test_a_backfill_makes_no_filter_skip_rows(db, run, options):
+    sql = "select * from src {% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}"
+    options = {**options, "event_time": "at"}
+    run(sql, **options)
+    db.execute("insert into src values (10, '2024-02-01', 'outside')")
+    assert run(sql, backfill=WINDOW, **options).rows_inserted == 0
+    db.execute("insert into src values (11, '2024-03-03', 'inside')")
+    assert run(sql, backfill=WINDOW, **options).rows_inserted == 2
+    run(sql, **options)
+    assert db.column("select id from t order by 1") == list(range(12))

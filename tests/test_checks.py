@@ -37,7 +37,7 @@ def test_a_failed_check_publishes_nothing(db, run, options, check, finding):
     assert "a@x" not in db.value("select string_agg(r::text, '') from _incremental_runs r")
 
 
-@pytest.mark.parametrize("check", ["amount > 5", "select * from {{ this }} where amount <= 5"])
+@pytest.mark.parametrize("check", ["amount > 5", "select * from t where amount <= 5"])
 @pytest.mark.parametrize("setup", ["drop table t", "select", "create view on_t as select id from t"])
 def test_a_build_is_checked_before_it_replaces_the_table(db, run, setup, check):
     run("select * from src where amount > 5")

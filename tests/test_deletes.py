@@ -144,3 +144,20 @@ def test_a_delete_never_cascades(db, run):
 def test_a_bad_option(run, options, expected):
     with pytest.raises(IncrementalError, match=expected):
         run(**options)
+
+
+def test_an_old_flag_is_found_when_the_query_filters_itself(db, run):
+    sql = "select * from src {% if is_incremental() %} where v >= {{ checkpoint }} {% endif %}"
+    run(sql, deleted_column="gone", **KEYED)
+    db.execute("update src set gone = true where id = 2")
+    assert run(sql, deleted_column="gone", **KEYED).rows_deleted == 1
+
+
+@STRATEGIES
+@pytest.mark.parametrize(("version", "predicates"), [("null", None), ("7", "DBT_INTERNAL_DEST.v > 4")])
+def test_a_marked_key_comes_back_in_any_guise(db, run, strategy, version, predicates):
+    options = {**KEYED, "hard_deletes": "mark", "incremental_strategy": strategy, "incremental_predicates": predicates}
+    for change in ("select", "delete from src where id = 2", f"insert into src values (2, {version}, false)"):
+        db.execute(change)
+        run(**options)
+    assert ids(db, "_deleted_at is null") == ids(db) == [1, 2, 3, 4, 5, 6]

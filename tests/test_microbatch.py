@@ -199,9 +199,61 @@ def test_other_models_have_no_batch(db, run):
         ({"lookback": "3 days"}, "lookback counts batches"),
         ({"batch_timezone": "Berlin"}, "name of a time zone"),
         ({"event_time": "id"}, "cannot be cut into windows"),
+        ({"unique_key": "id", "deleted_column": "ok"}, "deleted_column cannot be used"),
         ({"checkpoint_column": "at"}, "checkpoint_column cannot be used"),
     ],
 )
 def test_a_bad_option(run, options, expected):
     with pytest.raises(IncrementalError, match=expected):
         run(**{**YEARLY, **options})
+
+
+@pytest.mark.parametrize("options", [{}, {"unique_key": "id"}])
+def test_a_leftover_filter_deletes_nothing(db, run, options):
+    sql = "select * from src {% if is_incremental() %} where at > (select max(at) from {{ this }}) {% endif %}"
+    run(sql, **YEARLY, **options)
+    with pytest.raises(IncrementalError, match="Remove that filter"):
+        run(sql, **YEARLY, **options)
+    assert ids(db) == list(range(12))
+
+
+@pytest.mark.parametrize("sql", ["select * from src", WINDOWED])
+def test_an_old_window_does_not_bring_back_an_old_row_of_a_key(db, run, sql):
+    db.execute("update src set id = 0, note = 'new' where id = 6")
+    run(sql, unique_key="id", **YEARLY)
+    backfill = {**YEARLY, "unique_key": "id", "backfill": (f"{YEAR - 5}-01-01", f"{YEAR - 4}-01-01")}
+    assert run(sql, **backfill).rows_updated == 0
+    db.execute("delete from src where note = 'new'")
+    assert run(sql, **backfill).rows_updated == 1
+
+
+@pytest.mark.parametrize("sql", ["select * from src", WINDOWED])
+def test_a_row_that_moves_to_a_later_batch_is_updated_not_deleted(db, run, sql):
+    options = {**YEARLY, "unique_key": "id", "merge_exclude_columns": ["note"]}
+    run(sql, **options)
+    db.execute("create table child (id int references t (id)); insert into child values (8)")
+    db.execute(f"update src set at = '{YEAR}-01-01 00:00:05Z', note = 'new' where id = 8")
+    result = run(sql, **options)
+    assert (result.rows_updated, result.rows_deleted, ids(db, "note = 'new'")) == (1, 0, [])
+
+
+def test_a_full_refresh_renders_every_batch(db, run):
+    sql = f"select id, at, {{{{ model.batch.id == '{YEAR - 2}' }}}} as odd from src"
+    for _ in range(2):
+        run(sql, full_refresh=True, **YEARLY)
+        assert ids(db, "odd") == [6, 7]
+
+
+def test_a_unique_check_sees_all_windows(db, run):
+    db.execute("update src set id = 4 where id = 6")
+    with pytest.raises(IncrementalError, match=r"batch 4 of 6.*unique id"):
+        run(checks={"unique": "id"}, concurrent_batches=6, **YEARLY)
+
+
+def test_each_batch_has_its_own_warning(run):
+    assert len(run(checks={"sql": "id % 2 = 0", "severity": "warn"}, **YEARLY).warnings) == 6
+
+
+def test_a_pre_hook_that_empties_the_table_has_it_all_loaded(db, run):
+    run(**YEARLY)
+    assert run(pre_hook="truncate {{ this }}", **YEARLY).rows_inserted == 12

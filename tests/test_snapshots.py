@@ -184,3 +184,10 @@ def test_an_ordinary_table_is_not_taken_for_a_snapshot(run):
 def test_a_bad_option(run, options, expected):
     with pytest.raises(IncrementalError, match=expected):
         run(**options)
+
+
+def test_a_nearer_open_end_is_not_taken_for_a_closed_row(db, run):
+    sql = "select *, 1 as was_live, 2 as free_from from src"
+    run(sql, dbt_valid_to_current="'2099-12-31'", **BY_TIME)
+    with pytest.raises(IncrementalError, match="set dbt_valid_to_current"):
+        run(sql, **BY_TIME)

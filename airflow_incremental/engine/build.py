@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from airflow_incremental.engine import checks, indexes, load, partitions, refill, strategies
+from airflow_incremental.engine.checks import Subject
 from airflow_incremental.engine.context import Run, Turn
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
@@ -35,12 +36,14 @@ def build(run: Run, prepared: Prepared, turn: Turn) -> tuple[Counts, Relation]:
             run.report.say(f"Refilling the table in place, to keep {obstacle}")
             return refill.refill(run, prepared, old, turn), STAGE
         run.report.say("Building a new table to swap in")
-        return _swap(run, prepared, old, turn), run.target
-    new = _create(run, prepared, turn, _aside(run) if old else run.target, bool(run.options.unlogged))
-    counts = _complete(run, prepared.query, new, [], lambda: None)
-    if old:
-        with run.report.step("swap"), replacing(run, old):
-            session.execute(f"alter table {new.table.relation} rename to {run.target.name}")
+        counts = _swap(run, prepared, old, turn)
+    else:
+        new = _create(run, prepared, turn, _aside(run) if old else run.target, bool(run.options.unlogged))
+        counts = _complete(run, prepared.query, new, [], lambda: None)
+        if old:
+            with run.report.step("swap"), replacing(run, old):
+                session.execute(f"alter table {new.table.relation} rename to {run.target.name}")
+    checks.verify(run, Subject(run.target, prepared.query.columns, prepared.query), checks.reads_tables)
     return counts, run.target
 
 
@@ -121,7 +124,7 @@ def _complete(run: Run, described: Query, new: _New, present: list[Index], carry
         index()
     with run.report.step("analyze"):
         planner.sample(session, table.relation, described.indexed)
-    checks.verify(run, checks.Subject(table.relation, table.columns, described))
+    checks.verify(run, Subject(table.relation, table.columns, described), lambda check: not checks.reads_tables(check))
     return Counts(inserted=run.report.result.rows_read - removed)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
 from airflow_incremental.engine import user_sql
@@ -11,7 +12,8 @@ from airflow_incremental.engine.query import Query, find_column
 from airflow_incremental.engine.result import CHECK_FAILED
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.options import CheckOption
-from airflow_incremental.postgres import lexer
+from airflow_incremental.model.windows import Window
+from airflow_incremental.postgres import lexer, planner
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, commas
 from airflow_incremental.postgres.nulls import has_null, null_test
@@ -32,6 +34,7 @@ class Subject:
     columns: Collection[Name]
     query: Query
     rows: Relation | None = None
+    batch: Window | None = None
 
     def checked(self, condition: str = "true") -> str:
         live = self.query.is_live("checked")
@@ -43,14 +46,23 @@ def unique_columns(run: Run, columns: Collection[Name]) -> list[list[Name]]:
     return [_columns(check.unique, columns) for check in run.options.checks if check.unique]
 
 
-def verify(run: Run, subject: Subject) -> None:
-    failures, samples = [], []
-    for check in run.options.checks:
+def look_at_other_rows(run: Run) -> bool:
+    return any(check.unique or reads_tables(check) for check in run.options.checks)
+
+
+def reads_tables(check: CheckOption) -> bool:
+    """Whether it may name the target. Such a check must wait until a rebuilt table stands under that name."""
+    return bool(re.search(r"(?i)\b(select|table)\b|\{[{%]", check.sql or ""))
+
+
+def verify(run: Run, subject: Subject, is_due: Callable[[CheckOption], bool] = lambda check: True) -> None:
+    failures, samples, place = [], [], f" from {subject.batch}" if subject.batch else ""
+    for check in filter(is_due, run.options.checks):
         for label, offenders in _tests(run, check, subject):
             count, sample = _find(run, label, offenders)
             if not count:
                 continue
-            finding = f"{label} ({count:,} row{'s' * (count > 1)})"
+            finding = f"{label} ({count:,} row{'s' * (count > 1)}{place})"
             run.report.warn(CHECK_FAILED + finding)
             shown = f"For example, against {label}:\n{sample}"
             if check.severity == "warn":
@@ -59,9 +71,11 @@ def verify(run: Run, subject: Subject) -> None:
                 failures.append(finding)
                 samples.append(shown)
     if failures:
+        may_have_moved = bool(subject.batch and not subject.query.key and unique_columns(run, subject.columns))
         raise IncrementalError(
             f"{'a check' if len(failures) == 1 else f'{len(failures)} checks'} failed: {'; '.join(failures)}.",
-            "Fix the rows or the query, or give the check the severity 'warn'.",
+            "Fix the rows or the query, or give the check the severity 'warn'."
+            + " If a row has moved from one window to another, set unique_key." * may_have_moved,
             sample="\n".join(samples),
         )
 
@@ -72,12 +86,15 @@ def _tests(run: Run, check: CheckOption, subject: Subject) -> Iterator[tuple[str
         yield f"not_null {name.label}", subject.checked(null_test(name, null=True))
     if check.unique:
         names = _columns(check.unique, subject.columns)
+        if subject.rows:
+            # Or the planner, guessing that they are many, may read the whole table.
+            planner.sample(run.session, subject.rows, names)
         yield f"unique {commas(name.label for name in names)}", _repeated(subject, names)
     if check.sql:
         rendered = run.model.render_option("checks", check.sql, incremental=subject.rows is not None)
         label = run.report.redact(" ".join(check.sql.split()))[:_LABEL_WIDTH]
         is_query = next((token.text.lower() for token in lexer.tokens(rendered.sql)), "") in ("select", "with")
-        sql = (user_sql.query_text(rendered) if is_query else rendered.sql).replace(str(run.target), str(subject.table))
+        sql = user_sql.query_text(rendered) if is_query else rendered.sql
         # As in a CHECK constraint, a condition that is NULL has not failed.
         yield label, sql if is_query else subject.checked(f"not ({sql}\n)")
 
@@ -109,4 +126,4 @@ def _find(run: Run, label: str, offenders: str) -> tuple[int, str]:
 
 
 def _columns(written: list[str], columns: Collection[Name]) -> list[Name]:
-    return [find_column("checks", text, columns, "the table does not have") for text in written]
+    return [find_column("checks", text, columns, "is not among those that the run loads") for text in written]

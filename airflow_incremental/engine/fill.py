@@ -68,7 +68,7 @@ def announce(run: Run, prepared: Prepared) -> None:
 
 def _resume_state(run: Run, prepared: Prepared, mark: checkpoint.Mark, batch: Relation) -> dict[str, Any] | None:
     query, table = prepared.query, prepared.plan.kept_table
-    if table is None or run.report.result.schema_changes or run.options.unlogged not in (None, table.unlogged):
+    if table is None or run.report.result.schema_changes or run.options.changes_logging(table.unlogged):
         table = catalog.existing(run.session, run.target)
     if query.checkpoint is None or not sorts_alike(query, table.columns):
         run.report.warn(

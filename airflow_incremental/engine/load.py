@@ -2,20 +2,33 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
+from functools import partial
 
-from airflow_incremental.engine import checks, indexes, partitions, query, schema_change, spans, strategies
-from airflow_incremental.engine.absences import Absences
+from airflow_incremental.engine import (
+    absences,
+    checks,
+    indexes,
+    partitions,
+    query,
+    replacing,
+    schema_change,
+    spans,
+    strategies,
+)
 from airflow_incremental.engine.checks import Subject
 from airflow_incremental.engine.context import NeedsWholeTable, Run, Turn
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
+from airflow_incremental.engine.refetch import Refetcher
 from airflow_incremental.engine.schema_change import Alteration
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.selection import Selection, typed
 from airflow_incremental.engine.strategies import joins, keys, removal, rereads
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts
 from airflow_incremental.engine.strategies.keys import DEST, KeyList
+from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres import locks, planner
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.names import Name, Relation, temporary
@@ -30,11 +43,7 @@ def increment(run: Run, prepared: Prepared, table: Table, turn: Turn) -> tuple[C
     # So that a run which they fail has them in its history.
     run.report.result.schema_changes = prepared.changes
     schema_change.refuse_early(run, table, described, prepared.changes)
-    if prepared.window:
-        spans.check_stored(prepared.window, table)
-    absences = Absences(run, prepared, table, turn)
-    with absences.around_read():
-        stage(run, prepared, turn)
+    gone = _stage_and_compare(run, prepared, table, turn)
     size, everything = run.report.result.rows_read, STAGE
     with run.report.step("check schema"):
         alteration = schema_change.settle(session, table, described, prepared.changes, STAGE)
@@ -49,10 +58,10 @@ def increment(run: Run, prepared: Prepared, table: Table, turn: Turn) -> tuple[C
             size = rereads.narrow_stage(session, table.relation, described, compared, typed(span.lowest, span.column))
         everything = rereads.EVERYTHING_READ
     batch, later = make_ready(run, prepared, alteration, size, turn)
-    counts = _apply(run, batch, alteration, absences.gone)
+    counts = _apply(run, batch, alteration, gone)
     finish(run, batch, later, counts)
     if run.options.checks:
-        _check(run, batch, table.columns.keys() - {column.name for column in alteration.dropped})
+        _check(run, batch, alteration.columns, prepared.batch)
     return counts, everything
 
 
@@ -90,7 +99,7 @@ def make_ready(
             size -= strategy.tidy(run, STAGE, described, list(loaded.values())) if found.has_duplicates else 0
         taken, flagged = removal.take_flagged(run, described)
         lacking = partitions.lacking(run, described, table, STAGE)
-    columns = table.columns.keys() - {column.name for column in alteration.dropped} | loaded.keys()
+    columns = alteration.columns
     if turn.is_shared and (lacking or alteration.changes_table or _needs_upkeep(run, described, table)):
         raise NeedsWholeTable
     present = indexes.drop_outdated(run, described, table)
@@ -128,7 +137,7 @@ def finish(run: Run, batch: Batch, later: list[indexes.Wanted], counts: Counts) 
         # The next run would plan for a table half this size, or less.
         with run.report.step("analyze"):
             planner.sample(run.session, table.relation, batch.query.indexed)
-    changes_logging = run.options.unlogged not in (None, table.unlogged)
+    changes_logging = run.options.changes_logging(table.unlogged)
     if later or changes_logging:
         # Postgres alters no table that has deferred checks outstanding.
         run.session.execute("set constraints all immediate")
@@ -136,6 +145,12 @@ def finish(run: Run, batch: Batch, later: list[indexes.Wanted], counts: Counts) 
     if changes_logging:
         statement = f"alter table {table.relation} set {'unlogged' if run.options.unlogged else 'logged'}"
         locks.run_exclusively(run.session, statement, table, run.options.lock_wait)
+
+
+def _stage_and_compare(run: Run, prepared: Prepared, table: Table, turn: Turn) -> KeyList | None:
+    """Returns the stored keys that the source no longer has, where the model cares."""
+    sides, read_own = Refetcher(run, prepared, table, turn), partial(stage, run, prepared, turn)
+    return replacing.find(sides, prepared.window, read_own) if prepared.window else absences.find(sides, read_own)
 
 
 def _apply(run: Run, batch: Batch, alteration: Alteration, gone: KeyList | None) -> Counts:
@@ -150,19 +165,19 @@ def _apply(run: Run, batch: Batch, alteration: Alteration, gone: KeyList | None)
     return replace(counts, deleted=counts.deleted + flagged + removed, flagged=flagged)
 
 
-def _check(run: Run, batch: Batch, kept: set[Name]) -> None:
+def _check(run: Run, batch: Batch, columns: Collection[Name], window: Window | None) -> None:
     """With a key, the rows are checked as they now stand in the table, where a merge may have kept old values."""
-    loaded, table = {column.name for column in batch.columns}, batch.table.relation
+    table, rows = batch.table.relation, STAGE
     if batch.query.key:
-        stored = KeyList(STAGE, batch.shapes).rows_in(table, "*", batch.query.is_live(DEST))
+        stored, rows = KeyList(STAGE, batch.shapes).rows_in(table, "*", batch.query.is_live(DEST)), _BROUGHT
         with run.report.step("checks"), joins.steered(run, batch, batch.shapes):
-            run.session.execute(Into.temporary(_BROUGHT).filled_by(stored))
-        checks.verify(run, Subject(table, kept | loaded, batch.query, _BROUGHT))
+            run.session.execute(Into.temporary(rows).filled_by(stored))
     else:
-        checks.verify(run, Subject(table, loaded, batch.query, STAGE))
+        columns = [column.name for column in batch.columns]
+    checks.verify(run, Subject(table, columns, batch.query, rows, window))
 
 
 def _needs_upkeep(run: Run, described: Query, table: Table) -> bool:
     """Whether the run would change more of the table than its rows and columns."""
     reindexes = indexes.outdated(run, described, table) or indexes.missing(run, described, table.columns, table.indexes)
-    return bool(reindexes) or table.refuses_changes or run.options.unlogged not in (None, table.unlogged)
+    return bool(reindexes) or table.refuses_changes or run.options.changes_logging(table.unlogged)

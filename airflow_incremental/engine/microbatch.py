@@ -9,10 +9,11 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from datetime import timedelta
+from itertools import islice
 from threading import Lock
 from typing import Any
 
-from airflow_incremental.engine import batches, fill, grants, history
+from airflow_incremental.engine import batches, checks, fill, grants, history
 from airflow_incremental.engine.batches import Schedule
 from airflow_incremental.engine.context import NeedsWholeTable, Run, Turn
 from airflow_incremental.engine.plan import decide, plan_after_hooks
@@ -24,6 +25,8 @@ from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres.catalog import Column
 
 _MAX_WARNINGS = 20
+# How far a key that has left its window is followed, at up to a query each. Beyond, it is deleted and later inserted.
+_WINDOWS_AHEAD = 10
 
 
 class _NoRebuild(Exception):
@@ -37,16 +40,16 @@ def materialize(run: Run, entry: history.Entry) -> None:
             _rebuild(run, entry)
             return
     with run.session.transaction():
-        turn = run.take_turn("schedule")
+        turn = run.take_turn(None if run.options.pre_hook else "schedule")
+        plan = plan_after_hooks(run, may_rebuild=False)
         with run.report.step("plan"):
-            plan = decide(run, may_rebuild=False)
             schedule = batches.schedule(run, plan, turn.clock)
     asked = run.model.definition.backfill
     run.report.mode(*(("backfill", f"the window {asked} was asked for") if asked else (plan.mode, plan.reason)))
     run.report.result.checkpoint_before = schedule.highest
     loader = _Loader(run, schedule, entry.attempt)
     loader.load_all()
-    with run.session.transaction():
+    with _saying("the batches are committed, but the run could not be concluded"), run.session.transaction():
         run.take_turn(None if run.options.grants or run.options.post_hook else "conclusion")
         entry.resume, entry.rebuild_key = loader.resume(run), plan.rebuild_key
         fill.conclude(run, entry)
@@ -67,6 +70,15 @@ def _rebuild(run: Run, entry: history.Entry) -> None:
         assert prepared.window
         entry.resume, entry.rebuild_key = schedule.resume(run, prepared.window.column, None), plan.rebuild_key
         fill.conclude(run, entry)
+
+
+@contextmanager
+def _saying(preface: str) -> Iterator[None]:
+    try:
+        yield
+    except IncrementalError as error:
+        error.cause = f"{preface}: {error.cause}"
+        raise
 
 
 class _Loader:
@@ -93,7 +105,7 @@ class _Loader:
         # The windows of a mapped backfill come in separate runs.
         may_share = not obstacle and (workers > 1 or run.model.definition.backfill is not None)
         with run.report.step("batches"):
-            self._load(run, *self._waiting.popleft(), may_share=may_share and not run.options.pre_hook)
+            self._load(run, *self._waiting.popleft(), may_share=may_share)
             if workers > 1:
                 self._side_by_side(workers)
             self._work(run, may_share=may_share)
@@ -108,6 +120,8 @@ class _Loader:
         run = self._run
         if run.options.unique_key:
             return "a key can move from one window to another"
+        if checks.look_at_other_rows(run):
+            return "a check looks at rows of other windows"
         if str(run.target) in run.model.render(incremental=True, window=self._schedule.windows[0]).sql:
             return "the query reads its own table"
         return None
@@ -149,28 +163,29 @@ class _Loader:
             raise
 
     def _load(self, run: Run, number: int, window: Window, *, may_share: bool) -> None:
-        batch, title = replace(run, report=self._report()), f"atch {number:,} of {len(self._schedule.windows):,}"
+        batch, which = replace(run, report=self._report()), f"{number:,} of {len(self._schedule.windows):,} ({window})"
         try:
-            with batch.session.transaction():
+            with _saying(f"batch {which} failed, and finished batches are kept"), batch.session.transaction():
                 turn = batch.take_turn(window.start.isoformat() if may_share else None)
-                self._replace_window(batch, turn, window, is_first=number == 1)
+                self._replace_window(batch, turn, window)
         except NeedsWholeTable:
             self._load(run, number, window, may_share=False)
-            return
-        except IncrementalError as error:
+        except IncrementalError:
             self._run.report.compiled_sql = batch.report.compiled_sql or self._run.report.compiled_sql
-            error.cause = f"b{title} ({window}) failed, and finished batches are kept: {error.cause}"
             raise
-        self._count(f"B{title} ({window})", window, batch.report.result)
+        else:
+            self._count(f"Batch {which}", window, batch.report.result)
 
-    def _replace_window(self, run: Run, turn: Turn, window: Window, *, is_first: bool) -> None:
-        plan = plan_after_hooks(run, may_rebuild=False) if is_first else decide(run, may_rebuild=False)
+    def _replace_window(self, run: Run, turn: Turn, window: Window) -> None:
+        plan = decide(run, may_rebuild=False)
         if turn.is_shared:
             last = batches.stored(run)
             # Others who share the turn must cut their windows alike, or two could overlap.
             if plan.existing is None or last is None or last.grid != batches.grid_name(run.options):
                 raise NeedsWholeTable
-        prepared = prepare(run, plan, [window])
+        with self._lock:
+            upcoming = [due for _, due in islice(self._waiting, _WINDOWS_AHEAD)]
+        prepared = replace(prepare(run, plan, [window]), upcoming=upcoming)
         if prepared.plan.mode == "full_refresh":
             raise IncrementalError("the table or the query changed during the run.", "Run it again.", retryable=True)
         run.report.compiled_sql = run.report.redact(prepared.rendered.sql.strip())

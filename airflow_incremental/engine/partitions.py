@@ -39,7 +39,9 @@ def check(run: Run, query: Query, table: Table | None, *, is_rebuilt: bool) -> N
     if not is_rebuilt:
         raise IncrementalError(
             "partition_by is set, but the table is not partitioned.",
-            "Rebuild it with full_refresh, or remove partition_by.",
+            "Remove partition_by, or copy the rows into a partitioned table by hand."
+            if query.versions
+            else "Rebuild it with full_refresh, or remove partition_by.",
         )
 
 
@@ -70,6 +72,11 @@ def lacking(run: Run, query: Query, table: Table, rows: Relation) -> Lacking:
 
 
 def add(run: Run, table: Table, new: Lacking) -> None:
+    if new and not table.owned:
+        raise IncrementalError(
+            f"the rows need a new partition ({next(iter(new))}), and only the table's owner can add one.",
+            "Run the model as the owner, or have the owner add partitions in advance.",
+        )
     if new:
         with run.report.step("partition"):
             partitions.add(run.session, table, run.target.name.text, new, run.options.lock_wait)

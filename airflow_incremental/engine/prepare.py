@@ -25,7 +25,8 @@ _FULL_LOAD = Start("this is a full load")
 class Prepared:
     """
     :param window: the rows that the run replaces, if it is a backfill or a batch.
-    :param further: batches to read after the first, each with a query of its own.
+    :param batch: the first batch; ``further`` are those to read after it, each with a query of its own.
+    :param upcoming: batches that later transactions of the run will load.
     """
 
     plan: Plan
@@ -35,7 +36,9 @@ class Prepared:
     changes: list[SchemaChange]
     selection: Selection
     window: Span | None
+    batch: Window | None
     further: Sequence[Window]
+    upcoming: Sequence[Window] = ()
 
 
 def prepare(run: Run, plan: Plan, windows: Sequence[Window] = ()) -> Prepared:
@@ -66,14 +69,15 @@ def sorts_alike(described: Query, stored: Mapping[Name, Column]) -> bool:
 
 
 def _prepare(run: Run, plan: Plan, start: Start, windows: Sequence[Window]) -> Prepared:
-    rendered = _render(run, plan, start, windows[0] if windows else None)
+    batch = windows[0] if windows else None
+    rendered = _render(run, plan, start, batch)
     described = query.describe(run, rendered, plan)
     if described.checkpoint:
         checkpoint.check_lookback(described.columns[described.checkpoint], run.options.lookback)
     window, further = None, windows[1:]
     if described.batched_by:
         # A query that does not mention its batch can give them all in one read.
-        if further and _render(run, plan, start, further[-1]).sql == rendered.sql:
+        if all(_render(run, plan, start, other).sql == rendered.sql for other in further):
             further = []
         last = windows[0] if further else windows[-1]
         window = spans.between(described.columns[described.batched_by], windows[0].start, last.end)
@@ -85,7 +89,7 @@ def _prepare(run: Run, plan: Plan, start: Start, windows: Sequence[Window]) -> P
     if plan.existing and plan.existing.is_table:
         mode = run.options.schema_policy if plan.kept_table else "full_refresh"
         changes = schema_diff.compare(plan.existing.columns, described.columns, mode, described.stamp, described.blank)
-    return Prepared(plan, start, rendered, described, changes, selection, window, further)
+    return Prepared(plan, start, rendered, described, changes, selection, window, batch, further)
 
 
 def _render(run: Run, plan: Plan, start: Start, window: Window | None) -> Rendered:

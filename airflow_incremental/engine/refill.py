@@ -36,8 +36,7 @@ def refill(run: Run, prepared: Prepared, table: Table, turn: Turn) -> Counts:
                 stamp = moment(turn.clock, query.columns[query.stamp])
                 run.session.execute(f"update {table.relation} set {query.stamp} = {stamp} where {query.stamp} is null")
     load.finish(run, batch, later, counts)
-    kept = table.columns.keys() - {column.name for column in alteration.dropped}
-    checks.verify(run, Subject(table.relation, kept | query.columns.keys(), query))
+    checks.verify(run, Subject(table.relation, alteration.columns, query))
     return replace(counts, deleted=counts.deleted + cleared)
 
 

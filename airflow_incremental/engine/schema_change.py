@@ -40,10 +40,15 @@ class Alteration:
     def changes_table(self) -> bool:
         return bool(self.added or self.dropped or self.retyped)
 
+    @property
+    def columns(self) -> dict[Name, Column]:
+        """The table's, as they will be."""
+        kept = {name: column for name, column in self.table.columns.items() if column not in self.dropped}
+        return kept | {column.name: column for column in (*self.added, *self.retyped)}
+
     def loaded(self, query: Query) -> dict[Name, Column]:
-        """The table's columns, as they will be, that the query fills."""
-        columns = self.table.columns | {column.name: column for column in (*self.added, *self.retyped)}
-        return {name: column for name, column in columns.items() if name in query.columns and not column.generated}
+        """Those of the columns that the query fills."""
+        return {name: column for name, column in self.columns.items() if name in query.columns and not column.generated}
 
 
 def refuse_early(run: Run, table: Table, query: Query, changes: list[SchemaChange]) -> None:

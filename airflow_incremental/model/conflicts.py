@@ -69,7 +69,7 @@ def _check_incremental(options: Options) -> None:
 
 def _check_microbatch(options: Options, strategy: str) -> None:
     _require(options, ("event_time", "batch_size", "begin"), strategy)
-    _refuse(options, ("checkpoint_column", "incremental_predicates"), strategy, "use 'merge'")
+    _refuse(options, ("checkpoint_column", "incremental_predicates", "deleted_column"), strategy, "use 'merge'")
     if not options.unique_key:
         _refuse(options, _MERGE_ONLY, f"{strategy} and no key", "set unique_key")
     _check_hard_deletes(options, f"{strategy}, which replaces each window whole")

@@ -155,6 +155,9 @@ class Options(_Strict):
     def on_hard_delete(self) -> str:
         return self.hard_deletes.action if self.hard_deletes else "ignore"
 
+    def changes_logging(self, is_unlogged: bool) -> bool:
+        return self.unlogged not in (None, is_unlogged)
+
     def grid(self, unit: Unit) -> Grid:
         return Grid(unit, self.batch_timezone)
 

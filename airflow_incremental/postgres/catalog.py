@@ -119,8 +119,15 @@ _INDEXES = """
     from pg_index i join pg_class ic on ic.oid = i.indexrelid where i.indrelid = c.oid and i.indisvalid
 """
 
-_PARTITIONS = """
-    select count(p.oid), sum(greatest(p.reltuples, 0)), (
+
+def _rows(alias: str) -> str:
+    """As the planner reckons: by today's size, since the count may be from when the table was far smaller."""
+    pages = f"pg_relation_size({alias}.oid) / current_setting('block_size')::int"
+    return f"{pages} * case when {alias}.relpages > 0 then {alias}.reltuples / {alias}.relpages else 50 end"
+
+
+_PARTITIONS = f"""
+    select count(p.oid), sum({_rows("p")}), (
         select attname from pg_partitioned_table join pg_attribute on attrelid = partrelid and attnum = partattrs[0]
         where partrelid = c.oid and partstrat = 'r' and partnatts = 1)
     from pg_inherits join pg_class p on p.oid = inhrelid where inhparent = c.oid and c.relkind = 'p'
@@ -138,7 +145,7 @@ _REFUSES_CHANGES = """
 
 def inspect(session: Session, relation: Relation) -> Table | None:
     found = session.rows(f"""
-        select c.oid, coalesce(pg_relation_filenode(c.oid), c.oid), coalesce(parts.rows, c.reltuples),
+        select c.oid, coalesce(pg_relation_filenode(c.oid), c.oid), coalesce(parts.rows, {_rows("c")}),
             c.relkind, c.relpersistence = 'u',
             pg_has_role(c.relowner, 'usage'), row_security_active(c.oid),
             exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal),

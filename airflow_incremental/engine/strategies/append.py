@@ -8,7 +8,7 @@ from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, St
 from airflow_incremental.engine.strategies.by_value import IS_UNMATCHED, UNMATCHED
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column
-from airflow_incremental.postgres.names import Name, commas
+from airflow_incremental.postgres.names import Name, commas, literal
 
 
 class Append(Strategy):
@@ -23,7 +23,9 @@ class Append(Strategy):
                 f"the stored rows have no {checkpoint.label}, so they cannot be told from new ones.",
                 "Rebuild the table with full_refresh.",
             )
-        stored = f"({checkpoint} >= {end(STAGE, checkpoint, 'asc')} or {checkpoint} is null)"
+        # As a literal, so that the planner can tell how few rows that is.
+        lowest = session.value(f"select {end(STAGE, checkpoint, 'asc')}::text")
+        stored = f"({checkpoint} >= {literal(lowest)} or {checkpoint} is null)"
         contested = by_value.contested(run, batch)
         by_value.find_unmatched(run, batch, stored, contested, batch.compared)
         _settle_disputes(run, batch, checkpoint)

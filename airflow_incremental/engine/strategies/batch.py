@@ -94,7 +94,10 @@ def predicates(run: Run, batch: Batch) -> list[str]:
     """``incremental_predicates``, each in parentheses so that an OR in one stays inside it."""
     # They are written for recent rows, and would hide those of a backfill's window from it.
     texts = [] if batch.window else run.options.incremental_predicates
-    return [f"({run.model.render_option('incremental_predicates', text, incremental=True).sql}\n)" for text in texts]
+    # A marked row is found wherever it lies, or its key could not come back.
+    marked = f" or not {batch.query.is_live(DEST)}" if batch.query.deleted_at else ""
+    rendered = (run.model.render_option("incremental_predicates", text, incremental=True).sql for text in texts)
+    return [f"({sql}\n{marked})" for sql in rendered]
 
 
 def differ(names: list[Name]) -> str:

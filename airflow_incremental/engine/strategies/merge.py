@@ -50,7 +50,7 @@ class Merge(Strategy):
         is_not_older = "true"
         if name := batch.query.checkpoint:
             is_new = f"{SOURCE}.{name} >= {DEST}.{name}" if batch.window else f"{SOURCE}.{name} is not null"
-            is_not_older = f"({is_new} or {DEST}.{name} is null)"
+            is_not_older = f"({is_new} or {DEST}.{name} is null or not {batch.query.is_live(DEST)})"
         return merge(run, batch, batch.query.updatable, predicates(run, batch), is_not_older)
 
 

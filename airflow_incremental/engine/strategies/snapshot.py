@@ -68,22 +68,22 @@ def _supersede(run: Run, batch: Batch, *, is_deletion: bool) -> int:
     free_from = f"""case when {versions.is_current(DEST)} then {DEST}.{start.name} + interval '1 microsecond'
         else {as_type_of(f"{DEST}.{end.name}", end, start)} end"""
     dated = " union all ".join(
-        f"""select {SOURCE}.*, was_live as _incremental_was_live, is_open as _incremental_is_open,
-                case when {proposed} >= free_from is not false then {proposed} else greatest({now}, free_from) end
-                as _incremental_start
+        f"""select {SOURCE}.*, past.was_live as _incremental_was_live, past.has_open_end as _incremental_open_end,
+                case when {proposed} >= past.free_from is not false then {proposed}
+                    else greatest({now}, past.free_from) end as _incremental_start
             from {_CHANGED} {SOURCE}, lateral (
-                select max({free_from}), bool_or({versions.is_live(DEST)}), bool_or({versions.is_current(DEST)})
-                from {table} {DEST} where {shape.joins(SOURCE, DEST)}) past(free_from, was_live, is_open)
+                select max({free_from}), bool_or({versions.is_live(DEST)}),
+                    max({free_from}) > greatest({now}, max({DEST}.{start.name})) + interval '1 day'
+                from {table} {DEST} where {shape.joins(SOURCE, DEST)}) past(free_from, was_live, has_open_end)
             where {shape.of(SOURCE)}"""
         for shape in changed.shapes
     )
     session.execute(Into.temporary(_DATED).filled_by(dated))
     live, never_ends = session.row(f"""
-        select count(*) filter (where _incremental_was_live),
-            bool_or(not _incremental_is_open and _incremental_start > {now} + interval '100 years') from {_DATED}""")
+        select count(*) filter (where _incremental_was_live), bool_or(_incremental_open_end) from {_DATED}""")
     if never_ends:
         raise IncrementalError(
-            f"the newest rows of some keys end over a century from now, in {end.name.label}.",
+            f"the newest rows of some keys end in the future, in {end.name.label}.",
             "If such rows are the current ones, set dbt_valid_to_current to that date.",
         )
     begins = f"{SOURCE}._incremental_start"
