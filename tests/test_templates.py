@@ -72,3 +72,67 @@ def test_a_file_is_found_from_the_current_folder_and_can_import_macros(db, run, 
     monkeypatch.chdir(tmp_path)
     run("model.sql")
     assert db.value("select v from t") == 4
+
+
+@pytest.mark.parametrize(
+    ("macro", "value"),
+    [
+        ("dateadd('month', 1, \"date '2024-01-31'\")", "2024-02-29 00:00:00"),
+        ("datediff(\"'2023-12-31'\", \"'2024-01-01'\", 'year')", "1"),
+        ("datediff(\"'2023-12-31'\", \"'2024-04-01'\", 'quarter')", "2"),
+        ("datediff(\"'2024-03-02'\", \"'2024-03-03'\", 'week')", "1"),
+        ("datediff(\"'2024-03-09'\", \"'2024-03-03'\", 'week')", "0"),
+        ("datediff(\"'2024-03-01 23:59:59.9'\", \"'2024-03-02 00:00:01'\", 'second')", "2"),
+        ("last_day(\"date '2024-02-10'\", 'quarter')", "2024-03-31"),
+        ("hash(dbt.concat([\"'a'\", 1]))", "8a8bb7cd343aa2ad99b7d762030857a2"),
+        ("safe_cast(\"'1.5'\", dbt.type_numeric())", "1.500000"),
+        ("split_part(\"'a,b,c'\", \"','\", -1)", "c"),
+        ("listagg(\"'a'::text\", \"'-'\", 'order by 1', 1)", "a"),
+        ('string_literal(dbt.escape_single_quotes("it\'s"))', "it's"),
+    ],
+)
+def test_cross_database_macros(db, run, macro, value):
+    run(f"select ({{{{ dbt.{macro} }}}})::text as v")
+    assert db.value("select v from t") == value
+
+
+def test_a_template_can_ask_the_database(db, run):
+    db.execute("""create table src as select 1 as id, 'a'::varchar(3) as "Kind", array[1.5] as list""")
+    sql = """
+        {% macro describe(column) %}{{ return(column.quoted ~ ' ' ~ column.data_type) }}{% endmacro %}
+        {% set source = adapter.get_relation(target.database, 'public', 'src') %}
+        {% if execute %}{% set found = run_query('select * from ' ~ source) %}{% endif %}
+        {% call statement('none', fetch_result=true) %} select id from src where false {% endcall %}
+        select $${% for column in adapter.get_columns_in_relation(source) %}{{ describe(column) }}, {% endfor -%}
+            {{ found.columns['id'].values() }} {{ found.rows[0].Kind }} {{ found.columns[1].name }} {{ source.type }}
+            {{- load_result('none').table.column_names }} {{ load_relation(ref('nothing')) }}$$ as v"""
+    run(sql)
+    assert db.value("select v from t") == (
+        """"id" integer, "Kind" character varying(3), "list" numeric[], (1,) a Kind table('id',) None"""
+    )
+
+
+def test_a_template_s_own_sql_runs_once_and_only_in_its_mode(db, run):
+    db.execute("create table trail (n serial, incremental boolean)")
+    sql = "{% do run_query('insert into trail (incremental) values (' ~ is_incremental() ~ ')') %} select 1 as id"
+    for _ in range(2):
+        run(sql, checkpoint_column="id")
+    assert db.column("select incremental from trail order by n") == [False, True]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "{% snapshot t %}{{ config(unique_key='id', strategy='check', check_cols='all') }} table src {% endsnapshot %}",
+        "version: 2\nsnapshots:\n- name: t\n  relation: ref('src')\n"
+        "  config: {unique_key: \"{{ var('key', 'id') }}\", strategy: check, check_cols: [v]}",
+    ],
+)
+def test_a_snapshot_runs_as_dbt_writes_it(db, run, tmp_path, text):
+    db.execute("create table src as select 1 as id, 1 as v")
+    run(text)
+    db.execute("update src set v = 2")
+    file = tmp_path / ("t.sql" if text.startswith("{") else "t.yml")
+    file.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    run(file)
+    assert db.rows("select v, dbt_valid_to is null from t order by 1") == [(1, False), (2, True)]

@@ -10,63 +10,73 @@ from typing import Any
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.windows import Window
-from airflow_incremental.postgres.names import Relation
 
 _REQUIRED: Any = object()
 
 
-@dataclass(frozen=True)
-class TableReference:
-    """What ``this``, ``ref()`` and ``source()`` give: prints as a quoted name, and has dbt's attributes."""
-
-    _relation: Relation
-    database: str
-
-    def __str__(self) -> str:
-        return str(self._relation)
-
-    @property
-    def schema(self) -> str:
-        return self._relation.schema.text
-
-    @property
-    def identifier(self) -> str:
-        return self._relation.name.text
-
-    name = table = identifier
-
-
 class Config:
-    """``config(...)`` collects settings and prints nothing."""
+    """
+    ``config(...)`` collects settings and prints nothing.
 
-    def __init__(self, arguments: Mapping[str, Any]) -> None:
+    :param arguments: settings that win over it.
+    :param inherited: settings that it wins over.
+    """
+
+    def __init__(self, arguments: Mapping[str, Any], inherited: Mapping[str, Any] | None = None) -> None:
         self.settings: dict[str, Any] = {}
+        self.calls: list[dict[str, Any]] = []
         self._arguments = arguments
+        self._inherited = inherited or {}
 
     def __call__(self, settings: Mapping[str, Any] | None = None, /, **keywords: Any) -> str:
-        self.settings.update(settings or {}, **keywords)
+        self.calls.append({**(settings or {}), **keywords})
+        self.settings.update(self.calls[-1])
         return ""
 
     def get(self, name: str, default: Any = None) -> Any:
         given = self._arguments.get(name)
-        return self.settings.get(name, default) if given is None else given
+        return self.settings.get(name, self._inherited.get(name, default)) if given is None else given
+
+    def require(self, name: str) -> Any:
+        if self.get(name) is None:
+            raise IncrementalError(f"the config {name!r} is required.", "Set it in config().")
+        return self.get(name)
+
+    def meta_get(self, name: str, default: Any = None) -> Any:
+        return (self.get("meta") or {}).get(name, default)
 
 
 class Var:
-    """dbt's ``var('x')`` and Airflow's ``var.value.x`` under the one name that both use."""
+    """
+    dbt's ``var('x')`` and Airflow's ``var.value.x`` under the one name that both use.
 
-    def __init__(self, values: Mapping[str, Any], config: Config, airflow: Mapping[str, Any]) -> None:
+    :param expand: renders a value that is itself a template.
+    """
+
+    def __init__(
+        self,
+        values: Mapping[str, Any],
+        config: Config,
+        airflow: Mapping[str, Any],
+        expand: Callable[[str, Any], Any] = lambda name, value: value,
+    ) -> None:
         self._values = values
         self._config = config
         self._airflow = airflow
+        self._expand = expand
 
     def __call__(self, name: str, default: Any = _REQUIRED) -> Any:
-        value = {**(self._config.settings.get("vars") or {}), **self._values}.get(name, default)
-        if value is _REQUIRED:
+        for values in (self._values, self._config.settings.get("vars") or {}):
+            if name in values:
+                return self._expand(name, values[name])
+        if default is _REQUIRED:
             raise IncrementalError(
                 f"var({name!r}) has no value.", f"Pass vars={{{name!r}: ...}}, or give var() a default."
             )
-        return value
+        return default
+
+    def has_var(self, name: str) -> bool:
+        return name in self._values
 
     def __getitem__(self, accessor: str) -> Any:
         return self._airflow[accessor]
@@ -106,10 +116,14 @@ class Batch:
 class ModelFacts:
     """dbt's ``model``, which notes whether its batch was asked for."""
 
-    def __init__(self, name: str, window: Window | None) -> None:
-        self.name = name
+    def __init__(self, facts: Mapping[str, Any], window: Window | None) -> None:
+        self._facts = facts
         self._window = window
         self.batch_used = False
+        self.get = facts.get
+
+    def __getitem__(self, name: str) -> Any:
+        return self._facts[name]
 
     @property
     def batch(self) -> Batch | None:

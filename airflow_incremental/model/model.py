@@ -3,47 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from datetime import datetime, timezone
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
-from typing import Any, Protocol
+from typing import Any
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import conflicts, fingerprint
-from airflow_incremental.model.functions import (
-    Checkpoint,
-    Config,
-    Elsewhere,
-    IsIncremental,
-    ModelFacts,
-    TableReference,
-    Var,
-    env_var,
-)
-from airflow_incremental.model.options import combine, parse
+from airflow_incremental.model.dbt.adapter import Warehouse
+from airflow_incremental.model.dbt.helpers import ANY_TIME
+from airflow_incremental.model.dbt.relations import TableReference
+from airflow_incremental.model.functions import Config
+from airflow_incremental.model.options import parse
+from airflow_incremental.model.rendering import Occasion
+from airflow_incremental.model.rendering import Rendered as Rendered
+from airflow_incremental.model.scope import Scope
 from airflow_incremental.model.template import Template
 from airflow_incremental.model.windows import Backfill, Grid, Window
 from airflow_incremental.postgres.names import Relation, split_table
 
 # Names whose values stay the same from run to run unless somebody changes the model or its settings.
 _STEADY_NAMES = {"var", "params", "conn", "run_started_at"}
+# With one of these, the SQL can depend on what the database holds.
+_ASKING_NAMES = {"execute", "run_query", "load_result", "load_relation", "load_cached_relation", "get_columns_in_query"}
+_ASKING_WORDS = {"get_relation", "load_relation", "get_columns_in_relation", "get_missing_columns"}
 _OUR_PARAMS = ("full_refresh", "backfill_")
 # These decide what is kept of a row that was read.
 _APPLYING_OPTIONS = ("strategy", "unique_key", "merge_update_columns", "merge_exclude_columns")
+_RARER_OPTIONS = ("deleted_column", "source_conn_id")
 _PLACING_OPTIONS = ("default_schema", "source_conn_id")
-# Like now() in SQL, the start of the run is no change to the query.
-_ANY_TIME = datetime(2000, 1, 1, tzinfo=timezone.utc)
 # Options are read before it is known whether the model has batches.
-_ANY_WINDOW = Grid("day", "UTC").window_at(_ANY_TIME)
-
-
-class Warehouse(Protocol):
-    """:ivar connection: what ``target`` says of the connection in a template."""
-
-    connection: Mapping[str, Any]
-
-    def locate(self, schema: str | None, table: str) -> Relation:
-        """The relation that a schema and a table name, as written, stand for."""
+_ANY_WINDOW = Grid("day", "UTC").window_at(ANY_TIME)
 
 
 @dataclass(frozen=True)
@@ -62,19 +51,7 @@ class Definition:
     context: Mapping[str, Any] = field(default_factory=dict)
     on_env_var: Callable[[str, str], None] = lambda value, name: None
     backfill: Backfill | None = None
-
-
-@dataclass(frozen=True)
-class Rendered:
-    """:param filters_itself: it printed ``{{ checkpoint }}``."""
-
-    sql: str
-    filters_itself: bool
-    template: Template
-    context: Mapping[str, Any]
-
-    def excerpt(self, position: int) -> str:
-        return self.template.excerpt(self.context, self.sql, position)
+    scope: Scope = field(default_factory=Scope)
 
 
 class Model:
@@ -85,17 +62,18 @@ class Model:
     ) -> None:
         self.template = definition.template
         self.definition = definition
+        self._scope = definition.scope
+        self._warehouse = warehouse
         self._locate = cache(warehouse.locate)
         self._name_in_source = cache(name_in_source)
         self._connection = warehouse.connection
-        self._started_at = datetime.now(timezone.utc)
-        given = self.options = parse(combine({}, definition.arguments))
-        self._read_config(_ANY_WINDOW)
+        self._occasion = Occasion(self._connection, self._locate, definition.context, definition.on_env_var)
+        given = self.options = parse(self._scope.settings(None, definition.arguments))
+        first = self._read_config(_ANY_WINDOW)
         # config() may have moved the target or the query, and may itself have mentioned `this`.
         has_moved = any(getattr(self.options, name) != getattr(given, name) for name in _PLACING_OPTIONS)
-        has_batches = self.options.strategy == "microbatch"
-        if has_moved or (self._first_load.context["model"].batch_used and not has_batches):
-            self._read_config(_ANY_WINDOW if has_batches else None)
+        if has_moved or (first.context["model"].batch_used and not self._any_window):
+            self._read_config(self._any_window)
         conflicts.check(self.options)
 
     @property
@@ -115,14 +93,7 @@ class Model:
         """
         if not incremental and window is None:
             return self._first_load
-        config = Config(self.definition.arguments)
-        rendered = self._render(self.template, config, incremental, checkpoint, window, is_query=True)
-        if late := config.settings.keys() - self._config.settings.keys():
-            raise IncrementalError(
-                f"config() sets {', '.join(sorted(late))} only when is_incremental() is true.",
-                "Options are read before the mode is known: move config() out of the condition.",
-            )
-        return rendered
+        return self._render_query(incremental, checkpoint, window)
 
     def render_option(self, name: str, text: str, *, incremental: bool, is_query: bool = False) -> Rendered:
         """
@@ -133,41 +104,83 @@ class Model:
         template = Template(text, self.template.environment, name)
         return self._render(template, self._config, incremental, is_query=is_query)
 
+    @cached_property
+    def names(self) -> frozenset[str]:
+        """Every Jinja name that the query mentions, also through macros, vars and ephemeral models."""
+        return frozenset().union(*(template.names for template in self._templates))
+
     @property
     def reads_this(self) -> bool:
         """Whether the query looks at what the target already holds."""
-        return "this" in self.template.names and str(self.target) in self.render(incremental=True).sql
+        return "this" in self.names and (self._asks_database or str(self.target) in self.render(incremental=True).sql)
 
     @cached_property
     def fingerprint(self) -> str:
         """Changes when the model could store other rows from the same source; comments and layout do not count."""
 
         def sql(*, incremental: bool) -> str:
-            config = Config(self.definition.arguments)
             checkpoint = "null" if incremental else None
-            return self._render(
-                self.template, config, incremental, checkpoint, is_query=True, run_started_at=_ANY_TIME
-            ).sql
+            return self._render_dry(self._new_config(), incremental, checkpoint, self._any_window, is_timeless=True).sql
 
         airflow, applied = self.definition.context, [getattr(self.options, name) for name in _APPLYING_OPTIONS]
-        if not self.template.names & airflow.keys() - _STEADY_NAMES:
+        # Only where they are set, since a changed fingerprint costs a full read.
+        applied += [{name: value} for name in _RARER_OPTIONS if (value := getattr(self.options, name))]
+        if not (self.names & airflow.keys() - _STEADY_NAMES or self._asks_database):
             return fingerprint.digest([applied, *(fingerprint.words(sql(incremental=mode)) for mode in (False, True))])
-        # The SQL differs from one DAG run to the next. Only part of it counts, beside whatever the user can edit.
-        params = airflow.get("params", {}) if "params" in self.template.names else {}
+        # The SQL differs from one run to the next. Only part of it counts, beside whatever the user can edit.
+        params = airflow.get("params", {}) if "params" in self.names else {}
         return fingerprint.digest(
             [
                 applied,
                 fingerprint.row_choosing_words(sql(incremental=False), self.options.checkpoint_column or ""),
-                self.template.source.split(),
-                sorted(self.options.vars.items()),
+                [word for template in self._templates for word in template.source.split()],
+                [*sorted(self.options.vars.items()), *self._scope.variables(self.template)],
                 sorted(item for item in params.items() if not item[0].startswith(_OUR_PARAMS)),
             ]
         )
 
-    def _read_config(self, window: Window | None) -> None:
-        self._config = Config(self.definition.arguments)
-        self._first_load = self._render(self.template, self._config, False, window=window, is_query=True)
-        self.options = parse(combine(self._config.settings, self.definition.arguments))
+    @cached_property
+    def _templates(self) -> list[Template]:
+        return self._scope.templates(self.template)
+
+    @cached_property
+    def _asks_database(self) -> bool:
+        return bool(self.names & _ASKING_NAMES) or any(template.words & _ASKING_WORDS for template in self._templates)
+
+    @property
+    def _any_window(self) -> Window | None:
+        return _ANY_WINDOW if self.options.strategy == "microbatch" else None
+
+    @cached_property
+    def _first_load(self) -> Rendered:
+        return self._render_query(False, None, self._any_window)
+
+    def _new_config(self) -> Config:
+        return self._scope.config(self.definition.arguments)
+
+    def _read_config(self, window: Window | None) -> Rendered:
+        self._config = self._new_config()
+        rendered = self._render_dry(self._config, False, None, window)
+        self.options = parse(self._scope.settings(self._config, self.definition.arguments))
+        return rendered
+
+    def _render_query(self, incremental: bool, checkpoint: str | None, window: Window | None) -> Rendered:
+        config = self._new_config()
+        rendered = self._render(self.template, config, incremental, checkpoint, window, is_query=True)
+        if late := config.settings.keys() - self._config.settings.keys():
+            raise IncrementalError(
+                f"config() sets {', '.join(sorted(late))} only when {'is_incremental()' if incremental else 'execute'} "
+                "is true.",
+                "Options are read before the mode is known: move config() out of the condition.",
+            )
+        return rendered
+
+    def _render_dry(
+        self, config: Config, incremental: bool, checkpoint: str | None, window: Window | None, **occasion: Any
+    ) -> Rendered:
+        """Render the query without running any SQL of its own, which may have side effects or need the target."""
+        occasion |= {"warehouse": None, "is_lenient": self._asks_database}
+        return self._render(self.template, config, incremental, checkpoint, window, is_query=True, **occasion)
 
     def _render(
         self,
@@ -178,37 +191,18 @@ class Model:
         window: Window | None = None,
         *,
         is_query: bool,
-        **overrides: Any,
+        **changes: Any,
     ) -> Rendered:
-        airflow = self.definition.context
-        resume_point = Checkpoint(checkpoint if self.options.checkpoint_column else None)
-        target = self.target
-        context = {
-            "run_started_at": self._started_at,
-            **airflow,
-            "config": config,
-            "is_incremental": IsIncremental(incremental),
-            "checkpoint": resume_point,
-            "this": self._reference(target),
-            "source": self._source,
-            "ref": self._ref,
-            "var": Var(self.definition.arguments.get("vars") or {}, config, airflow.get("var", {})),
-            "env_var": partial(env_var, self.definition.on_env_var),
-            "target": {**self._connection, "schema": target.schema.text},
-            "model": ModelFacts(target.name.text, window),
-            **overrides,
-        }
-        if is_query and self.source_conn_id:
-            context["source"] = partial(self._name_in_source, self.source_conn_id)
-            context |= {"this": Elsewhere("this"), "ref": lambda *names: Elsewhere(f"ref({names[-1]!r})")}
-        sql = template.render(context)
-        return Rendered(sql, resume_point.used, template, context)
-
-    def _source(self, source_name: str, table_name: str) -> TableReference:
-        return self._reference(self._locate(source_name, table_name))
-
-    def _ref(self, name: str, name_in_package: str | None = None) -> TableReference:
-        return self._reference(self._locate(str(self.target.schema), name_in_package or name))
-
-    def _reference(self, relation: Relation) -> TableReference:
-        return TableReference(relation, self._connection["database"])
+        options, elsewhere = self.options, self.source_conn_id if is_query else None
+        occasion = replace(
+            self._occasion,
+            warehouse=changes.pop("warehouse", self._warehouse),
+            incremental=incremental,
+            full_refresh=options.full_refresh and options.allow_full_refresh and not incremental,
+            checkpoint=checkpoint if options.checkpoint_column else None,
+            window=window,
+            name_in_source=partial(self._name_in_source, elsewhere) if elsewhere else None,
+            **changes,
+        )
+        this = TableReference.of(self.target, self._connection["database"])
+        return self._scope.render(template, occasion, this, config, self.definition.arguments.get("vars") or {})

@@ -1,0 +1,1 @@
+"""The part of dbt's Jinja that needs no project."""

@@ -1,0 +1,108 @@
+"""Teaching a sandboxed Jinja environment dbt's dialect."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import jinja2
+from jinja2.runtime import Context, Macro
+from jinja2.utils import missing
+
+from airflow_incremental.model.dbt.snapshots import SnapshotBlock
+from airflow_incremental.postgres.names import Name, literal
+
+ENCODING = "utf-8-sig"
+# The context's entry for a project's macros. No template can spell it.
+MACROS = "project macros"
+
+
+class Returned(Exception):
+    """Carries the value of ``return()`` out of a macro."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__("return() is outside any macro")
+        self.value = value
+
+
+class Unknown(jinja2.Undefined):
+    """
+    While only ``config()`` and ``ref()`` are being collected, whatever the database or a DAG run would provide.
+
+    Anything done with it gives itself again.
+    """
+
+    def _itself(self, *arguments: Any, **keywords: Any) -> Any:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        # Python, Jinja and its sandbox probe for these.
+        if name.startswith("__") or name in ("jinja_pass_arg", "unsafe_callable", "alters_data"):
+            raise AttributeError(name)
+        return self
+
+    def __int__(self) -> int:  # type: ignore[override]
+        return 0
+
+    __index__ = __int__
+    __call__ = __getitem__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _itself
+    __truediv__ = __floordiv__ = __mod__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _itself
+
+
+class Absent(jinja2.Undefined):
+    """As packages expect, it is false in a condition. Unlike in dbt, it never prints as nothing."""
+
+    def __str__(self) -> str:
+        self._fail_with_undefined_error()
+
+    def __iter__(self) -> Iterator[Any]:
+        # A key or an argument that was left out is an empty list; an unknown name is a mistake.
+        if self._undefined_obj is missing and not self._undefined_hint:
+            self._fail_with_undefined_error()
+        return iter(())
+
+
+class DbtContext(Context):
+    def resolve_or_missing(self, key: str) -> Any:
+        """A project's macros win over the built-in names, and are compiled only once something mentions them."""
+        macros = None if key in self.vars else self.parent.get(MACROS)
+        found = macros and macros.resolve(key)
+        return super().resolve_or_missing(key) if found is None else found
+
+    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return super().call(function, *arguments, **keywords)
+        except Returned as returned:
+            # The body of a {% call %} block is a macro too, but one without a name.
+            if isinstance(function, Macro) and function.name:
+                return returned.value
+            raise
+
+
+def prepared(environment: jinja2.Environment, undefined: type[jinja2.Undefined]) -> jinja2.Environment:
+    environment.undefined = undefined
+    environment.context_class = DbtContext
+    for extension in ("jinja2.ext.do", "jinja2.ext.loopcontrols", SnapshotBlock):
+        environment.add_extension(extension)
+    environment.filters = {**_FILTERS, **environment.filters}
+    if isinstance(environment.loader, jinja2.FileSystemLoader):
+        environment.loader.encoding = ENCODING
+    return environment
+
+
+def _native(value: Any) -> Any:
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(value.strip()) if isinstance(value, str) else value
+    return value
+
+
+_FILTERS: dict[str, Any] = {
+    "literal": lambda value: literal(None if value is None else str(value)),
+    "identifier": lambda value: str(Name(str(value))),
+    "as_text": str,
+    "as_native": _native,
+    "as_number": _native,
+    "as_bool": lambda value: _native(value.capitalize() if isinstance(value, str) else value),
+}

@@ -1,0 +1,153 @@
+"""Tables and columns as dbt's templates know them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from airflow_incremental.postgres.names import Name, Relation
+
+CTE_PREFIX = "__dbt__cte__"
+
+
+@dataclass(frozen=True)
+class TableReference(Mapping[str, Any]):
+    """
+    What ``this``, ``ref()`` and ``source()`` give: prints as a quoted name, and has dbt's attributes.
+
+    It is a mapping because that is how dbt-utils tells a relation from text.
+
+    :param _stand_in: printed in place of the name: the CTE that holds the rows of the current batch.
+    """
+
+    database: Any = field(compare=False)
+    schema: str | None
+    identifier: str | None
+    type: str | None = field(default=None, compare=False)
+    _stand_in: str = field(default="", compare=False)
+
+    @classmethod
+    def of(cls, relation: Relation, database: Any, kind: str | None = None) -> TableReference:
+        return cls(database, relation.schema.text, relation.name.text, kind)
+
+    @classmethod
+    def create(
+        cls, database: Any = None, schema: str | None = None, identifier: str | None = None, type: str | None = None
+    ) -> TableReference:
+        return cls(database, schema, identifier, type)
+
+    @staticmethod
+    def add_ephemeral_prefix(name: str) -> str:
+        return CTE_PREFIX + name
+
+    def __str__(self) -> str:
+        return self._stand_in or self.render()
+
+    __repr__ = __str__
+
+    def __getitem__(self, key: str) -> Any:
+        return {"metadata": {"type": "PostgresRelation"}}[key]
+
+    def __iter__(self) -> Iterator[str]:
+        yield "metadata"
+
+    def __len__(self) -> int:
+        return 1
+
+    @property
+    def name(self) -> str | None:
+        return self.identifier
+
+    table = name
+
+    @property
+    def is_table(self) -> bool:
+        return self.type == "table"
+
+    @property
+    def is_view(self) -> bool:
+        return self.type == "view"
+
+    @property
+    def is_cte(self) -> bool:
+        return self.type == "cte"
+
+    def render(self) -> str:
+        """The name itself, which no batch filters."""
+        return ".".join(str(Name(str(part))) for part in (self.schema, self.identifier) if part)
+
+    def include(self, database: bool = True, schema: bool = True, identifier: bool = True) -> TableReference:
+        return self.incorporate(
+            {part: None for part, kept in (("schema", schema), ("identifier", identifier)) if not kept}
+        )
+
+    def without_identifier(self) -> TableReference:
+        return self.include(identifier=False)
+
+    def incorporate(self, path: Mapping[str, Any] | None = None, type: str | None = None) -> TableReference:
+        return replace(self, **(path or {}), type=type or self.type, _stand_in="")
+
+
+@dataclass(frozen=True)
+class Column:
+    """:param dtype: the type as ``information_schema`` names it."""
+
+    column: str
+    dtype: str
+    char_size: int | None = None
+    numeric_precision: int | None = None
+    numeric_scale: int | None = None
+
+    @classmethod
+    def create(cls, name: str, label_or_dtype: str) -> Column:
+        return cls(name, cls.translate_type(label_or_dtype))
+
+    @staticmethod
+    def translate_type(dtype: str) -> str:
+        return "TEXT" if dtype.lower() == "string" else dtype
+
+    @staticmethod
+    def string_type(size: int) -> str:
+        return f"character varying({size})"
+
+    @staticmethod
+    def numeric_type(dtype: str, precision: int | None, scale: int | None) -> str:
+        return dtype if precision is None or scale is None else f"{dtype}({precision},{scale})"
+
+    @property
+    def name(self) -> str:
+        return self.column
+
+    @property
+    def quoted(self) -> str:
+        return str(Name(self.column))
+
+    @property
+    def data_type(self) -> str:
+        if self.is_string() and self.char_size:
+            return self.string_type(self.char_size)
+        if self.is_numeric():
+            return self.numeric_type(self.dtype, self.numeric_precision, self.numeric_scale)
+        return self.dtype
+
+    def is_string(self) -> bool:
+        return self.dtype.lower() in ("text", "character varying", "character", "varchar")
+
+    def is_integer(self) -> bool:
+        return self.dtype.lower() in ("smallint", "integer", "bigint", "int2", "int4", "int8")
+
+    def is_numeric(self) -> bool:
+        return self.dtype.lower() in ("numeric", "decimal")
+
+    def is_float(self) -> bool:
+        return self.dtype.lower() in ("real", "double precision", "float", "float4", "float8")
+
+    def is_number(self) -> bool:
+        return self.is_integer() or self.is_numeric() or self.is_float()
+
+    def string_size(self) -> int:
+        return self.char_size or 256
+
+    def literal(self, value: object) -> str:
+        return f"{value}::{self.data_type}"
