@@ -16,8 +16,8 @@ MEGABYTE = "repeat(md5(concat(n)), 32768)"
 rows, rounds, parts = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3:]
 
 
-def checked(tools: Tools, tool: str, source: Source, table: str) -> Cost:
-    cost = tools.load(tool, source.url, table)
+def checked(tools: Tools, tool: str, source: Source, table: str, start: str = "warm") -> Cost:
+    cost = tools.load(tool, source.url, table, start)
     if tools.warehouse.execute(sources.digest(f"{tool}.{table}")) != source.digest(table):
         sys.exit(f"{tool} left other rows in {table} than the source has.")
     return cost
@@ -32,14 +32,12 @@ def first_load(tools: Tools, names: list[str], source: Source, table: str, times
     return costs
 
 
-def changes(tools: Tools, source: Source) -> dict[str, list[Cost]]:
+def changes(tools: Tools, source: Source, start: str) -> dict[str, list[Cost]]:
     costs: dict[str, list[Cost]] = {"provider": [], "dlt": []}
-    tools.index("dlt", "orders")
-    tools.warehouse.execute("vacuum analyze")
-    for turn in range(rounds):
-        source.change("orders", rows, CHANGED, turn)
+    for _ in range(rounds):
+        source.change("orders", rows, CHANGED)
         for tool, found in costs.items():
-            found.append(checked(tools, tool, source, "orders"))
+            found.append(checked(tools, tool, source, "orders", start))
     return costs
 
 
@@ -57,7 +55,10 @@ def measure(tools: Tools, engine: str, source: Source) -> None:
         names = ["provider", "dlt", *["psql"] * (engine == "Postgres")]
         show(f"{engine}, first load of {rows:,} rows", first_load(tools, names, source, "orders", rounds))
         if engine == "Postgres":
-            show(f"{engine}, {CHANGED:,} changed rows", changes(tools, source))
+            tools.index("dlt", "orders")
+            tools.warehouse.execute("vacuum analyze")
+            show(f"{engine}, {CHANGED:,} changed rows", changes(tools, source, "warm"))
+            show("The same, with each tool's imports", changes(tools, source, "cold"))
     if "memory" in parts:
         source.create("many", rows * 10)
         show(f"{engine}, first load of {rows * 10:,} rows", first_load(tools, ["provider"], source, "many", 1))

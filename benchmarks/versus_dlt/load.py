@@ -1,7 +1,8 @@
 """
-One measured load, in a process of its own: `python load.py TOOL SOURCE_URL TARGET_URL TABLE FOLDER`.
+One measured load, in a process of its own: `python load.py TOOL SOURCE_URL TARGET_URL TABLE FOLDER warm|cold`.
 
-A tiny load comes first, so that neither tool's imports count as time or as memory.
+When warm, a tiny load comes first, so that neither tool's imports count as time or as memory. When cold they count,
+as they do in a task; Airflow itself, which a task finds loaded, does not.
 """
 
 import json
@@ -9,14 +10,15 @@ import os
 import re
 import sys
 import time
+from importlib import import_module
 from pathlib import Path
 
-tool, source_url, target_url, measured, folder = sys.argv[1:]
+tool, source_url, target_url, measured, folder, start = sys.argv[1:]
+os.environ.update(AIRFLOW_HOME=folder, AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR")
 
 
 def provider(table: str) -> None:
-    os.environ.update(AIRFLOW_CONN_APP=source_url, AIRFLOW_CONN_WAREHOUSE=target_url, AIRFLOW_HOME=folder)
-    os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
+    os.environ.update(AIRFLOW_CONN_APP=source_url, AIRFLOW_CONN_WAREHOUSE=target_url)
     from airflow_incremental import IncrementalHook
 
     options = {"source_conn_id": "app", "unique_key": "id", "checkpoint_column": "updated_at"}
@@ -46,7 +48,10 @@ def megabytes(figure: str) -> float:
 
 
 load = {"provider": provider, "dlt": dlt}[tool]
-load("tiny")
+if start == "warm":
+    load("tiny")
+elif tool == "provider":
+    import_module("airflow.sdk.execution_time.task_runner")
 idle, started = megabytes("VmRSS"), time.perf_counter()
 load(measured)
 print(json.dumps([time.perf_counter() - started, megabytes("VmHWM") - idle]))

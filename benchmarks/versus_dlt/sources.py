@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import count
 
 from harness.mariadb import throwaway_mariadb
 from harness.postgres import throwaway_postgres
@@ -11,6 +12,7 @@ from sqlalchemy import create_engine
 class Source:
     def __init__(self, url: str) -> None:
         self.url = url
+        self._turns = count(1)
         self._is_postgres = url.startswith("postgres")
         engine = create_engine(url.replace("postgresql:", "postgresql+psycopg2:"), isolation_level="AUTOCOMMIT")
         self.execute = engine.connect().execution_options(no_parameters=True).exec_driver_sql
@@ -29,12 +31,13 @@ class Source:
         self.execute(f"create index {table}_updated_at on {table} (updated_at)")
         self._tidy(table)
 
-    def change(self, table: str, rows: int, changed: int, turn: int) -> None:
+    def change(self, table: str, rows: int, changed: int) -> None:
         """Update rows all over a Postgres table, and other ones at each turn."""
+        turn = next(self._turns)
         self.execute(f"""
             update {table} set amount = amount + 1,
                 updated_at = timestamptz '2025-01-01' + interval '{turn} days' + id * interval '1 ms'
-            where id in (select generate_series({turn + 1}, {rows}, {rows // changed}))""")
+            where id in (select generate_series({turn}, {rows}, {rows // changed}))""")
         self._tidy(table)
 
     def digest(self, table: str) -> str:

@@ -35,13 +35,14 @@ class Tools:
         self.warehouse.execute(f"drop schema if exists {tool}, {tool}_staging cascade; create schema {tool}")
         shutil.rmtree(self._folder / tool, ignore_errors=True)
 
-    def load(self, tool: str, source_url: str, table: str) -> Cost:
+    def load(self, tool: str, source_url: str, table: str, start: str) -> Cost:
+        """:param start: warm or cold."""
         self.warehouse.execute("checkpoint")
         if tool == "psql":
             return self._pipe(source_url, table)
         folder = self._folder / tool
         folder.mkdir(exist_ok=True)
-        command = [self._pythons[tool], HERE / "load.py", tool, source_url, self.warehouse.url, table, folder]
+        command = [self._pythons[tool], HERE / "load.py", tool, source_url, self.warehouse.url, table, folder, start]
         finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if finished.returncode:
             sys.exit(f"{tool} failed:\n{finished.stdout}{finished.stderr}")

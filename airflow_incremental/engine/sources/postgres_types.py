@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.fields import Field
 from airflow_incremental.postgres.names import commas, literal
-from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.session import Row, Session
 from airflow_incremental.postgres.types import ColumnType
 
 # Types below this have the same OID in every database.
 _FIRST_OWN_OID = 10000
+# These mean the same everywhere, which spares the usual query a look at both catalogs.
+_PLAIN = "{bool,bytea,int2,int4,int8,float8,numeric,text,varchar,bpchar,json,jsonb,uuid,date,timestamp,timestamptz}"
 
 # Equal in two databases if a value of the type `t` means the same in both. NULL if it never does, or no table takes it.
 _SIGNATURE = """
@@ -78,37 +81,45 @@ def map_columns(source: Session, target: Session, query: str, fields: list[Field
     """:param query: a SELECT in parentheses."""
     if not fields:
         return []
-    chains = _chains(source, query, fields)
-    twins = _twins(target, {step for chain in chains for step in chain})
-    return [_choose(field, chain, twins) for field, chain in zip(fields, chains, strict=True)]
-
-
-def _chains(source: Session, query: str, fields: list[Field]) -> list[list[_Step]]:
     facts = commas(
         f"({position}, pg_typeof(query.{name})::oid, {modifier}, pg_collation_for(query.{name}::text))"
         for position, (name, _, modifier) in enumerate(fields)
     )
     # The outer join gives one row of NULLs that have the columns' types, and runs nothing of the query.
+    found = source.rows(f"""
+        select fact.*, case when fact.oid = any('{_PLAIN}'::regtype[]) and fact.coll = '"default"'
+            then format_type(fact.oid, fact.modifier) end
+        from (select) one left join (select * from {query} query limit 0) query on true,
+            lateral (values {facts}) fact(position, oid, modifier, coll)""")
+    mapped = {n: Mapped(Column(fields[n].name, ColumnType.of(sql)), None, True) for n, *_, sql in found if sql}
+    if others := [fact for *fact, sql in found if not sql]:
+        chains = _chains(source, others)
+        twins = _twins(target, {step for chain in chains.values() for step in chain})
+        mapped |= {position: _choose(fields[position], chain, twins) for position, chain in chains.items()}
+    return [mapped[position] for position in range(len(fields))]
+
+
+def _chains(source: Session, facts: Sequence[Row]) -> dict[int, list[_Step]]:
+    """:param facts: each column's position, type, modifier and collation."""
+    columns = commas(f"({commas(map(literal, fact))})" for fact in facts)
     rows = source.rows(f"""
         set local jit = off;
-        with recursive _incremental_step(position, depth, oid, modifier, coll, arrays) as (
-            select fact.position, 0, fact.oid, fact.modifier, fact.coll, 0
-            from (select) one left join (select * from {query} query limit 0) query on true,
-                lateral (values {facts}) fact(position, oid, modifier, coll)
+        with recursive step(position, depth, oid, modifier, coll, arrays) as (
+            select position, 0, oid::oid, modifier, coll, 0 from (values {columns}) fact(position, oid, modifier, coll)
             union all
             select position, depth + 1, greatest(t.typbasetype, case when t.typtype <> 'd' then t.typelem end),
                 case when t.typtype = 'd' then t.typtypmod else modifier end, coll, arrays + (t.typtype <> 'd')::int
-            from _incremental_step step join pg_type t on t.oid = step.oid
+            from step join pg_type t on t.oid = step.oid
             where t.typtype = 'd' or t.oid = (select typarray from pg_type where oid = t.typelem))
         select position, n.nspname, t.typname, own.modifier, coll, arrays,
             exists (select from pg_type where oid = t.typelem and typarray = t.oid), t.typtype = 'd',
             t.oid < {_FIRST_OWN_OID}, format_type(t.oid, own.modifier), ({_SIGNATURE})
-        from _incremental_step step join pg_type t on t.oid = step.oid join pg_namespace n on n.oid = t.typnamespace,
+        from step join pg_type t on t.oid = step.oid join pg_namespace n on n.oid = t.typnamespace,
             lateral (select case when t.typtype = 'd' then -1 else step.modifier end) own(modifier)
         order by position, depth""")
-    chains: list[list[_Step]] = [[] for _ in fields]
+    chains: dict[int, list[_Step]] = {}
     for position, *step in rows:
-        chains[position].append(_Step(*step))
+        chains.setdefault(position, []).append(_Step(*step))
     return chains
 
 
