@@ -9,6 +9,7 @@ import pytest
 
 from airflow_incremental import IncrementalError
 from airflow_incremental.engine import report
+from tests.support.docs import code_blocks
 
 ORDERS = {"unique_key": "id", "checkpoint_column": "at"}
 TEXTS = ["", "NULL", "\\N", "\\.", "a\n\\.\nb", 'tab\t"quoted", back\\slash\r\n', " 😀 größe ", "%s :name", None]
@@ -76,6 +77,17 @@ def test_schema_changes_and_a_rebuild(db, app, src, hook, pull):
     assert db.column("select extra from t order by id") == [None, 7]
     pull(**ORDERS, full_refresh=True)
     assert db.column("select extra from t order by id") == [7, 7]
+
+
+@pytest.mark.parametrize("app", ["postgres", "mariadb"], indirect=True)
+def test_a_column_that_is_altered_during_the_run_is_not_misread(db, app, pull, monkeypatch):
+    app.execute("create table src (at date);\n insert into src values ('2024-01-01')")
+    change = "alter at type timestamp" if app.kind == "postgres" else "modify at datetime"
+    # The SQL is logged after the query is described, and before it is read.
+    monkeypatch.setattr(report.Report, "compiled", lambda *_: app.execute(f"alter table src {change}"))
+    with pytest.raises(IncrementalError, match="columns changed during the run") as caught:
+        pull()
+    assert caught.value.retryable
 
 
 def test_text_arrives_as_it_is(db, app, pull):
@@ -193,3 +205,17 @@ def test_a_connection_that_cannot_be_a_source(pull, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_APP", "redis://localhost")
     with pytest.raises(IncrementalError, match="postgres, mysql or sqlite"):
         pull()
+
+
+def test_the_examples_of_the_docs(db, app, pull):
+    app.execute("""
+        create table orders (order_id integer, customer_id integer, updated_at date);
+        create table customers (customer_id integer, name text);
+        insert into orders values (1, 1, '2024-01-01'), (2, 1, '2024-01-05');
+        insert into customers values (1, 'one')""")
+    names = {}
+    for _ in range(2):
+        exec(code_blocks("docs/sources.md", "python")[0], names)
+        joined = pull(code_blocks("docs/sources.md", "sql")[0], unique_key="order_id", checkpoint_column="updated_at")
+    assert (names["result"].mode, joined.rows_read) == ("incremental", 1)
+    assert db.column("select name from t join analytics.orders using (order_id)") == ["one", "one"]

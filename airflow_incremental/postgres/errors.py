@@ -32,6 +32,8 @@ class DatabaseError(IncrementalError):
         self.session = session
         self.row: dict[Name, str | None] = {}
         detail = error.diag.message_detail or ""
+        if (error.diag.context or "").startswith("COPY "):
+            detail = f"{detail}\n{error.diag.context}".strip()
         if self.code.startswith(_QUOTING_CLASSES):
             cause, sample = errorcodes.lookup(self.code[:2]).removeprefix("CLASS_"), f"{self.primary}\n{detail}"
             cause = f"Postgres refused a value ({cause.lower().replace('_', ' ')}, SQLSTATE {self.code})."

@@ -2,23 +2,39 @@
 A pytest plugin that runs the core behaviour tests a second time, with the query read through `source_conn_id`.
 
 The source is a second connection to the test's own database, so a test fills its tables as it always does.
+Of a test with several cases only one is repeated, unless INCREMENTAL_TEST_REMOTELY is `all`.
 """
 
+import inspect
 import os
-from fnmatch import fnmatch
+import re
 
 import pytest
 
-# Patterns of "module::test".
-CORE = ["test_checkpoint::*"]
-LOCAL_ONLY = []
+CORE = {"backfill", "checkpoint", "checks", "deletes", "microbatch", "names", "partitions", "rebuild"}
+CORE |= {"schema_change", "snapshots", "strategies"}
+# A query on another database cannot read the target's tables, nor become a view there.
+NEEDS_ONE_DATABASE = re.compile(r"\{\{ (this|ref)\b|materialized=.view|by hand")
 
 
 def pytest_generate_tests(metafunc):
-    name = f"{metafunc.module.__name__.removeprefix('tests.')}::{metafunc.function.__name__}"
-    is_core = any(fnmatch(name, each) for each in CORE) and not any(fnmatch(name, each) for each in LOCAL_ONLY)
-    if is_core and "hook" in metafunc.fixturenames:
+    if metafunc.module.__name__.removeprefix("tests.test_") in CORE and "hook" in metafunc.fixturenames:
         metafunc.parametrize("query_runs", ["locally", "remotely"], indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    cases = {}
+    for item in filter(_is_remote, items):
+        if not NEEDS_ONE_DATABASE.search(inspect.getsource(item.function) + repr(item.callspec.params)):
+            cases.setdefault(item.function, []).append(item)
+    wants_all = os.environ.get("INCREMENTAL_TEST_REMOTELY") == "all"
+    kept = {item for found in cases.values() for item in (found if wants_all else found[:1])}
+    config.hook.pytest_deselected(items=[item for item in items if _is_remote(item) and item not in kept])
+    items[:] = [item for item in items if item in kept or not _is_remote(item)]
+
+
+def _is_remote(item):
+    return hasattr(item, "callspec") and item.callspec.params.get("query_runs") == "remotely"
 
 
 @pytest.fixture(autouse=True)

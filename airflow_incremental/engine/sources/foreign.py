@@ -44,18 +44,22 @@ class Foreign(Source):
         with self.line.use() as link:
             # The connection's settings can change how SQL is read.
             text = f"({user_sql.query_text(query, self.dialect.tokens)}\n)"
-            outputs = self.dialect.describe(link, text, stored)
+            describe = partial(self.dialect.describe, query=text, stored=stored)
+            outputs = describe(link)
         self.receiver.check_names([output.column.name for output in outputs])
-        return _Query(self, text, {output.column.name: output for output in outputs})
+        return _Query(self, text, {output.column.name: output for output in outputs}, describe)
 
     def close(self) -> None:
         self.line.close()
 
 
 class _Query(RemoteReader):
-    def __init__(self, source: Foreign, query: str, outputs: dict[Name, Output]) -> None:
+    def __init__(
+        self, source: Foreign, query: str, outputs: dict[Name, Output], describe: Callable[[Link], list[Output]]
+    ) -> None:
         super().__init__(source.receiver, {name: output.column for name, output in outputs.items()})
         self._line, self._dialect, self._outputs = source.line, source.dialect, outputs
+        self._describe = describe
         self._selector = Selector(source.receiver.session, source.dialect, query, outputs)
 
     def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
@@ -86,7 +90,11 @@ class _Query(RemoteReader):
         select = f"select {dialect.line([*parts[:-1], dialect.string(chr(10))])} from {rows}"
         try:
             with self._line.use() as link:
-                return self._stream(transfer.table, _CSV, partial(link.send, select))
+                count = self._stream(transfer.table, _CSV, partial(link.send, select))
+                # Postgres would take a time for a date without a word, had the column been altered meanwhile.
+                if self._describe(link) != list(self._outputs.values()):
+                    raise self._receiver.changed_meanwhile()
+                return count
         except DatabaseError as error:
             if error.is_about_values:
                 self._locate(error, rows, [c.name for c in transfer.columns if c.name not in transfer.constants])
@@ -107,6 +115,7 @@ class _Query(RemoteReader):
         starts = commas(f"substr({output.printed}, 1, 100)" for output in self._outputs.values())
         with self._line.use() as link:
             found = link.rows(f"select {which}, {starts} from {rows} where {which} is not null limit 1")
+        error.remedy = "The source may hold text that is not valid UTF-8, or a row that is too long for it to send."
         for position, *values in found:
             name, flaw = flaws[position]
             error.cause = f"on the source {self._receiver.conn_id!r}: column {name.label} holds {flaw.description}."
