@@ -188,7 +188,6 @@ class _Loader:
         prepared = replace(prepare(run, plan, [window]), upcoming=upcoming)
         if prepared.plan.mode == "full_refresh":
             raise IncrementalError("the table or the query changed during the run.", "Run it again.", retryable=True)
-        run.report.compiled_sql = run.report.redact(prepared.rendered.sql.strip())
         if not self._run.report.compiled_sql:
             self._run.report.compiled(prepared.rendered.sql)
         assert prepared.window

@@ -104,6 +104,7 @@ def moment(clock: datetime, column: Column) -> str:
 
 def describe(run: Run, rendered: Rendered, plan: Plan) -> Query:
     options, table, has_batches = run.options, plan.kept_table, run.options.strategy == "microbatch"
+    run.report.compiled_sql = run.report.redact(rendered.sql.strip())
     try:
         # In any other zone, the days of a query's own casts would straddle the windows.
         reader = source_of(run).open(rendered, "query", table, options.batch_timezone if has_batches else None)

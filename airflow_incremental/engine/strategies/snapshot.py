@@ -15,6 +15,7 @@ from airflow_incremental.engine.versions import Versions, as_type_of
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
+from airflow_incremental.postgres.types import TEXT
 
 _CHANGED, _DATED = temporary("changed"), temporary("dated")
 
@@ -135,8 +136,14 @@ def _is_same(versions: Versions, batch: Batch) -> str:
         incoming, stored = _updated_at(versions, batch.clock), f"{DEST}.{versions.updated_at.name}"
         return f"({incoming} is null or {incoming} <= {stored})"
     watched = [column for column in batch.compared if column.name in versions.watched]
-    ours, theirs = (commas(plain(column, f"{alias}.") for column in watched) for alias in (DEST, SOURCE))
-    return f"row({ours})::record *= row({theirs})::record"
+    return " and ".join(map(_is_equal, watched)) or "true"
+
+
+def _is_equal(column: Column) -> str:
+    if column.type.is_number or column.type.is_time or (column.type == TEXT and not column.collation):
+        return f"{DEST}.{column.name} is not distinct from {SOURCE}.{column.name}"
+    # Slower, but it also serves types that have no equality, or a lax one.
+    return f"row({plain(column, f'{DEST}.')})::record *= row({plain(column, f'{SOURCE}.')})::record"
 
 
 def _versions(query: Query) -> Versions:
