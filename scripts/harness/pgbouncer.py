@@ -4,20 +4,20 @@ import os
 import shutil
 import socket
 import subprocess
-import sys
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from harness import apt
 from harness.locking import exclusive
 from harness.network import LOOPBACK, free_port
 from harness.paths import LOCAL
 from harness.postgres import server_account
 from harness.waiting import wait_for
 
-UNPACKED = LOCAL / "pgbouncer"
+UNPACKED = LOCAL / "pgbouncer-package"
 
 
 @contextmanager
@@ -70,29 +70,12 @@ def _is_listening(process: "subprocess.Popen[bytes]", port: int, log: Path) -> b
 def _program(folder: Path) -> Path:
     if installed := shutil.which("pgbouncer", path=os.pathsep.join([*os.get_exec_path(), "/usr/sbin"])):
         return Path(installed)
-    with exclusive(UNPACKED):
-        if not UNPACKED.exists():
-            _unpack_from_apt()
-    # PgBouncer refuses to run as root, and another account may not be able to read the checkout.
-    for file in UNPACKED.iterdir():
-        shutil.copy(file, folder)
-    return folder / "pgbouncer"
-
-
-def _unpack_from_apt() -> None:
-    """Fetch the program and the libraries that this machine lacks. Nothing is installed, so it needs no root."""
     if not shutil.which("apt-get"):
         raise RuntimeError("These tests need PgBouncer. Install it, and put it on PATH.")
-    print("Unpacking pgbouncer from the system's package sources", file=sys.stderr)
-    with tempfile.TemporaryDirectory(dir=LOCAL) as name:
-        work = Path(name)
-        for needed in ("lists/partial", "archives/partial", "kept"):
-            (work / needed).mkdir(parents=True)
-        apt = ["apt-get", "-qq", f"-oDir::State::Lists={work}/lists", f"-oDir::Cache={work}", "-oDebug::NoLocking=1"]
-        subprocess.run([*apt, "update"], check=True)
-        subprocess.run([*apt, "install", "--download-only", "--no-install-recommends", "pgbouncer"], check=True)
-        for package in work.glob("archives/*.deb"):
-            subprocess.run(["dpkg-deb", "--extract", package, work / "root"], check=True)
-        for file in (work / "root/usr/sbin/pgbouncer", *work.glob("root/**/lib/*/lib*.so.*")):
-            shutil.copy(file, work / "kept")
-        (work / "kept").rename(UNPACKED)
+    with exclusive(UNPACKED):
+        if not UNPACKED.exists():
+            apt.unpack(["pgbouncer"], UNPACKED)
+    # PgBouncer refuses to run as root, and another account may not be able to read the checkout.
+    for file in (UNPACKED / "usr/sbin/pgbouncer", *UNPACKED.glob("**/lib/*/lib*.so.*")):
+        shutil.copy(file, folder)
+    return folder / "pgbouncer"
