@@ -29,12 +29,15 @@ class Step:
     :param model: the model's text from this step on.
     :param uncommitted: SQL whose transaction starts before `sql` and commits after the run.
     :param overlapping: two runs at once, of a model that waits at the gate.
-    :param fails: in an ordinary case, a part of dbt's error and a part of ours.
+    :param fails: a part of dbt's error and a part of ours.
+    :param by_dbt: dbt makes this run on our side too, so that we carry on a table that it began.
     """
 
     sql: str = ""
     model: str | None = None
     full_refresh: bool = False
+    backfill: tuple[str, str] | None = None
+    by_dbt: bool = False
     uncommitted: str = ""
     overlapping: bool = False
     fails: tuple[str, str] | None = None
@@ -72,7 +75,7 @@ class Case:
 @dataclass(frozen=True, kw_only=True)
 class Difference(Case):
     """
-    A deliberate difference: every step but the last must succeed, and the last must have each tool's outcome.
+    A deliberate difference: the last step must have each tool's outcome, and the others end as they say.
 
     :param our_model: replaces `model` on our side, for what dbt cannot express.
     """

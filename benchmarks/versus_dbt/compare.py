@@ -11,7 +11,7 @@ from harness.paths import ROOT
 from harness.postgres import throwaway_postgres
 
 from benchmarks import dbt_runner
-from benchmarks.versus_dbt import differences, ordinary
+from benchmarks.versus_dbt import differences, microbatch, ordinary, snapshots
 from benchmarks.versus_dbt.case import ROLES, ROWS, Case, Difference
 from benchmarks.versus_dbt.play import Database, Observation, play
 from benchmarks.versus_dbt.tools import Dbt, Ours
@@ -28,8 +28,12 @@ def main(names: list[str]) -> int:
             print(f"{dbt_runner.versions()}, Postgres {admin.rows('show server_version')[0][0]}", flush=True)
             for statement in ("create database dbt", "create database ours", *(f"create role {r}" for r in ROLES)):
                 admin.rows(statement)
-        dbt = play(Dbt(Path(folder, "dbt"), server.database_url("dbt"), [case.name for case in cases]), cases)
-        ours = play(Ours(Path(folder, "ours"), server.database_url("ours")), cases)
+        dbt_in = {
+            side: Dbt(Path(folder, f"dbt-in-{side}"), server.database_url(side), [case.name for case in cases])
+            for side in ("dbt", "ours")
+        }
+        dbt = play(dbt_in["dbt"], dbt_in["dbt"], cases)
+        ours = play(Ours(Path(folder, "ours"), server.database_url("ours")), dbt_in["ours"], cases)
     print()
     failed = sum(not _report(case, dbt[case.name], ours[case.name]) for case in cases)
     different = sum(isinstance(case, Difference) for case in cases)
@@ -42,7 +46,7 @@ def main(names: list[str]) -> int:
 
 
 def _select(names: list[str]) -> list[Case]:
-    cases = [*ordinary.CASES, *differences.CASES]
+    cases = [*ordinary.CASES, *differences.CASES, *microbatch.CASES, *snapshots.CASES]
     known = [case.name for case in cases]
     if unknown := [name for name in names if name not in known]:
         sys.exit(f"There is no case {unknown[0]!r}. Choose from: {', '.join(known)}.")
@@ -79,9 +83,9 @@ def _aspects(case: Case, observed: Observation) -> dict[str, object]:
 
 
 def _surprises_in_difference(case: Difference, dbt: list[Observation], ours: list[Observation]) -> Iterator[str]:
-    for tool, (*earlier, last), expected in (("dbt", dbt, case.dbt), ("ours", ours, case.ours)):
-        for number, observed in enumerate(earlier, start=1):
-            yield from _unexpected_ending(f"step {number}, {tool}", observed, None)
+    for side, (tool, (*earlier, last), expected) in enumerate((("dbt", dbt, case.dbt), ("ours", ours, case.ours))):
+        for number, (step, observed) in enumerate(zip(case.steps[:-1], earlier, strict=True), start=1):
+            yield from _unexpected_ending(f"step {number}, {tool}", observed, step.fails and step.fails[side])
         yield from _unexpected_ending(f"last step, {tool}", last, expected.error)
         if last.probed != expected.rows:
             yield f"last step, {tool}: expected {expected.rows!r}, found {last.probed!r}"

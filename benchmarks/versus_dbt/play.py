@@ -14,8 +14,19 @@ from psycopg2.sql import SQL, Identifier
 from benchmarks.versus_dbt.case import GATE, GRANTS, Case, Step
 from benchmarks.versus_dbt.tools import Errors, Tool
 
-# The tools run at different times, so the order of these values is compared instead of the values.
-CLOCK_COLUMN = "batch_timestamp"
+# The tools run at different times, so what they took from the clock is compared by its order and not by its value.
+IS_RECENT = "between now() - interval '1 day' and now() + interval '1 day'"
+SNAPSHOT_TIME = f"""case when t.{{column}} {IS_RECENT} then (
+        select 'run ' || count(distinct moment)
+        from {{table}} other, unnest(array[other.dbt_valid_from, other.dbt_valid_to]) moment
+        where moment {IS_RECENT} and moment <= t.{{column}})
+    else t.{{column}}::text end"""
+COMPARED = {
+    "batch_timestamp": "dense_rank() over (order by {column})",
+    "dbt_scd_id": f"""case when dbt_valid_from {IS_RECENT}
+        then count(*) over (partition by dbt_scd_id)::text else dbt_scd_id end""",
+    **dict.fromkeys(("dbt_updated_at", "dbt_valid_from", "dbt_valid_to"), SNAPSHOT_TIME),
+}
 
 
 @dataclass(frozen=True)
@@ -41,8 +52,12 @@ class Database:
         self._connection.close()
 
 
-def play(tool: Tool, cases: list[Case]) -> dict[str, list[Observation]]:
-    """All cases take their first step together, then their second, since dbt needs seconds to start."""
+def play(tool: Tool, dbt: Tool, cases: list[Case]) -> dict[str, list[Observation]]:
+    """
+    All cases take their first step together, then their second, since dbt needs seconds to start.
+
+    :param dbt: takes the steps that are `by_dbt`, in the tool's database.
+    """
     observations: dict[str, list[Observation]] = {case.name: [] for case in cases}
     with closing(Database(tool.url)) as database:
         database.rows("create schema raw; create schema analytics")
@@ -53,16 +68,16 @@ def play(tool: Tool, cases: list[Case]) -> dict[str, list[Observation]]:
         for number in range(max(len(case.steps) for case in cases)):
             steps = [(case, case.steps[number]) for case in cases if number < len(case.steps)]
             print(f"{tool.label}: step {number + 1}, {len(steps)} cases", flush=True)
-            errors = _take_steps(tool, database, steps)
+            errors = _take_steps(tool, dbt, database, steps)
             for case, _ in steps:
                 observed = Observation(errors[case.name], _probe(database, case, case.probe), _table(database, case))
                 observations[case.name].append(observed)
     return observations
 
 
-def _take_steps(tool: Tool, database: Database, steps: list[tuple[Case, Step]]) -> Errors:
+def _take_steps(tool: Tool, dbt: Tool, database: Database, steps: list[tuple[Case, Step]]) -> Errors:
     errors: Errors = {}
-    together: dict[bool, list[str]] = {}
+    together: dict[tuple[Tool, bool, tuple[str, str] | None], list[str]] = {}
     with ExitStack() as after_runs:
         for case, step in steps:
             if step.uncommitted:
@@ -73,13 +88,15 @@ def _take_steps(tool: Tool, database: Database, steps: list[tuple[Case, Step]]) 
                 database.rows(case.fill(step.sql))
             if step.model:
                 tool.write_model(case.name, case.fill(step.model))
+            if step.by_dbt:
+                dbt.write_model(case.name, case.fill(case.model))
             if step.overlapping:
                 errors[case.name] = _run_overlapping(tool, database, case.name, step.full_refresh)
             else:
                 names = [_upstream_name(case), case.name] if case.upstream else [case.name]
-                together.setdefault(step.full_refresh, []).extend(names)
-        for full_refresh, names in together.items():
-            errors |= tool.run(names, full_refresh)
+                together.setdefault((dbt if step.by_dbt else tool, step.full_refresh, step.backfill), []).extend(names)
+        for (runner, full_refresh, backfill), names in together.items():
+            errors |= runner.run(names, full_refresh, backfill)
     return errors
 
 
@@ -123,8 +140,7 @@ def _table(database: Database, case: Case) -> dict[str, Any]:
         select attname, format_type(atttypid, atttypmod), attnotnull, attcollation::regcollation::text
         from pg_attribute where attrelid = '{target}'::regclass and attnum > 0 and not attisdropped order by attnum""")
     values = SQL(", ").join(
-        SQL("dense_rank() over (order by {})" if name == CLOCK_COLUMN else "{}").format(Identifier(name))
-        for name, *_ in columns
+        SQL(COMPARED.get(name, "{column}")).format(column=Identifier(name), table=SQL(target)) for name, *_ in columns
     )
-    rows = database.rows(SQL("select row({})::text from {} order by 1").format(values, SQL(target)))
+    rows = database.rows(SQL("select row({})::text from {} t order by 1").format(values, SQL(target)))
     return {"kind": kind, "columns": columns, "rows": rows, "grants": _probe(database, case, GRANTS)}

@@ -20,7 +20,7 @@ class Tool(Protocol):
 
     def write_model(self, name: str, sql: str) -> None: ...
 
-    def run(self, models: list[str], full_refresh: bool) -> Errors: ...
+    def run(self, models: list[str], full_refresh: bool, backfill: tuple[str, str] | None = None) -> Errors: ...
 
 
 class Dbt:
@@ -28,7 +28,7 @@ class Dbt:
 
     def __init__(self, folder: Path, url: str, sources: Iterable[str]) -> None:
         self.url = url
-        self._project = dbt_runner.Project(folder, url, "analytics", {"raw": sources})
+        self._project = dbt_runner.Project(folder, url, "analytics", {"raw": sources}, event_time="at")
 
     def first_model(self, case: Case) -> str:
         return case.model
@@ -36,8 +36,10 @@ class Dbt:
     def write_model(self, name: str, sql: str) -> None:
         self._project.write_model(name, sql)
 
-    def run(self, models: list[str], full_refresh: bool) -> Errors:
-        runs = self._project.run(models, full_refresh=full_refresh, target_path=f"target-{uuid4().hex}")
+    def run(self, models: list[str], full_refresh: bool, backfill: tuple[str, str] | None = None) -> Errors:
+        runs = self._project.run(
+            models, verb="build", full_refresh=full_refresh, backfill=backfill, target_path=f"target-{uuid4().hex}"
+        )
         return {name: run.error for name, run in runs.items()}
 
 
@@ -59,13 +61,15 @@ class Ours:
     def write_model(self, name: str, sql: str) -> None:
         (self._folder / f"{name}.sql").write_text(sql)
 
-    def run(self, models: list[str], full_refresh: bool) -> Errors:
+    def run(self, models: list[str], full_refresh: bool, backfill: tuple[str, str] | None = None) -> Errors:
         from airflow_incremental import IncrementalError, IncrementalHook
 
         hook, errors = IncrementalHook(conn_id="differential"), dict.fromkeys(models)
         for name in models:
             try:
-                hook.materialize(sql=self._folder / f"{name}.sql", target=name, full_refresh=full_refresh)
+                hook.materialize(
+                    sql=self._folder / f"{name}.sql", target=name, full_refresh=full_refresh, backfill=backfill
+                )
             except IncrementalError as error:
                 errors[name] = str(error)
         return errors
