@@ -1,17 +1,15 @@
 """Real dbt-postgres, in an environment of its own: it is a yardstick, never a dependency of the product."""
 
-import hashlib
 import json
 import os
 import subprocess
-import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
-from harness.locking import exclusive
-from harness.paths import LOCAL, ROOT
+from harness import side_environment
+from harness.paths import LOCAL
 
 ENVIRONMENT = LOCAL / "venv-dbt"
 REQUIREMENTS = Path(__file__).with_name("dbt-requirements.txt")
@@ -26,22 +24,15 @@ class ModelRun:
 
 
 def install() -> None:
-    """Build dbt's environment unless it is current."""
-    stamp = ENVIRONMENT / ".built-from"
-    fingerprint = hashlib.sha256(f"{sys.version}\0{ROOT}\0{REQUIREMENTS.read_text()}".encode()).hexdigest()
-    with exclusive(ENVIRONMENT):
-        if stamp.exists() and stamp.read_text() == fingerprint:
-            return
-        print(f"Installing dbt into {ENVIRONMENT.relative_to(ROOT)}. This takes a minute, once.", file=sys.stderr)
-        _output_of(Path(sys.executable).resolve(), "-m", "venv", "--clear", ENVIRONMENT)
-        _output_of(ENVIRONMENT / "bin" / "python", "-m", "pip", "install", "--requirement", REQUIREMENTS)
-        stamp.write_text(fingerprint)
+    side_environment.install(ENVIRONMENT, REQUIREMENTS)
 
 
 def versions() -> str:
     # Not `dbt --version`, which asks the package index for newer releases.
     script = "from importlib.metadata import version as v; print('dbt-core', v('dbt-core'), end=', ');"
-    return _output_of(ENVIRONMENT / "bin" / "python", "-c", script + "print('dbt-postgres', v('dbt-postgres'), end='')")
+    return side_environment.output_of(
+        ENVIRONMENT / "bin" / "python", "-c", script + "print('dbt-postgres', v('dbt-postgres'), end='')"
+    )
 
 
 class Project:
@@ -133,10 +124,3 @@ class Project:
             )
             for result in json.loads(results.read_text())["results"]
         }
-
-
-def _output_of(*command: str | Path) -> str:
-    finished = subprocess.run(command, capture_output=True, text=True)
-    if finished.returncode:
-        sys.exit(f"{finished.stdout}{finished.stderr}\nThis failed: {' '.join(map(str, command))}")
-    return finished.stdout

@@ -1,0 +1,1 @@
+"""A mapped backfill on CeleryExecutor. `benchmarks/celery_backfill.py` starts it."""
