@@ -3,9 +3,9 @@ Random histories of a source and its target. After every run the target must be 
 
 To search further than the suite does:
 
-    INCREMENTAL_TEST_SEED=7 INCREMENTAL_TEST_EXAMPLES=100 python scripts/test.py tests/test_property.py
+    INCREMENTAL_TEST_SEED=7 INCREMENTAL_TEST_EXAMPLES=100 python scripts/test.py tests/test_property*.py
 
-Add INCREMENTAL_TEST_SHRINK=1 to cut a failing history down to the steps that matter.
+Add INCREMENTAL_TEST_SHRINK=1 to cut a failing history of this file down to the steps that matter.
 """
 
 import os
@@ -21,11 +21,11 @@ from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition,
 from airflow_incremental import IncrementalError
 from airflow_incremental.engine.sources import marks
 from tests.support import promises
+from tests.support.search import FAULTS, SEED, examples
 from tests.support.source import STAMPS, Source
 
-SEED = os.environ.get("INCREMENTAL_TEST_SEED", "0")
 SETTINGS = settings(
-    max_examples=int(os.environ.get("INCREMENTAL_TEST_EXAMPLES", "5")),
+    max_examples=examples(5),
     stateful_step_count=30,
     derandomize=True,
     database=None,
@@ -35,13 +35,6 @@ SETTINGS = settings(
     report_multiple_bugs=False,
     suppress_health_check=list(HealthCheck),
 )
-
-FAULTS = {
-    "query": {"sql": "select * from src where 1 / 0 = 1"},
-    "pre_hook": {"pre_hook": ["drop table if exists {{ this }} cascade", "select 1 / 0"]},
-    "post_hook": {"post_hook": "select 1 / 0"},
-    "connection": {"post_hook": "select pg_terminate_backend(pg_backend_pid())"},
-}
 
 # Few keys, so that they meet.
 keys = st.tuples(st.sampled_from([1, 2, 3, 4, 5, None]), st.sampled_from(["eu", "us", None]))
