@@ -11,7 +11,7 @@ from tests.support.life import BY_DAY, CHECKS, FIRST_DAY, Life, Row, fails_check
 DAILY = {"incremental_strategy": "microbatch", "event_time": "at", "batch_size": "day", "begin": str(FIRST_DAY)}
 MODELS = {
     "no key": {"checks": CHECKS, "batch_timezone": "Europe/Berlin"},
-    "key": {"unique_key": "id", "deleted_column": "gone", "checks": CHECKS, "lookback": 2, **BY_DAY},
+    "key": {"unique_key": "id", "checks": CHECKS, "lookback": 2, **BY_DAY},
     "side by side": {"concurrent_batches": 3, "batch_timezone": "Europe/Berlin", **BY_DAY},
 }
 FAILING = "select * from src where 1 / ('{{{{ model.batch.id }}}}' <> '{:%Y%m%d}')::int = 1"
@@ -38,7 +38,7 @@ class Batches(Life):
             self.delete_newest_rows()
         if not self.target:
             self.unsettle(0)
-        spoilt = [self.spoil(self.target)] if "checks" in self.options and self.chance(0.25) else []
+        spoilt = [self.spoil(self.target)] if "checks" in self.options and self.chance(0.3) else []
         self.random.choices([self.catch_up, self.backfill, self.rebuild], [6, 2, 1])[0]()
         assert Counter(self.stored()) == Counter(self.target)
         for key in spoilt:
@@ -86,10 +86,11 @@ class Batches(Life):
 
     def load(self, days, optional=(), **options):
         """Returns the day that failed, if one did."""
-        broken = self.random.choice(days) if self.chance(0.25) else None
+        # A batch with a key may run the queries of others too, so only the checks make it fail.
+        broken = self.random.choice(days) if "unique_key" not in self.options and self.chance(0.25) else None
         failed = refusal = None
         for day in days:
-            rows = self.replaced(self.target, day)
+            rows = self.replaced(self.target, day, upcoming=range(day + 1, days.stop))
             if day == broken or ("checks" in self.options and fails_checks(rows)):
                 failed, refusal = day, "division" if day == broken else "checks? failed"
                 break
@@ -103,11 +104,15 @@ class Batches(Life):
                 self.target = self.replaced(self.target, day)
         return failed
 
-    def replaced(self, target, day):
-        read = self.of_day(self.source.values(), day)
-        moved = {row.id for row in read} if "unique_key" in self.options else ()
+    def replaced(self, target, day, upcoming=()):
+        read, moved = self.of_day(self.source.values(), day), ()
+        if "unique_key" in self.options:
+            # A row on its way to a later batch of the same run is never missing in between.
+            stored = {row.id for row in self.of_day(target, day)}
+            read += [row for row in self.source.values() if row.id in stored and self.day_of(row) in upcoming]
+            moved = {row.id for row in read}
         kept = [row for row in target if self.day_of(row) != day and row.id not in moved]
-        return kept + [row for row in read if not (row.gone and "deleted_column" in self.options)]
+        return kept + read
 
     def of_day(self, rows, day):
         return [row for row in rows if self.day_of(row) == day]

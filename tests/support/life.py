@@ -87,7 +87,7 @@ class Life:
 
     def change(self):
         changes = [self.write, self.amend, self.flag, self.delete, self.bring_back, self.add_column, self.lose_most]
-        for change in self.random.choices(changes, [8, 4, 3, 4, 3, 0.6, 0.4], k=self.random.randint(0, 4)):
+        for change in self.random.choices(changes, [8, 4, 3, 4, 3, 0.6, 1], k=self.random.randint(0, 4)):
             change(self.random.choice(KEYS))
 
     def write(self, key, **values):
@@ -117,7 +117,7 @@ class Life:
             self.announced.discard(key)
 
     def lose_most(self, _):
-        for key in self.random.sample(KEYS, self.random.choice([6, len(KEYS)])):
+        for key in self.random.sample(KEYS, self.random.choice([6, 6, len(KEYS)])):
             self.delete(key)
 
     def bring_back(self, _):
