@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from airflow_incremental.errors import IncrementalError
     from airflow_incremental.hooks.incremental import IncrementalHook
     from airflow_incremental.model.windows import backfill_windows
+    from airflow_incremental.operators.group import IncrementalTaskGroup
     from airflow_incremental.operators.incremental import IncrementalOperator
     from airflow_incremental.operators.schema_diff import SchemaDiffOperator
 
@@ -17,6 +18,7 @@ __all__ = [
     "IncrementalError",
     "IncrementalHook",
     "IncrementalOperator",
+    "IncrementalTaskGroup",
     "Result",
     "SchemaDiff",
     "SchemaDiffOperator",
@@ -28,6 +30,7 @@ _HOMES = {
     "IncrementalError": "errors",
     "IncrementalHook": "hooks.incremental",
     "IncrementalOperator": "operators.incremental",
+    "IncrementalTaskGroup": "operators.group",
     "Result": "engine.result",
     "SchemaDiff": "engine.result",
     "SchemaDiffOperator": "operators.schema_diff",

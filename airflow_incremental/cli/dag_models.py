@@ -5,7 +5,8 @@ from __future__ import annotations
 import json
 import math
 from argparse import Namespace
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from datetime import datetime, timezone
 from typing import Any, NoReturn
 
@@ -29,17 +30,22 @@ class _LoneInstance(RuntimeTaskInstance):
 
 def find(args: Namespace) -> list[tuple[str, Definition]]:
     """Each model with its ``conn_id``. A mapped task has several, unless ``--map-index`` picks one."""
-    conf = _read_conf(args.conf)
     dag = _load(args.dag_id, args.bundle_name)
     models = models_of(dag)
     if args.task_id not in models:
         remedy = did_you_mean(args.task_id, models) if models else "It has none."
         raise IncrementalError(f"{args.task_id!r} is not an incremental task of the DAG {dag.dag_id}.", remedy)
     task = models[args.task_id]
+    with _rendering(task):
+        dag_run = manual_run(dag, args)
+        return [define(task, dag_run, index) for index in _map_indexes(task, args.map_index)]
+
+
+@contextmanager
+def _rendering(task: Any) -> Iterator[None]:
     with about(task.task_id):
         try:
-            dag_run = _dag_run(dag, conf, args.logical_date)
-            return [_define(task, dag_run, index) for index in _map_indexes(task, args.map_index)]
+            yield
         except IncrementalError:
             raise
         except Exception as error:
@@ -98,8 +104,8 @@ def _map_indexes(task: Any, chosen: int | None) -> list[int]:
     return list(indexes) if chosen is None else [chosen]
 
 
-def _dag_run(dag: DAG, conf: dict[str, Any], logical_date: datetime | None) -> DagRun:
-    now = datetime.now(timezone.utc)
+def manual_run(dag: DAG, args: Namespace) -> DagRun:
+    now, logical_date = datetime.now(timezone.utc), args.logical_date
     timetable: Any = coerce_to_core_timetable(dag.timetable)
     interval = timetable.infer_manual_data_interval(run_after=to_pendulum(logical_date or now))
     return DagRun(
@@ -113,13 +119,19 @@ def _dag_run(dag: DAG, conf: dict[str, Any], logical_date: datetime | None) -> D
         end_date=None,
         run_type=DagRunType.MANUAL,
         state=DagRunState.RUNNING,
-        conf=conf,
+        conf=_read_conf(args.conf),
         consumed_asset_events=[],
         partition_key=None,
     )
 
 
-def _define(task: Any, dag_run: DagRun, map_index: int) -> tuple[str, Definition]:
+def define(task: Any, dag_run: DagRun, map_index: int = -1) -> tuple[str, Definition]:
+    model, context = rendered(task, dag_run, map_index)
+    return model.conn_id, model.define(context)
+
+
+def rendered(task: Any, dag_run: DagRun, map_index: int = -1) -> tuple[Any, Any]:
+    """The task as it would run, and its context."""
     # The context is Airflow's own: a model that saw other names in it would count as changed, and read everything.
     instance = _LoneInstance.model_construct(
         id=None,
@@ -132,10 +144,10 @@ def _define(task: Any, dag_run: DagRun, map_index: int) -> tuple[str, Definition
         task=task.prepare_for_execution(),
         _ti_context_from_server=TIRunContext(dag_run=dag_run, max_tries=0),
     )
-    context = instance.get_template_context()
-    instance.render_templates(context)
-    model: Any = instance.task
-    return model.conn_id, model.define(context)
+    with _rendering(task):
+        context = instance.get_template_context()
+        instance.render_templates(context)
+    return instance.task, context
 
 
 def _needs_a_dag_run() -> IncrementalError:

@@ -27,9 +27,20 @@ from airflow_incremental.errors import IncrementalError
 
 _ANY_DAG = Arg(("dag_id",), nargs="?", help="Only the tables of this DAG")
 _LIMIT = Arg(("--limit",), type=positive_int(allow_zero=False), default=20, help="How many runs to list (default: 20)")
+_FOLDER_ARGUMENTS = (
+    Arg(("--project-dir",), metavar="FOLDER", help="A folder of models or a dbt project, in place of a DAG's task"),
+    Arg(("--conn-id",), help="With --project-dir: the Airflow connection (default: postgres_default)"),
+    Arg(("--schema",), help="With --project-dir: the schema for the models"),
+    Arg(("-s", "--select"), nargs="+", metavar="SELECTOR", help="With --project-dir: only these models, as in dbt"),
+    Arg(("--exclude",), nargs="+", metavar="SELECTOR", help="With --project-dir: not these models"),
+    Arg(("--vars",), help="With --project-dir: values for var(), as a YAML or JSON mapping"),
+    Arg(("--target",), metavar="NAME", help="With --project-dir: target.name (default: the connection's id)"),
+    Arg(("--tests",), action="store_true", help="With --project-dir: run each model's tests after it"),
+)
 _MODEL_ARGUMENTS = (
-    ARG_DAG_ID,
-    ARG_TASK_ID,
+    Arg(("dag_id",), nargs="?", help="The id of the DAG"),
+    Arg(("task_id",), nargs="?", help="The id of the task"),
+    *_FOLDER_ARGUMENTS,
     Arg(("--full-refresh",), action="store_true", help="Rebuild the table from scratch"),
     Arg(("--backfill-start",), metavar="START", help="Read a window again and replace it, from this value on"),
     Arg(("--backfill-end",), metavar="END", help="The window ends just before this value"),
@@ -58,19 +69,19 @@ def get_commands() -> list[GroupCommand]:
         ),
         ActionCommand(
             name="compile",
-            help="Print the SQL that a task's next run would read",
+            help="Print the SQL that the next run of a task or a folder would read",
             func=_lazily("models:compile_sql"),
             args=_MODEL_ARGUMENTS,
         ),
         ActionCommand(
             name="plan",
-            help="Say what a task's next run would do, and change nothing",
+            help="Say what the next run of a task or a folder would do, and change nothing",
             func=_lazily("models:plan"),
             args=_MODEL_ARGUMENTS,
         ),
         ActionCommand(
             name="run",
-            help="Run a task's model here and now, without a DAG run",
+            help="Run a task's model, or those of a folder, here and now, without a DAG run",
             func=_lazily("models:run"),
             args=_MODEL_ARGUMENTS,
         ),

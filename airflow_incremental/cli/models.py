@@ -10,13 +10,16 @@ from typing import Any
 
 from airflow.utils.cli import suppress_logs_and_warning
 
-from airflow_incremental.cli import console, dag_models, wording
+from airflow_incremental.cli import console, dag_models, folder, wording
 from airflow_incremental.cli.console import Row
 from airflow_incremental.cli.setting import quietly_as_a_server
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.hooks.incremental import IncrementalHook
 from airflow_incremental.model.model import Definition
 from airflow_incremental.model.windows import Backfill
+from airflow_incremental.operators.project import ProjectModelOperator, ProjectSqlOperator
+
+_FOLDER_OPTIONS = ("conn_id", "schema", "select", "exclude", "vars", "target", "tests")
 
 
 class _Terminal:
@@ -57,18 +60,68 @@ def plan(args: Namespace) -> None:
 
 @suppress_logs_and_warning
 def run(args: Namespace) -> None:
-    results = _each(args, lambda conn_id, definition: _TalkingHook(conn_id).run(definition).to_json())
+    failed: dict[str, str] = {}
+    if args.project_dir:
+        _check(args)
+        with quietly_as_a_server():
+            results, failed = _run_folder(args)
+    else:
+        results = _each(args, _materialize)
     console.show(results if args.output in ("json", "yaml") else list(map(wording.figures, results)), args.output)
+    if failed:
+        raise SystemExit("\n".join(["", *failed.values()]))
+
+
+def _materialize(conn_id: str, definition: Definition) -> Row:
+    return _TalkingHook(conn_id).run(definition).to_json()
+
+
+def _run_folder(args: Namespace) -> tuple[list[Row], dict[str, str]]:
+    """As in a DAG run, a failure stops only what is downstream of it."""
+    tasks, results, failed = folder.tasks(args), [], dict[str, str]()
+    dag_run = dag_models.manual_run(tasks[0].dag, args)
+    for task in tasks:
+        if not isinstance(task, ProjectModelOperator | ProjectSqlOperator):
+            continue
+        if failed.keys() & task.upstream_task_ids and task.trigger_rule != "all_done":
+            failed[task.task_id] = f"{task.task_id}: skipped"
+            continue
+        try:
+            if isinstance(task, ProjectModelOperator):
+                results.append(_work_on(*dag_models.define(task, dag_run), args, _materialize))
+            else:
+                task.run_with(_TalkingHook(task.conn_id), dag_models.rendered(task, dag_run)[1])
+        except IncrementalError as error:
+            failed[task.task_id] = str(error)
+    return results, failed
 
 
 def _each(args: Namespace, work: Callable[[str, Definition], Row]) -> list[Row]:
-    bounds = args.backfill_start, args.backfill_end
-    if any(bounds) and not all(bounds):
-        raise IncrementalError("a backfill needs both --backfill-start and --backfill-end.", "Give both.")
-    backfill, rows = Backfill.read(bounds if any(bounds) else None), []
+    _check(args)
     with quietly_as_a_server():
-        for conn_id, found in dag_models.find(args):
-            arguments = {**found.arguments, "full_refresh": True} if args.full_refresh else found.arguments
-            with about(found.target):
-                rows.append(work(conn_id, replace(found, arguments=arguments, backfill=backfill or found.backfill)))
-    return rows
+        if args.project_dir:
+            tasks = folder.tasks(args)
+            dag_run = dag_models.manual_run(tasks[0].dag, args)
+            found = [dag_models.define(task, dag_run) for task in tasks if isinstance(task, ProjectModelOperator)]
+        else:
+            found = dag_models.find(args)
+        return [_work_on(conn_id, definition, args, work) for conn_id, definition in found]
+
+
+def _work_on(conn_id: str, found: Definition, args: Namespace, work: Callable[[str, Definition], Row]) -> Row:
+    arguments = {**found.arguments, "full_refresh": True} if args.full_refresh else found.arguments
+    bounds = (args.backfill_start, args.backfill_end) if args.backfill_start else None
+    # As from the Trigger form, the models of a folder that have no window just run.
+    backfill = Backfill.read(bounds, is_optional=bool(args.project_dir))
+    with about(found.target):
+        return work(conn_id, replace(found, arguments=arguments, backfill=backfill or found.backfill))
+
+
+def _check(args: Namespace) -> None:
+    if bool(args.backfill_start) != bool(args.backfill_end):
+        raise IncrementalError("a backfill needs both --backfill-start and --backfill-end.", "Give both.")
+    if args.dag_id if args.project_dir else not args.task_id:
+        raise IncrementalError("it is not clear what to work on.", "Give either a DAG and a task, or --project-dir.")
+    given = [name for name in _FOLDER_OPTIONS if getattr(args, name)]
+    if given and not args.project_dir:
+        raise IncrementalError(f"--{given[0].replace('_', '-')} needs --project-dir.", "A task has its own settings.")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
@@ -27,6 +27,10 @@ class SessionWarehouse:
             **{"name": name, "type": "postgres", "database": info.dbname, "dbname": info.dbname},
             **{"user": info.user, "host": info.host, "port": str(info.port)},
         }
+
+    @cached_property
+    def database(self) -> str:
+        return str(self._session.value("select current_database()"))
 
     def locate(self, schema: str | None, table: str) -> Relation:
         return catalog.locate(self._session, schema, table)

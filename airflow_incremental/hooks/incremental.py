@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,18 @@ from airflow_incremental.engine import changes, lineage, preview
 from airflow_incremental.engine.context import Connections, Run
 from airflow_incremental.engine.dry_run import Compiled, compile_query, forecast
 from airflow_incremental.engine.forecast import Forecast
+from airflow_incremental.engine.project_sql import ProjectSql
 from airflow_incremental.engine.report import Report
 from airflow_incremental.engine.result import Result, SchemaDiff
 from airflow_incremental.engine.run import materialize
 from airflow_incremental.engine.task import Task
+from airflow_incremental.engine.warehouse import SessionWarehouse
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.hooks.connection import connector
 from airflow_incremental.hooks.sources import open_source
 from airflow_incremental.model.model import Definition
+from airflow_incremental.model.project.project import Project
+from airflow_incremental.model.rendering import Occasion
 from airflow_incremental.model.template import Template
 from airflow_incremental.model.values import read_flag
 from airflow_incremental.model.windows import Backfill
@@ -126,6 +130,16 @@ class IncrementalHook(BaseHook):
         """Those that the latest run's query names, if it ran in the target's database."""
         with self._session() as session:
             return lineage.tables_read(session, self.compiled_sql)
+
+    @contextmanager
+    def project_sql(self, project: Project, context: Mapping[str, Any]) -> Iterator[ProjectSql]:
+        """A connection for a project's tests and hooks."""
+        report = Report("", self.log, _redact)
+        with self._database() as database, database.session() as session:
+            database.on_wait = report.progress
+            warehouse = SessionWarehouse(session, self.conn_id)
+            occasion = Occasion(warehouse.connection, cache(warehouse.locate), context, mask_secret, warehouse)
+            yield ProjectSql(project, session, occasion, report)
 
     @contextmanager
     def _session(self) -> Iterator[Session]:

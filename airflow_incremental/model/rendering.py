@@ -21,7 +21,7 @@ from airflow_incremental.model.dbt.relations import TableReference
 from airflow_incremental.model.functions import Checkpoint, Config, Elsewhere, IsIncremental, ModelFacts, Var, env_var
 from airflow_incremental.model.template import Template
 from airflow_incremental.model.windows import Window
-from airflow_incremental.postgres.names import Relation
+from airflow_incremental.postgres.names import Name, Relation
 
 log = logging.getLogger(__name__)
 
@@ -160,7 +160,7 @@ class Rendering:
         refuse_version(names, version)
         if self.occasion.name_in_source:
             return Elsewhere(f"ref({names[-1]!r})")
-        return self.occasion.reference(str(self._this.without_identifier()), names[-1])
+        return self.occasion.reference(str(Name(str(self._this.schema))), names[-1])
 
     def _expand(self, name: str, value: Any) -> Any:
         return value

@@ -18,7 +18,7 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.dbt import snapshots
-from airflow_incremental.model.dbt.environment import ENCODING, Returned, Unknown, prepared
+from airflow_incremental.model.dbt.environment import ENCODING, Absent, Returned, Unknown, prepared
 
 MAX_CHARACTERS = 1_000_000
 
@@ -29,6 +29,7 @@ _MISTAKES = (jinja2.TemplateError, ArithmeticError, AttributeError, LookupError,
 _UNSTORABLE = re.compile("[\0\ud800-\udfff]")
 _LINE_MARK = re.compile("\0(\\d+)\0")
 _UNKNOWN_NAME = "Macros come from the folder of an IncrementalTaskGroup, and packages from its dbt_packages."
+_ASSIGNED = re.compile(r"\{%[-+]?\s*set\s+(\w+)")
 _FILE_NAME = re.compile("<jinja (.*)>", re.DOTALL)
 _DATE_NAMES = re.compile(r"'(ds|ts|ds_nodash|ts_nodash|logical_date|data_interval_\w+)' is undefined")
 
@@ -104,7 +105,7 @@ class Template:
         """:param is_lenient: unknown names pass, because only the template's calls are of interest."""
         with self._explained(context):
             pieces, length = [], 0
-            for piece in self._compile(is_lenient).generate(context):
+            for piece in self._compile(is_lenient).generate({**self._unset, **context}):
                 length += len(piece)
                 self._check_length(length)
                 pieces.append(piece)
@@ -115,7 +116,7 @@ class Template:
 
     def macro(self, name: str, context: Mapping[str, Any], *, is_lenient: bool) -> Any:
         """A macro that this template defines, bound to the context."""
-        return getattr(self._compile(is_lenient).make_module(dict(context)), name)
+        return getattr(self._compile(is_lenient).make_module({**self._unset, **context}), name)
 
     def excerpt(self, context: Mapping[str, Any], rendered: str, position: int) -> str:
         """Show a position in the rendered text, under the number of the template line that it came from."""
@@ -155,6 +156,12 @@ class Template:
     def _tree(self) -> nodes.Template:
         with self._explained():
             return self.environment.parse(self.source)
+
+    @cached_property
+    def _unset(self) -> dict[str, jinja2.Undefined]:
+        """In a dbt project, a variable that only some branches set is empty in the others. dbt-utils counts on it."""
+        assigned = _ASSIGNED.findall(self.source) if self.environment.undefined is Absent else ()
+        return {name: jinja2.Undefined(name=name) for name in assigned}
 
     @cached_property
     def _code(self) -> CodeType:

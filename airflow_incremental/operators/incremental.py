@@ -28,7 +28,13 @@ from airflow_incremental.model.values import read_flag
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.operators import assets, metrics, params
 from airflow_incremental.operators.link import TableLink
-from airflow_incremental.operators.task import CancellableOperator, PermanentError, failing_clearly, identify
+from airflow_incremental.operators.task import (
+    CancellableOperator,
+    PermanentError,
+    failing_clearly,
+    identify,
+    with_start,
+)
 from airflow_incremental.postgres.names import split_table
 
 if TYPE_CHECKING:
@@ -167,7 +173,7 @@ class IncrementalOperator(CancellableOperator):
     def partial(cls, **kwargs: Any) -> Any:
         """Airflow builds a mapped task's operator only when it runs, so what belongs to parsing is done here."""
         with about(str(kwargs.get("target", kwargs.get("task_id")))):
-            parse(combine({}, _known_now(kwargs)))
+            parse(combine({}, known_now(kwargs)))
             for name in ("sql", *OPTION_NAMES):
                 # A mapped task would not wait for the task that gives the value.
                 if name not in TEMPLATED_OPTIONS and isinstance(kwargs.get(name), XComArg):
@@ -206,10 +212,9 @@ class IncrementalOperator(CancellableOperator):
         }
         asked = params.asks_to_rebuild(context, self.task_id, models)
         options["full_refresh"] = read_flag("full_refresh", options["full_refresh"] or False) or asked or None
-        started = {"run_started_at": context["dag_run"].start_date or context["dag_run"].run_after}
         template = Template.load(_resolved(self.sql, context), dag.get_template_env(force_sandboxed=True))
         backfill = params.window_to_backfill(context, self.task_id, models) or Backfill.read(rendered.get("backfill"))
-        return Definition(template, rendered["target"], options, {**context, **started}, backfill=backfill)
+        return Definition(template, rendered["target"], options, with_start(context), backfill=backfill)
 
     def prepare_template(self) -> None:
         """Airflow calls this once the whole DAG file has run."""
@@ -238,7 +243,7 @@ class IncrementalOperator(CancellableOperator):
 
     def _check(self, options: dict[str, Any]) -> dict[str, Any]:
         """Returns the query's ``config()``, if all of it is known before rendering."""
-        known = _known_now(options)
+        known = known_now(options)
         if isinstance(self.target, str) and "{" not in self.target:
             split_table(self.target)
         template = None
@@ -267,7 +272,7 @@ def _resolved(value: Any, context: Mapping[str, Any]) -> Any:
     return value.resolve(context) if _is_promised(value) else value
 
 
-def _known_now(options: Mapping[str, Any]) -> dict[str, Any]:
+def known_now(options: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the options that Airflow has yet to render or resolve."""
 
     def is_known(name: str, value: Any) -> bool:

@@ -9,15 +9,16 @@ from typing import Any
 
 from airflow.sdk import DAG, Param
 
-from airflow_incremental.errors import IncrementalError, did_you_mean
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.values import read_flag
 from airflow_incremental.model.windows import Backfill
+from airflow_incremental.operators.choosing import Choice
 
 _TEXT = {"type": ["string", "integer", "null"]}
 _TASK_IDS = {
     "type": ["array", "null"],
     "items": {"type": "string"},
-    "description": "Task ids, one per line. Write orders+ to include everything downstream of orders.",
+    "description": "Task ids or model names, one per line. Write orders+ to include everything downstream of orders.",
 }
 _PARAMS: dict[str, dict[str, Any]] = {
     "full_refresh": {
@@ -49,20 +50,20 @@ def asks_to_rebuild(context: Mapping[str, Any], task_id: str, models: Mapping[st
     given = _given(context)
     everything = read_flag("the param full_refresh", given.get("full_refresh") or False)
     selected = _selected("full_refresh_models", given, models)
-    return task_id in selected if selected else everything
+    return everything if selected is None else task_id in selected
 
 
 def window_to_backfill(context: Mapping[str, Any], task_id: str, models: Mapping[str, Any]) -> Backfill | None:
     given = _given(context)
     bounds = [None if given.get(name) == "" else given.get(name) for name in ("backfill_start", "backfill_end")]
     selected = _selected("backfill_models", given, models)
-    if bounds == [None, None] and not selected:
+    if bounds == [None, None] and selected is None:
         return None
     if None in bounds:
         raise IncrementalError("a backfill needs both backfill_start and backfill_end.", "Give both.")
-    if selected and task_id not in selected:
+    if selected is not None and task_id not in selected:
         return None
-    return Backfill.read(bounds, is_optional=not selected.get(task_id))
+    return Backfill.read(bounds, is_optional=not (selected and selected[task_id]))
 
 
 def _given(context: Mapping[str, Any]) -> dict[str, Any]:
@@ -71,21 +72,20 @@ def _given(context: Mapping[str, Any]) -> dict[str, Any]:
     return {**context["params"], **conf}
 
 
-def _selected(param: str, given: Mapping[str, Any], models: Mapping[str, Any]) -> dict[str, bool]:
-    """The task ids that a param picks, each with whether it was named itself and not merely reached by a ``+``."""
+def _selected(param: str, given: Mapping[str, Any], models: Mapping[str, Any]) -> dict[str, bool] | None:
+    """
+    The task ids that a param picks, each with whether it was named itself and not merely reached by a ``+``.
+
+    None if it is empty. A list of models that have no task picks nothing, which must not be taken for everything.
+    """
     listed = given.get(param) or []
     entries = [entry.strip() for line in ([listed] if isinstance(listed, str) else listed) for entry in line.split(",")]
     selected: dict[str, bool] = {}
     for entry in filter(None, entries):
-        task_id = entry.removesuffix("+")
-        if task_id not in models:
-            raise IncrementalError(
-                f"{param} names {task_id!r}, which is not an incremental task of this DAG.",
-                did_you_mean(task_id, models),
-            )
-        downstream = models[task_id].get_flat_relative_ids(upstream=False) if entry.endswith("+") else ()
-        selected = {**dict.fromkeys(downstream, False), **selected, task_id: True}
-    return selected
+        choice = Choice(param, entry.removesuffix("+"), models)
+        downstream = choice.downstream() if entry.endswith("+") else ()
+        selected = {**dict.fromkeys(downstream, False), **selected, **dict.fromkeys(choice.named(), True)}
+    return selected if any(entries) else None
 
 
 def _refuse_misspelt(conf: Mapping[str, Any], dag: DAG) -> None:

@@ -61,6 +61,11 @@ def failing_clearly(model: str) -> Iterator[None]:
         ) from None
 
 
+def with_start(context: Mapping[str, Any]) -> dict[str, Any]:
+    """The context, with dbt's ``run_started_at``."""
+    return {**context, "run_started_at": context["dag_run"].start_date or context["dag_run"].run_after}
+
+
 def identify(context: Mapping[str, Any], task_id: str) -> Task:
     ti, dag_run = context["ti"], context["dag_run"]
     # A run id can be used again after its run is deleted; the time sets the two apart.

@@ -27,6 +27,10 @@ class Warehouse(Protocol):
 
     connection: Mapping[str, Any]
 
+    @property
+    def database(self) -> str:
+        """Its name on the server, which behind PgBouncer need not be the connection's."""
+
     def locate(self, schema: str | None, table: str) -> Relation:
         """The relation that a schema and a table name, as written, stand for."""
 
@@ -96,10 +100,14 @@ class Adapter:
     def get_relation(self, database: Any, schema: str | None, identifier: str) -> TableReference | None:
         if self._warehouse is None:
             return None
-        check_database(database, self._warehouse.connection, f"{schema}.{identifier}")
+        check_database(database, self._warehouse, f"{schema}.{identifier}")
         relation = self._warehouse.locate(schema, identifier)
         kind = self._warehouse.kind_of(relation)
-        return TableReference.of(relation, self._warehouse.connection["database"], kind) if kind else None
+        return (
+            TableReference.create(self._warehouse.database, relation.schema.text, relation.name.text, kind)
+            if kind
+            else None
+        )
 
     def load_relation(self, relation: TableReference) -> TableReference | None:
         return self.get_relation(relation.database, relation.schema, str(relation.identifier))
@@ -116,11 +124,12 @@ class Adapter:
         return [column for column in self.get_columns_in_relation(from_relation) if column.name not in present]
 
 
-def check_database(database: Any, connection: Mapping[str, Any], what: str) -> None:
-    """Names are printed without their database, so one of another database would silently be read from this one."""
-    own = connection["database"]
-    is_named = isinstance(database, str) and not database.startswith(UNKNOWN_FACT)
-    if is_named and isinstance(own, str) and database.strip('"').lower() not in ("", own.lower()):
+def check_database(database: Any, warehouse: Warehouse | None, what: str) -> None:
+    """A table of another database would otherwise silently be read from this one."""
+    if warehouse is None or not isinstance(database, str) or database.startswith(UNKNOWN_FACT):
+        return
+    own = warehouse.connection["database"]
+    if database.strip('"').lower() not in ("", own.lower()) and database != warehouse.database:
         raise IncrementalError(
             f"{what} is in the database {database!r}, but the connection leads to {own!r}.",
             "Postgres reads one database at a time: correct the database setting, or use source_conn_id.",

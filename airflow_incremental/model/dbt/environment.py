@@ -52,16 +52,24 @@ class Unknown(jinja2.Undefined):
 
 
 class Absent(jinja2.Undefined):
-    """As packages expect, it is false in a condition. Unlike in dbt, it never prints as nothing."""
+    """
+    As packages expect, it is false in a condition, and a macro's argument that was left out is empty.
+
+    Unlike in dbt, an unknown name or attribute never prints as nothing.
+    """
 
     def __str__(self) -> str:
-        self._fail_with_undefined_error()
+        if not self._is_argument():
+            self._fail_with_undefined_error()
+        return ""
 
     def __iter__(self) -> Iterator[Any]:
-        # A key or an argument that was left out is an empty list; an unknown name is a mistake.
-        if self._undefined_obj is missing and not self._undefined_hint:
+        if self._undefined_obj is missing and not self._is_argument():
             self._fail_with_undefined_error()
         return iter(())
+
+    def _is_argument(self) -> bool:
+        return (self._undefined_hint or "").startswith("parameter")
 
 
 class DbtContext(Context):

@@ -18,6 +18,7 @@ class TableReference(Mapping[str, Any]):
 
     It is a mapping because that is how dbt-utils tells a relation from text.
 
+    :param _shows_database: it prints in three parts, as in dbt. Some macros store that text in a column.
     :param _stand_in: printed in place of the name: the CTE that holds the rows of the current batch.
     """
 
@@ -25,17 +26,18 @@ class TableReference(Mapping[str, Any]):
     schema: str | None
     identifier: str | None
     type: str | None = field(default=None, compare=False)
+    _shows_database: bool = field(default=False, compare=False)
     _stand_in: str = field(default="", compare=False)
 
     @classmethod
-    def of(cls, relation: Relation, database: Any, kind: str | None = None) -> TableReference:
-        return cls(database, relation.schema.text, relation.name.text, kind)
+    def of(cls, relation: Relation, database: Any) -> TableReference:
+        return cls(database, relation.schema.text, relation.name.text)
 
     @classmethod
     def create(
         cls, database: Any = None, schema: str | None = None, identifier: str | None = None, type: str | None = None
     ) -> TableReference:
-        return cls(database, schema, identifier, type)
+        return cls(database, schema, identifier, type, _shows_database=True)
 
     @staticmethod
     def add_ephemeral_prefix(name: str) -> str:
@@ -75,12 +77,12 @@ class TableReference(Mapping[str, Any]):
 
     def render(self) -> str:
         """The name itself, which no batch filters."""
-        return ".".join(str(Name(str(part))) for part in (self.schema, self.identifier) if part)
+        parts = (self._shows_database and self.schema and self.database, self.schema, self.identifier)
+        return ".".join(str(Name(str(part))) for part in parts if part)
 
     def include(self, database: bool = True, schema: bool = True, identifier: bool = True) -> TableReference:
-        return self.incorporate(
-            {part: None for part, kept in (("schema", schema), ("identifier", identifier)) if not kept}
-        )
+        path = {"schema": self.schema if schema else None, "identifier": self.identifier if identifier else None}
+        return replace(self.incorporate(path), _shows_database=database)
 
     def without_identifier(self) -> TableReference:
         return self.include(identifier=False)

@@ -1,0 +1,1 @@
+"""A folder of models, or a dbt project, read into a graph."""

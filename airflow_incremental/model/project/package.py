@@ -1,0 +1,113 @@
+"""The project itself or one of its packages: dbt_project.yml, and the files that it points to."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model import documents
+from airflow_incremental.model.dbt.macros import DEFINED_AS
+from airflow_incremental.model.project import tags
+from airflow_incremental.model.project.files import File, Folder
+from airflow_incremental.model.template import Template
+from airflow_incremental.model.values import listed
+
+PROJECT_FILE = "dbt_project.yml"
+
+_OLD_KEYS = {"model": "source-paths", "seed": "data-paths"}
+_PLAIN_KINDS = {"macros": "macro", "tests": "test", "seeds": "seed", "dbt_packages": "package"}
+_OURS = ("default", "postgres")
+
+
+@dataclass(frozen=True, eq=False)
+class Package:
+    """:param file: its dbt_project.yml, which a plain folder lacks."""
+
+    name: str
+    folder: Folder
+    file: File | None
+    settings: Mapping[str, Any]
+
+    @classmethod
+    def read(cls, folder: Folder) -> Package:
+        file = folder.file(PROJECT_FILE)
+        if file is None:
+            return cls("this folder", folder, None, {})
+        settings = documents.load(file.text, file.label)
+        if not isinstance(settings.get("name"), str):
+            raise IncrementalError(f"{file.label} has no name.", "Add name: my_project.")
+        return cls(settings["name"], folder, file, settings)
+
+    def section(self, key: str) -> dict[str, Any]:
+        return documents.section(self.settings, key, self.folder.label + PROJECT_FILE)
+
+    def files(self, kind: str) -> list[File]:
+        """:param kind: ``model``, ``snapshot``, ``seed``, ``test`` or ``macro``."""
+        return self._files[kind]
+
+    def installed(self) -> list[Package]:
+        place = str(self.settings.get("packages-install-path", "dbt_packages"))
+        found = sorted(Path(self.folder.path, place).glob(f"*/{PROJECT_FILE}"))
+        return [Package.read(Folder(path.parent, f"{place}/{path.parent.name}/")) for path in found]
+
+    def macros(self, environment: Environment) -> dict[str, Template]:
+        found: dict[str, Template] = {}
+        for file, block in self._definitions:
+            if block.keyword == "materialization":
+                continue
+            name = f"test_{block.name}" if block.keyword == "test" else block.name
+            if name in found:
+                raise IncrementalError(
+                    f"the macro {name} is defined twice, in {found[name].origin} and in {file.label}.", "Rename one."
+                )
+            opening = "\n" * (block.line - 1) + f"{{% macro {DEFINED_AS}{name}{block.header}"
+            source = opening + block.body + block.closing.replace(block.keyword, "macro")
+            found[name] = Template(source, environment, file.label, f"{file.path} {name}")
+        return found
+
+    @cached_property
+    def materializations(self) -> dict[str, str]:
+        """Where each of its own is defined, of those that apply to Postgres."""
+        return {
+            block.name: f"line {block.line} of {file.label}"
+            for file, block in self._definitions
+            if block.keyword == "materialization" and any(adapter in block.header for adapter in _OURS)
+        }
+
+    @cached_property
+    def _definitions(self) -> list[tuple[File, tags.Block]]:
+        files = [*self.files("macro"), *filter(is_generic_test, self.files("test"))]
+        kinds = ("macro", "test", "materialization")
+        return [(file, block) for file in files if file.suffix == "sql" for block in tags.blocks(file, *kinds)]
+
+    @cached_property
+    def _files(self) -> dict[str, list[File]]:
+        found: dict[str, list[File]] = {kind: [] for kind in ("model", "snapshot", "seed", "test", "macro", "package")}
+        if self.file:
+            return {kind: list(self._walk(kind)) for kind in found if kind != "package"}
+        for file in self.folder.walk(""):
+            if file.folders and file.folders[0] in _PLAIN_KINDS:
+                found[_PLAIN_KINDS[file.folders[0]]].append(File(file.path, file.label, file.folders[1:]))
+            elif file.suffix != "py":
+                found["model"].append(file)
+        return found
+
+    def _walk(self, kind: str) -> Iterator[File]:
+        paths = listed(self.settings.get(f"{kind}-paths", self.settings.get(_OLD_KEYS.get(kind, ""), [f"{kind}s"])))
+        if not isinstance(paths, list) or not all(isinstance(path, str) and "{" not in path for path in paths):
+            raise IncrementalError(
+                f"{kind}-paths in {self.folder.label}{PROJECT_FILE} cannot be {paths!r}.",
+                "List folders, without Jinja.",
+            )
+        for path in paths:
+            yield from self.folder.walk(path)
+
+
+def is_generic_test(file: File) -> bool:
+    return file.folders[:1] == ("generic",)

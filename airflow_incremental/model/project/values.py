@@ -1,0 +1,45 @@
+"""Rendering the Jinja in a YAML value."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from functools import cached_property
+from typing import Any
+
+from jinja2 import Undefined
+from jinja2.runtime import Context
+
+from airflow_incremental.model.dbt.environment import DbtContext
+from airflow_incremental.model.project import shortcut
+from airflow_incremental.model.rendering import Rendering
+
+_ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\}\}).)*?)-?\}\}\s*", re.DOTALL)
+
+
+class Values(Rendering):
+    @cached_property
+    def jinja_context(self) -> Context:
+        return DbtContext(self._environment, self.context, None, {})
+
+    def value(self, written: Any, origin: str) -> Any:
+        """As in dbt, text that is one expression keeps that expression's type."""
+        if isinstance(written, dict):
+            return {key: self.value(item, origin) for key, item in written.items()}
+        if isinstance(written, list):
+            return [self.value(item, origin) for item in written]
+        if not isinstance(written, str) or "{" not in written:
+            return written
+        if expression := _ONE_EXPRESSION.fullmatch(written):
+            found = self._evaluate(expression[1], origin)
+            if not isinstance(found, Undefined):
+                return found
+        return self.text(written, origin)
+
+    def _evaluate(self, expression: str, origin: str) -> Any:
+        with suppress(shortcut.InDoubt):
+            return shortcut.evaluate(expression, self.jinja_context)
+        kept: list[Any] = []
+        self.context["keep_value"] = kept.append
+        self.text(f"{{% do keep_value(({expression})) %}}", origin)
+        return kept[0]

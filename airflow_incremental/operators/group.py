@@ -1,0 +1,123 @@
+"""A folder of models, or a dbt project, as a group of tasks."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from airflow.providers.standard.operators.empty import EmptyOperator
+from airflow.sdk import BaseOperator, TaskGroup
+
+from airflow_incremental.errors import IncrementalError, about, did_you_mean
+from airflow_incremental.model.options import OPTION_NAMES, is_inert
+from airflow_incremental.model.project import settings
+from airflow_incremental.model.project.project import Project
+from airflow_incremental.model.project.steps import Step
+from airflow_incremental.operators import params
+from airflow_incremental.operators.project import ProjectHookOperator, ProjectModelOperator, ProjectTestOperator
+
+_CONFIG_KEYS = {*OPTION_NAMES, *settings.PLACING_KEYS, *settings.TEST_KEYS, *settings.UNSUPPORTED_KEYS}
+# The project reads these two, and has put them into the table's name and the model's SQL.
+_MODEL_ARGUMENTS = {*OPTION_NAMES, "backfill"} - {"schema", "vars"}
+_TASK_ARGUMENTS = {"conn_id", *inspect.signature(BaseOperator.__init__).parameters} - {"self", "kwargs", "task_id"}
+
+
+class IncrementalTaskGroup(TaskGroup):
+    """
+    One task for each model in a folder, in the order of their ``ref()`` calls. Parsing opens no connection.
+
+    ``conn_id``, ``schema`` and ``vars`` may also come from ``default_args``. Other arguments are ``TaskGroup``'s.
+
+    :param project_dir: a folder of ``.sql`` files, or of a ``dbt_project.yml``. It may be relative to the DAG's file.
+    :param conn_id: an Airflow connection of type postgres.
+    :param schema: where the models go; dbt's ``target.schema``.
+    :param select: the models to run, as in dbt's ``--select``. Likewise ``exclude``.
+    :param vars: values for ``var()``, which win over the project's.
+    :param tests: whether to run the project's tests, each before the models that depend on what it tests.
+    :param overrides: options and task arguments, by a model's name or a pattern such as ``stg_*``.
+    :param target: more of dbt's ``target``, such as ``{"name": "prod"}``.
+    """
+
+    def __init__(
+        self,
+        group_id: str,
+        *,
+        project_dir: str | Path,
+        conn_id: str | None = None,
+        schema: str | None = None,
+        select: str | Sequence[str] | None = None,
+        exclude: str | Sequence[str] | None = None,
+        vars: Mapping[str, Any] | None = None,
+        tests: bool = True,
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
+        target: Mapping[str, Any] | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(group_id=group_id, **kwargs)
+        defaults = {**self.dag.default_args, **self.default_args}
+        conn_id = conn_id or defaults.get("conn_id", "postgres_default")
+        with about(group_id):
+            overrides = _checked(overrides or {})
+            project = Project(
+                Path(self.dag.folder, project_dir),
+                {"name": conn_id, "schema": schema or defaults.get("schema"), **_mapping("target", target)},
+                variables={**_mapping("vars", defaults.get("vars")), **_mapping("vars", vars)},
+                overrides={name: _config_in(each) for name, each in overrides.items()},
+                tests=tests,
+                jinja_names=self.dag.user_defined_macros,
+                jinja_filters=self.dag.user_defined_filters,
+            )
+            steps = project.steps(select, exclude)
+        common = {"conn_id": conn_id, "project": project, "dag": self.dag, "task_group": self}
+        tasks: dict[Step, BaseOperator] = {}
+        for step in steps:
+            given = {key: value for name in project.overriding(step.subject) for key, value in overrides[name].items()}
+            tasks[step] = _task(step, common, given)
+            tasks[step].set_upstream([tasks[each] for each in step.after])
+        self._add_hooks(project, steps, common)
+        params.declare(self.dag)
+
+    def _add_hooks(self, project: Project, steps: list[Step], common: dict[str, Any]) -> None:
+        common = {**common, "nodes": [step.subject for step in steps if not step.tests]}
+        if project.operations("on-run-start"):
+            roots = list(self.get_roots())
+            ProjectHookOperator(task_id="on_run_start", key="on-run-start", **common).set_downstream(roots)
+        if project.operations("on-run-end"):
+            leaves = list(self.get_leaves())
+            end = ProjectHookOperator(task_id="on_run_end", key="on-run-end", trigger_rule="all_done", **common)
+            end.set_upstream(leaves)
+            # As in dbt, the hooks run after a failure too. Were they the last task, their success would hide it.
+            EmptyOperator(task_id="all_succeeded", dag=self.dag, task_group=self).set_upstream([*leaves, end])
+
+
+def _task(step: Step, common: Mapping[str, Any], given: Mapping[str, Any]) -> BaseOperator:
+    arguments = {**common, "task_id": step.id, **{key: given[key] for key in given.keys() & _TASK_ARGUMENTS}}
+    if step.tests:
+        # A model's outlets and trigger rule are about its own task.
+        own = {key: value for key, value in arguments.items() if key not in ("outlets", "trigger_rule")}
+        return ProjectTestOperator(nodes=step.tests, **own)
+    options = {key: given[key] for key in given.keys() & _MODEL_ARGUMENTS}
+    return ProjectModelOperator(node=step.subject, schema=None, vars=None, **arguments, **options)
+
+
+def _config_in(given: Mapping[str, Any]) -> dict[str, Any]:
+    # As an argument, full_refresh=False does not protect the table as it would in config().
+    return {key: value for key, value in given.items() if key in {*_CONFIG_KEYS, "tags"} - {"full_refresh"}}
+
+
+def _checked(overrides: object) -> Mapping[str, Mapping[str, Any]]:
+    known = _CONFIG_KEYS | _MODEL_ARGUMENTS | _TASK_ARGUMENTS
+    checked = _mapping("overrides", overrides)
+    for name, given in checked.items():
+        for key, value in _mapping(f"overrides[{name!r}]", given).items():
+            if key not in known and not is_inert(key, value):
+                raise IncrementalError(f"overrides[{name!r}] has the unknown key {key!r}.", did_you_mean(key, known))
+    return checked
+
+
+def _mapping(name: str, value: object) -> Mapping[str, Any]:
+    if not isinstance(value, Mapping | None):
+        raise IncrementalError(f"{name} cannot be {value!r}.", "Expected a mapping.")
+    return value or {}

@@ -1,0 +1,5 @@
+sources:
+  - name: till
+    tables:
+      - name: products
+      - name: sales

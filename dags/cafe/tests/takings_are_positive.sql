@@ -1,0 +1,1 @@
+select * from {{ ref('daily_takings') }} where total <= 0

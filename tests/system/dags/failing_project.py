@@ -1,0 +1,19 @@
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from airflow.sdk import DAG
+
+from airflow_incremental import IncrementalTaskGroup
+
+FILES = {
+    "dbt_project.yml": "name: shop\non-run-end: create table dw.ended as select '{{ invocation_id }}' as id",
+    "models/a.sql": "select null::int as n, '{{ invocation_id }}' as id",
+    "models/b.sql": "select * from {{ ref('a') }}",
+    "models/tests.yml": "models: [{name: a, columns: [{name: n, tests: [unique, not_null]}]}]",
+}
+
+with DAG("failing_project", default_args={"conn_id": "warehouse", "retries": 1}), TemporaryDirectory() as folder:
+    Path(folder, "models").mkdir()
+    for name, text in FILES.items():
+        Path(folder, name).write_text(text)
+    IncrementalTaskGroup("shop", project_dir=folder, schema="dw")
