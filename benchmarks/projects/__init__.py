@@ -1,0 +1,1 @@
+"""Whole projects: compared with dbt, and timed beside Cosmos."""
