@@ -206,6 +206,13 @@ def test_the_source_is_not_held_while_the_target_works(db, app, pull):
     assert db.rows("table held") == [(None,)]
 
 
+def test_another_source_is_read_from_its_start(db, app, run, pull):
+    db.execute("create table src as select 9 as id")
+    app.execute("create table src as select 1 as id")
+    run(checkpoint_column="id")
+    assert pull(checkpoint_column="id").rows_inserted == 1
+
+
 def test_a_source_behind_pgbouncer(db, app, pull, monkeypatch):
     app.execute("create table src as select 1 as id")
     with throwaway_pgbouncer(app.url, {"default_pool_size": "1"}) as url:

@@ -7,7 +7,6 @@ from functools import cache
 from typing import Any
 
 import psycopg2
-from airflow.providers.postgres.hooks.postgres import PostgresHook
 from airflow.sdk import BaseHook, Connection
 from airflow.sdk.exceptions import AirflowNotFoundException
 
@@ -42,8 +41,6 @@ def connector(conn_id: str, known: Connection | None = None, **overrides: Any) -
 
 
 def _connect(conn_id: str, connection: Connection, overrides: dict[str, Any]) -> psycopg2.extensions.connection:
-    stock = PostgresHook(postgres_conn_id=conn_id)
-    extras = connection.extra_dejson
     arguments: dict[str, Any] = {
         "host": connection.host or None,
         "port": connection.port,
@@ -51,14 +48,10 @@ def _connect(conn_id: str, connection: Connection, overrides: dict[str, Any]) ->
         "user": connection.login or None,
         "password": connection.password or None,
         "fallback_application_name": "airflow-incremental",
-        **extras.get("sqlalchemy_query", {}),
-        **{name: value for name, value in extras.items() if name not in stock.ignored_extra_options},
+        **_from_extras(conn_id, connection),
         "client_encoding": "utf8",
         **overrides,
     }
-    if extras.get("iam"):
-        # A token can expire during a run, whose failure is then recorded over a new connection.
-        arguments["user"], arguments["password"], arguments["port"] = stock.get_iam_token(connection)
     try:
         opened: psycopg2.extensions.connection = psycopg2.connect(**arguments)
     except psycopg2.ProgrammingError as error:
@@ -67,3 +60,20 @@ def _connect(conn_id: str, connection: Connection, overrides: dict[str, Any]) ->
             "Correct or remove it.",
         ) from None
     return opened
+
+
+def _from_extras(conn_id: str, connection: Connection) -> dict[str, Any]:
+    if not (extras := connection.extra_dejson):
+        return {}
+    # Importing it takes longer than a small run does.
+    from airflow.providers.postgres.hooks.postgres import PostgresHook
+
+    stock = PostgresHook(postgres_conn_id=conn_id)
+    arguments = {
+        **extras.get("sqlalchemy_query", {}),
+        **{name: value for name, value in extras.items() if name not in stock.ignored_extra_options},
+    }
+    if extras.get("iam"):
+        # A token can expire during a run, whose failure is then recorded over a new connection.
+        arguments["user"], arguments["password"], arguments["port"] = stock.get_iam_token(connection)
+    return arguments

@@ -1,6 +1,7 @@
 """The tools that are compared. Each loads a table of the source into the schema that has its name."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -43,7 +44,9 @@ class Tools:
         folder = self._folder / tool
         folder.mkdir(exist_ok=True)
         command = [self._pythons[tool], HERE / "load.py", tool, source_url, self.warehouse.url, table, folder, start]
-        finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+        # An installed package has its bytecode, and so should this checkout.
+        variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+        finished = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
         if finished.returncode:
             sys.exit(f"{tool} failed:\n{finished.stdout}{finished.stderr}")
         return Cost(*json.loads(finished.stdout.splitlines()[-1]))
