@@ -212,6 +212,8 @@ def test_overrides_set_options_and_task_arguments(tmp_path):
         ({"macros/m.sql": "--\n{% macro m() %}"}, {}, "line 2 of macros/m.sql: this macro is never closed"),
         ({"macros/m.sql": "{% materialization view, default %}{% endmaterialization %}"}, {}, "own view materialization"),
         ({"dbt_project.yml": "name: shop\nmodels: {+enabled: \"{{ target.dbname == 'x' }}\"}"}, {}, "target.dbname comes from the connection"),
+        ({"dbt_project.yml": "name: shop\non-run-end: 1"}, {}, "on-run-end at line 2 of dbt_project.yml cannot be 1"),
+        ({"dbt_project.yml": "name: shop\non-run-end: '{{ ref(results) }}'"}, {}, "line 2 of dbt_project.yml: dbt's results is not"),
         ({}, {"select": "alon"}, "Did you mean 'alone'"),
         ({}, {"exclude": "state:modified"}, "unsupported method 'state'"),
         ({}, {"overrides": {"alon": {}}}, "Did you mean 'alone'"),
@@ -226,7 +228,9 @@ def test_what_cannot_run_fails_with_its_place(tmp_path, files, arguments, expect
 
 def test_what_cannot_run_can_be_left_out(tmp_path):
     files = {**DBT, "models/x.py": "", "models/y.sql": model("x", config="contract={'enforced': true}")}
-    assert waits(parse(tmp_path, files, exclude="x", overrides={"*": {"contract": None}})) == {"y": []}
+    files["dbt_project.yml"] += "\non-run-end: '{{ ref(results) }}'"
+    overrides = {"*": {"contract": None}, "on-run-end": {"enabled": False}}
+    assert waits(parse(tmp_path, files, exclude="x", overrides=overrides)) == {"y": []}
 
 
 def test_links_that_loop_and_ignored_files_are_passed_over(tmp_path):

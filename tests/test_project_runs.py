@@ -111,6 +111,12 @@ def test_macros_packages_vars_and_seeds(db, build):
     assert db.value("table dw.theirs") == "given root scoped kit "
 
 
+def test_a_var_that_a_template_changes_is_fresh_in_each_rendering(db, build):
+    sql = "{% set names = var('names') %}{% do names.append('b') %} select '{{ names | join }}' as v"
+    build({**DBT, "models/m.sql": sql}, "--vars 'names: [a]'")
+    assert db.value("table dw.m") == "ab"
+
+
 def test_ephemeral_models_become_ctes(db, build):
     chain = {f"models/e{n}.sql": model(*[f"e{n - 1}"][:n], config="materialized='ephemeral'") for n in range(100)}
     files = {

@@ -150,8 +150,9 @@ class Rendering:
         self._statements.is_replay = True
         return Rendered(sql, self._checkpoint.used, template, self.context)
 
-    def text(self, source: str, origin: str) -> str:
-        return _snippet(source, self._environment, origin).render(self.context, is_lenient=self.occasion.is_lenient)
+    def text(self, source: str, origin: str, **names: Any) -> str:
+        template = _snippet(source, self._environment, origin)
+        return template.render({**self.context, **names}, is_lenient=self.occasion.is_lenient)
 
     def _source(self, source_name: str, table_name: str) -> Any:
         return (self.occasion.name_in_source or self.occasion.reference)(source_name, table_name)

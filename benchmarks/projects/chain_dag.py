@@ -26,6 +26,9 @@ with DAG(f"chain_{TOOL}") as dag:
             profile_config=ProfileConfig("benchmark", "local", profiles_yml_filepath=PROJECT / "profiles.yml"),
             execution_config=ExecutionConfig(ExecutionMode.WATCHER if TOOL == "watcher" else ExecutionMode.LOCAL),
         )
+        if TOOL == "watcher":
+            # dag.test() runs one task at a time, and would wait for ever in a sensor that started before dbt.
+            dag.get_task("models.dbt_producer_watcher") >> dag.get_task("models.m0_run")
 
 if __name__ == "__main__":
     started = time.perf_counter()

@@ -34,7 +34,10 @@ def datediff(first_date: object, second_date: object, datepart: str) -> str:
     if datepart == "day":
         return f"({change('?::date')})"
     if datepart == "week":
-        return "(({}) / 7)".format(change("(?::date - date_part('dow', ?::date)::int)"))
+        sundays = change("(?::date - date_part('dow', ?::date)::int)")
+        # Going backwards to the same day of the week, dbt counts one week more, and its tables are to be matched.
+        is_backwards = f"({first_date})::timestamp > ({second_date})::timestamp"
+        return f"(({sundays}) / 7 - ({is_backwards} and ({change('?::date')}) % 7 = 0)::int)"
     if datepart != "year" and datepart not in _PARTS:
         raise IncrementalError(
             f"datediff cannot count in {datepart!r}.", did_you_mean(datepart, ["year", "week", "day", *_PARTS])

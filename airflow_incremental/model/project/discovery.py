@@ -75,8 +75,11 @@ class Discovery:
 
     def _operations(self, package: Package) -> Iterator[Node]:
         for key in ("on-run-start", "on-run-end"):
-            for hook in sql_items(package.settings.get(key) or []):
+            hooks = sql_items(package.settings.get(key) or [])
+            for hook in hooks if isinstance(hooks, list) else [hooks]:
                 assert package.file
+                if not (isinstance(hook, dict) and isinstance(hook.get("sql"), str)):
+                    raise IncrementalError(f"{key} at {package.file.place_of(key)} cannot be {hook!r}.", "List SQL.")
                 yield self._node("operation", key, package, package.file, source=hook["sql"], landmarks=(key,))
 
     def _of_yaml(self, package: Package, file: File, named: Mapping[tuple[str, str], list[Node]]) -> Iterator[Node]:

@@ -84,7 +84,8 @@ class Layers:
         outer = self._folders(self._root, node) if node.package is not self._root else []
         forced = [self._overrides[key] for key in self.overriding(node.name)] if node.kind != "source" else []
         snapshot = [{"materialized": "snapshot"}] * (node.kind == "snapshot")
-        return merged([*self._folders(node.package, node), *own, *outer, *forced, *snapshot])
+        default = [{"materialized": "view" if self._root.file else "incremental"}] * (node.kind == "model")
+        return merged([*default, *self._folders(node.package, node), *own, *outer, *forced, *snapshot])
 
     def values(self, package: Package | None) -> Values:
         """Renders a package's YAML files, or for None any dbt_project.yml, which as in dbt sees only given vars."""

@@ -110,7 +110,7 @@ class Node:
             **{"name": name, "unique_id": self.unique_id, "resource_type": self.kind, "fqn": list(self.fqn)},
             **{"package_name": self.package.name, "source_name": source_name, "version": None},
             **{"schema": schema, "alias": table or name, "identifier": table, "database": self.config.get("database")},
-            "config": self.config,
+            "config": {"enabled": True, "tags": [], "meta": {}, **self.config},
             "tags": self.config.get("tags", []),
             "meta": self.config.get("meta", {}),
             "description": self.properties.get("description", ""),

@@ -93,7 +93,7 @@ class Project:
     def operations(self, key: str) -> list[Node]:
         """The hooks under ``on-run-start`` or ``on-run-end``: those of the packages, then the project's own."""
         found = [node for node in self._graph.declared if node.kind == "operation" and node.name == key]
-        return sorted(found, key=lambda node: node.package is self._graph.root)
+        return sorted((node for node in found if node.is_enabled), key=lambda node: node.package is self._graph.root)
 
     def overriding(self, node: Node) -> list[str]:
         return self._layers.overriding(node.name)
@@ -118,9 +118,7 @@ class Project:
             raise node.problem
         with about(node.name):
             settings.refuse_unsupported(node, node.config)
-            if not node.is_built:
-                return
-            materialized = node.config.get("materialized", "view")
+            materialized = node.config.get("materialized", "")
             if place := self._graph.root.materializations.get(materialized):
                 raise IncrementalError(
                     f"the project's own {materialized} materialization is not supported, at {place}.", "Remove it."

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -77,7 +78,8 @@ class NodeRendering(Values):
 
     def _expand(self, name: str, value: Any) -> Any:
         if not (isinstance(value, str) and "{" in value):
-            return value
+            # A template is rendered several times, and may append to the list that it gets.
+            return deepcopy(value) if isinstance(value, list | dict) else value
         found = self.value(value, f"var({name!r})")
         return found if isinstance(found, TableReference) else str(found)
 

@@ -38,7 +38,7 @@ _METHODS: dict[str, Callable[[Node, str], bool]] = {
         node.kind == "source" and _is_under([node.name, f"{node.package.name}.{node.name}"], value, ".")
     ),
     "test_name": lambda node, value: node.generic is not None and node.generic.macro.rpartition(".")[2] == value,
-    "config.materialized": lambda node, value: node.config.get("materialized", "view" * node.is_built) == value,
+    "config.materialized": lambda node, value: node.config.get("materialized") == value,
 }
 
 

@@ -40,6 +40,5 @@ class Values(Rendering):
         with suppress(shortcut.InDoubt):
             return shortcut.evaluate(expression, self.jinja_context)
         kept: list[Any] = []
-        self.context["keep_value"] = kept.append
-        self.text(f"{{% do keep_value(({expression})) %}}", origin)
+        self.text(f"{{% do keep_value(({expression})) %}}", origin, keep_value=kept.append)
         return kept[0]
