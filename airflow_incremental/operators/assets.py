@@ -16,11 +16,11 @@ from airflow.sdk import Asset, AssetAlias, BaseOperator
 from airflow.sdk.exceptions import AirflowRuntimeError
 from airflow.sdk.execution_time.context import InletEventsAccessor
 
+from airflow_incremental.engine.result import COUNTS, Result
 from airflow_incremental.postgres.names import Relation, readings, split_table
 
 if TYPE_CHECKING:
     from airflow_incremental.engine.changes import Changes
-    from airflow_incremental.engine.result import Result
     from airflow_incremental.engine.task import Task
     from airflow_incremental.hooks.incremental import IncrementalHook
 
@@ -63,12 +63,10 @@ class Outlet:
         task.log.info("Asset %s: %s", asset.name, "changed" if changes else "not changed")
         if self._asset and not (changes and self._asset == asset):
             task.outlets = [outlet for outlet in task.outlets if not _is_same(outlet, self._asset)]
-        if changes is None:
-            return
-        extra = _describe(result, changes)
+        extra = _describe(result, changes, until)
         if listed:
             events[listed].extra = {**extra, **events[listed].extra}
-        else:
+        elif changes:
             alias = _alias_of(task.dag_id, task.task_id)
             task.outlets = [*task.outlets, alias]
             events[alias].add(asset, extra)
@@ -113,14 +111,24 @@ def _announced_until(asset: Asset) -> datetime | None:
     # Not among the task's inlets, which would draw the task as reading its own table.
     events = InletEventsAccessor(asset_name=asset.name, asset_uri=asset.uri).ascending(False).limit(_EVENTS_TO_READ)
     times = [(event.extra or {}).get(_UNTIL) for event in events if event.source_task_id]
-    return max((datetime.fromisoformat(str(time)) for time in times if time), default=None)
+    return max(filter(None, map(_moment, times)), default=None)
 
 
-def _describe(result: Result, changes: Changes) -> dict[str, Any]:
-    run = result.to_json()
+def _moment(value: object) -> datetime | None:
+    """Any task can send an event for the asset, with a ``committed_at`` of its own making."""
+    try:
+        moment = datetime.fromisoformat(str(value))
+    except ValueError:
+        return None
+    return moment if moment.tzinfo else None
+
+
+def _describe(result: Result, changes: Changes | None, announced: datetime | None) -> dict[str, Any]:
+    """An event without changes passes on how far the history is announced, or a row of them would bury that."""
+    run, until = result.to_json(), changes.until if changes else announced
     return {
         **{name: run[name] for name in ("target", "mode", "checkpoint_before", "checkpoint_after")},
-        **changes.counts,
-        "schema_changes": changes.schema_changes,
-        _UNTIL: changes.until.isoformat(),
+        **(changes.counts if changes else dict.fromkeys(COUNTS, 0)),
+        "schema_changes": changes.schema_changes if changes else [],
+        _UNTIL: until.isoformat() if until else None,
     }

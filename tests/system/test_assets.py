@@ -10,6 +10,8 @@ from harness.waiting import wait_for
 
 from tests.support.docs import code_blocks
 
+LISTED = ["the user's own", "the user's other", "announcing/a.listed", "announcing/a.own"]
+
 
 def runs_of(api, dag_id, count):
     def found():
@@ -70,11 +72,20 @@ class TestTwoRunsOfWhichTheSecondChangesNothing:
     def test_each_table_of_each_connection_is_announced_once(self, runs):
         tables = ["announcing/a.plain", "announcing/a.templated", "announcing/a.retried", "announcing_too/a.plain"]
         assert {name: len(events) for name, events in events_of(runs[0]).items()} == dict.fromkeys(
-            [*tables, "the user's own", "the user's other"], 1
+            [*tables, *LISTED], 1
         )
 
     def test_with_no_change_only_the_user_s_outlets_and_what_was_missed_are_announced(self, runs):
-        assert set(events_of(runs[1])) == {"the user's own", "the user's other", "announcing/a.given_up"}
+        assert set(events_of(runs[1])) == {*LISTED, "announcing/a.given_up"}
+
+    def test_a_listed_target_s_event_says_that_nothing_changed(self, runs):
+        [first], [second] = (events_of(run)["announcing/a.listed"] for run in runs)
+        assert (first["rows_inserted"], second["rows_inserted"]) == (1, 0)
+        assert second["committed_at"] == first["committed_at"]
+
+    def test_a_committed_at_of_the_user_s_making_fails_no_later_run(self, runs):
+        assert events_of(runs[0])["announcing/a.own"][0]["committed_at"] == "just now"
+        assert runs[1].task_states()["overwritten"] == "success"
 
     def test_a_commit_whose_task_then_failed_is_announced_by_the_next_success(self, runs):
         for run, task in zip(runs, ("retried", "given_up"), strict=True):

@@ -13,11 +13,19 @@ def fail_after_the_first_commit(context, result):
         raise ConnectionError("The worker failed after the commit.")
 
 
+def set_a_time_of_one_s_own(context):
+    context["outlet_events"][Asset("announcing/a.own")].extra = {"committed_at": "just now"}
+
+
 with DAG("announcing", default_args=DEFAULTS, params={"table": "templated"}):
     IncrementalOperator(task_id="plain", target="a.plain", checkpoint_column="id", outlets=[Asset("the user's own")])
     IncrementalOperator(task_id="templated", target="{{ params.table }}", sql="{{ config(schema='a') }} select 1 as id")
     IncrementalOperator.partial(task_id="mapped", target="a.plain", outlets=[Asset("the user's other")]).expand(
         conn_id=["announcing_too"]
+    )
+    IncrementalOperator(task_id="listed", target="a.listed", outlets=[Asset("announcing/a.listed")])
+    IncrementalOperator(
+        task_id="overwritten", target="a.own", outlets=[Asset("announcing/a.own")], pre_execute=set_a_time_of_one_s_own
     )
     IncrementalOperator(task_id="retried", target="a.retried", post_execute=fail_after_the_first_commit, retries=1)
     IncrementalOperator(task_id="given_up", target="a.given_up", post_execute=fail_after_the_first_commit)
