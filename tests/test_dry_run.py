@@ -74,6 +74,10 @@ def test_it_says_how_a_rebuild_would_go(db, run, plan):
     assert refilled.rebuild == "the table is refilled in place"
     assert "view names" in refilled.in_the_way[0]
     assert "protects the table" in plan(**KEYED, full_refresh=True, allow_full_refresh=False).reason
+    db.execute("alter table src drop name")
+    assert "the view public.names reads it" in plan(**KEYED, full_refresh=True).failure
+    with pytest.raises(IncrementalError, match=r"the view public\.names"):
+        run(**KEYED, full_refresh=True)
 
 
 def test_views(db, run, plan):

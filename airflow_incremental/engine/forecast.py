@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from airflow_incremental.engine import build, indexes, preview, query, source_index, spans
+from airflow_incremental.engine import build, indexes, preview, query, schema_change, source_index, spans
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.plan import Plan
 from airflow_incremental.engine.prepare import Prepared
@@ -73,6 +73,8 @@ def foresee_table(run: Run, prepared: Prepared, windows: list[Window], found: Fo
     elif old and (obstacle := build.obstacle_to_swap(run, described, old)):
         found.rebuild, is_new = "the table is refilled in place", False
         found.in_the_way = [f"{obstacle}, which a swap would not keep"]
+        dropped = [replace(change, action="drop") for change in prepared.changes if change.kind == "removed"]
+        schema_change.refuse_early(run, old, described, dropped)
     elif old:
         found.rebuild = "a new table is built aside and swapped in"
         # Only a table that gains partitions is swapped with views on it.
