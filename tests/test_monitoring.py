@@ -35,8 +35,8 @@ def read(db):
     """The table `t` with its past, as loaded by a task that has these instances."""
     db.execute("create table src as select n as id, timestamp '2024-03-01 17:00' as stamp from generate_series(1, 3) n")
 
-    def table_and_past(*instances):
-        writers = [Writer(Dag("dag", timetable(None), [], []), "task", each, None, False, []) for each in instances]
+    def table_and_past(*instances, schedule=None):
+        writers = [Writer(Dag("dag", timetable(schedule), []), "task", each, None, False, []) for each in instances]
         table = Table("public.t", Place("warehouse", None, "t"), FRIDAY, [], None, writers)
         past = survey.past(table, Audience(), 100)
         table.runs = past.runs
@@ -126,11 +126,53 @@ def test_the_drift_that_failed_a_run_is_pending(db, run, read):
     assert [(change.column, change.kind) for change in read()[0].drift] == [("stamp", "removed")]
 
 
-def test_a_backfill_leaves_the_checkpoint(run, read):
-    run(unique_key="id", checkpoint_column="stamp")
-    run(unique_key="id", checkpoint_column="stamp", backfill=("2024-01-01", "2024-02-01"))
+def test_a_column_that_a_run_would_have_added_is_no_drift(db, run, read):
+    run()
+    db.execute("alter table src add note text")
+    fail(run, "select * from src", on_schema_change="append_new_columns", checks=["id > 1"])
     table, _ = read()
-    assert (table.last_success.mode, table.checkpoint) == ("backfill", "2024-03-01T17:00:00")
+    assert (table.health, [change.action for change in table.runs[0].changes], table.drift) == ("failing", ["add"], [])
+
+
+def test_a_column_that_a_batch_added_is_in_the_schema_history_although_its_run_failed(db, run, read):
+    options = {"incremental_strategy": "microbatch", "event_time": "stamp", "batch_size": "year", "begin": "2023-01-01"}
+    run(**options)
+    db.execute("alter table src add note text")
+    options |= {"on_schema_change": "append_new_columns", "backfill": ("2023-01-01", "2025-01-01")}
+    fail(run, "select * from src", checks=["id > 1"], **options)
+    assert "note" in db.types()
+    assert [event.change.action for event in read()[1].schema_events if event.succeeded] == ["add"]
+
+
+def test_a_backfill_leaves_the_checkpoint_and_a_stale_table_stale(db, run, read):
+    run(unique_key="id", checkpoint_column="stamp")
+    db.execute("update _incremental_runs set finished_at = now() - interval '3 days'")
+    run(unique_key="id", checkpoint_column="stamp", backfill=("2024-01-01", "2024-02-01"))
+    table, _ = read(None, schedule="@daily")
+    table.now = datetime.now(timezone.utc)
+    assert (table.last_success.mode, table.checkpoint, table.health) == ("backfill", "2024-03-01T17:00:00", "stale")
+    table, _ = read()
+    del table.runs[1:]
+    assert table.checkpoint == "2024-03-01T17:00:00"
+
+
+def test_a_failed_window_of_a_mapped_task_is_not_hidden_by_one_that_ends_later(db, run, read):
+    fail(run)
+    run()
+    db.execute("""update _incremental_runs
+        set (dag_id, run_id, task_id, map_index, try_number) = ('dag', 'run', 'task', (status = 'success')::int, 1)""")
+    windows = instance("failed", map_index=0), instance("success", FRIDAY + timedelta(hours=1), map_index=1)
+    table, _ = read(*windows)
+    assert (table.health, table.writer.instance) == ("failing", windows[0])
+    assert "nonsense" in table.failure.message
+    run()
+    assert read(*windows)[0].health == "healthy"
+
+
+def test_a_table_leads_to_a_task_that_can_rebuild_it(run, read):
+    run()
+    window = instance("success", FRIDAY + timedelta(hours=1), "later", rendered={"backfill": ["a", "b"]})
+    assert read(window, instance("success"))[0].writer.instance.run_id == "run"
 
 
 @pytest.mark.parametrize(

@@ -135,12 +135,13 @@ def schema_events(session: Session, target: Relation, audience: Audience) -> lis
     table = history.table_for(target)
     if not catalog.exists(session, table):
         return []
+    # A batch that altered the table stays committed even if its run fails.
+    is_made = "status <> 'failed' and change->>'action' not in ('skip', 'keep', 'fit', 'cast')"
     rows = session.rows(f"""
-        select change, status = 'success', min(finished_at), max(finished_at), count(*)
+        select change, status <> 'failed', min(finished_at), max(finished_at), count(*)
         from {table}, jsonb_array_elements(schema_changes) change
-        where target = {literal(target.name.text)} and status = any({_array(STATUSES)}) and {audience.condition}
-        group by change, status,
-            case when status = 'success' and change->>'action' not in ('skip', 'keep', 'fit', 'cast') then id end
+        where target = {literal(target.name.text)} and (status <> 'progress' or {is_made}) and {audience.condition}
+        group by change, status, case when {is_made} then id end
         order by max(id) desc, change->>'column' limit {_SCHEMA_EVENTS}""")
     return [SchemaEvent(SchemaChange(**change), *rest) for change, *rest in rows]
 

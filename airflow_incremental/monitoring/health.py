@@ -21,6 +21,8 @@ Health = Literal["failing", "stale", "unreadable", "warning", "healthy", "new"]
 WORST_FIRST: tuple[Health, ...] = get_args(Health)
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
+# A run that met only these failed for another reason, and the next one will settle them itself.
+_HARMLESS_ACTIONS = ("add", "keep", "widen", "fit")
 
 
 @dataclass(frozen=True)
@@ -69,9 +71,14 @@ class Table:
 
     @cached_property
     def writer(self) -> Writer:
-        """The task that had to do with it last."""
-        never = datetime.min.replace(tzinfo=timezone.utc)
-        return max(self.writers, key=lambda writer: writer.instance.changed_at if writer.instance else never)
+        """The task whose page stands for the table: one that fails it, or else the latest that can rebuild it."""
+
+        def rank(writer: Writer) -> tuple[bool, bool, float]:
+            instance = writer.instance
+            is_at_fault = bool(self.failure and instance and instance.state in FAILED_STATES)
+            return is_at_fault, not writer.only_backfills, instance.changed_at.timestamp() if instance else 0
+
+        return max(self.writers, key=rank)
 
     @property
     def tasks(self) -> list[tuple[str, str]]:
@@ -85,10 +92,9 @@ class Table:
     def is_paused(self) -> bool:
         return all(writer.is_paused for writer in self.writers)
 
-    @cached_property
+    @property
     def checkpoint(self) -> str | None:
-        # A backfill leaves the checkpoint where it was.
-        return next((run.checkpoint_after for run in self.runs if run.succeeded and run.mode != "backfill"), None)
+        return self.last_success.checkpoint_after if self.last_success else None
 
     @cached_property
     def checkpoint_time(self) -> datetime | None:
@@ -105,19 +111,20 @@ class Table:
 
     @cached_property
     def is_stale(self) -> bool:
-        last = self.last_success
+        # A backfill brings no new rows.
+        last = next((run for run in self.runs if run.succeeded and run.mode != "backfill"), self.last_success)
         limits = [schedule.stale_at(writer.dag.timetable, last.finished_at) for writer in self.writers] if last else []
         return any(limit and limit < self.now for limit in limits)
 
     @cached_property
     def failure(self) -> Failure | None:
         """Why the last attempt failed. Some failures leave no row in the history, and only Airflow knows of them."""
-        last = self.runs[0] if self.runs else None
-        ended = [writer.instance for writer in self.writers if writer.instance and writer.instance.state != "running"]
-        instance = max(ended, key=lambda instance: instance.changed_at, default=None)
-        if instance and instance.state in FAILED_STATES and self._is_news(instance):
+        instance = self._failed_instance
+        last = next((run for run in self.runs if not (instance and _is_sibling_success(run, instance))), None)
+        if instance and _is_news(instance, last):
             if instance.state != "upstream_failed":
-                unrecorded = "" if self.problem else " and recorded no error"
+                is_unread = self.problem or (self.runs and last is not self.runs[0])
+                unrecorded = "" if is_unread else " and recorded no error"
                 return Failure(f"The task failed{unrecorded}. Its log has the cause.", instance)
             if guard := self._failed_guard:
                 return Failure(f"The schema check {guard.task_id!r} stopped the load.", guard)
@@ -130,7 +137,7 @@ class Table:
         if guard := self._failed_guard:
             return [SchemaChange(**change) for change in guard.result["changes"]]
         if self.runs and not self.runs[0].succeeded and self.runs[0].schema_changes:
-            return self.runs[0].changes
+            return [change for change in self.runs[0].changes if change.action not in _HARMLESS_ACTIONS]
         return [change for change in self.last_success.changes if change.action == "skip"] if self.last_success else []
 
     @cached_property
@@ -139,27 +146,37 @@ class Table:
         runs = [*self.runs[:1], *filter(None, [self.last_success])]
         return next((run.failed_checks for run in runs if run.failed_checks), [])
 
+    @property
+    def _failed_instance(self) -> Instance | None:
+        """Of the task that ended last. The windows of a mapped backfill end in any order, and each of them counts."""
+        ended = [writer.instance for writer in self.writers if writer.instance and writer.instance.state != "running"]
+        ended.sort(key=lambda instance: instance.changed_at, reverse=True)
+        return next((each for each in ended if each.state in FAILED_STATES and _task(each) == _task(ended[0])), None)
+
     @cached_property
     def _failed_guard(self) -> Instance | None:
-        guards = [
-            guard for writer in self.writers for guard in writer.guards if guard.result.get("target") == self.label
-        ]
+        guards = [guard for writer in self.writers for guard in writer.guards if guard.result["target"] == self.label]
         last = max(guards, key=lambda guard: guard.changed_at, default=None)
-        if last is None or last.state not in FAILED_STATES:
-            return None
-        return None if self.last_success and self.last_success.finished_at > last.changed_at else last
+        return None if last and self.last_success and self.last_success.finished_at > last.changed_at else last
 
-    def _is_news(self, instance: Instance) -> bool:
-        """Whether the history has neither this failure nor anything later."""
-        if not self.runs:
-            return True
-        last = self.runs[0]
-        key = instance.dag_id, instance.run_id, instance.task_id, instance.map_index
-        if (last.dag_id, last.run_id, last.task_id, last.map_index) != key:
-            return last.finished_at < instance.changed_at
-        # An instance that waits to retry may already carry the number of its next try.
-        is_same_try = last.try_number == instance.try_number or instance.state == "up_for_retry"
-        return last.succeeded or not is_same_try or instance.state == "upstream_failed"
+
+def _task(source: Record | Instance) -> tuple[str | None, ...]:
+    return source.dag_id, source.run_id, source.task_id
+
+
+def _is_sibling_success(run: Record, instance: Instance) -> bool:
+    return run.succeeded and _task(run) == _task(instance) and run.map_index != instance.map_index
+
+
+def _is_news(failed: Instance, last: Record | None) -> bool:
+    """Whether a history that ends with ``last`` has neither this failure nor anything later."""
+    if last is None:
+        return True
+    if (_task(last), last.map_index) != (_task(failed), failed.map_index):
+        return last.finished_at < failed.changed_at
+    # An instance that waits to retry may already carry the number of its next try.
+    is_same_try = last.try_number == failed.try_number or failed.state == "up_for_retry"
+    return last.succeeded or not is_same_try or failed.state == "upstream_failed"
 
 
 def headline(message: str) -> str:

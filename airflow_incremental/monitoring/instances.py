@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import chain
 from typing import Any
 
 from airflow.models.dagrun import DagRun
 from airflow.models.renderedtifields import RenderedTaskInstanceFields
 from airflow.models.taskinstance import TaskInstance
 from airflow.models.xcom import XComModel
-from sqlalchemy import and_, func, select, tuple_
+from sqlalchemy import ColumnElement, and_, func, select, true
 from sqlalchemy.orm import Session
 
 # A DAG's id and a task's.
@@ -21,6 +22,8 @@ TaskKey = tuple[str, str]
 
 FAILED_STATES = ("failed", "up_for_retry", "upstream_failed")
 _TELLING_STATES = ("success", "running", *FAILED_STATES)
+_NEAR_RUNS = 20
+_DIFF_FIELDS = {"target", "changes", "added", "removed", "changed"}
 _SAME_RUN = and_(DagRun.dag_id == TaskInstance.dag_id, DagRun.run_id == TaskInstance.run_id)
 
 
@@ -57,16 +60,26 @@ def last_successes(session: Session, tasks: Collection[TaskKey]) -> dict[TaskKey
         return {task: [each for each in found[task] if each.state == "success"] for task in wanted}
 
     found = within(_last_runs(session, {dag_id for dag_id, _ in tasks}, ["success"]), tasks)
-    # This reads every instance that a task ever had, so it is left for those that the first way missed.
-    if missed := [task for task in tasks if not found[task]]:
-        runs = (
-            select(func.max(DagRun.id))
-            .join(TaskInstance, _SAME_RUN)
-            .where(tuple_(TaskInstance.dag_id, TaskInstance.task_id).in_(missed), TaskInstance.state == "success")
-            .group_by(TaskInstance.dag_id, TaskInstance.task_id, TaskInstance.map_index)
-        )
-        found |= within(session.scalars(runs), missed)
+    # Each search reads more instances than the one before, so it is left for the tasks that are still missed.
+    for depth in (_NEAR_RUNS, None):
+        if missed := [task for task in tasks if not found[task]]:
+            found |= within(_runs_with_success(session, missed, depth), missed)
     return found
+
+
+def failed_guards(session: Session, runs: Collection[int]) -> dict[str, list[Instance]]:
+    """By DAG. Their result tells them from other tasks, since Airflow does not record a task's base classes."""
+    failed = (
+        select(TaskInstance.dag_id, TaskInstance.task_id)
+        .join(DagRun, _SAME_RUN)
+        .where(DagRun.id.in_(runs), TaskInstance.state.in_(("failed", "up_for_retry")))
+    )
+    found = of(session, runs, {(dag_id, task_id) for dag_id, task_id in session.execute(failed)})
+    guards: dict[str, list[Instance]] = {}
+    for instance in chain.from_iterable(found.values()):
+        if instance.state in FAILED_STATES and instance.result.keys() >= _DIFF_FIELDS:
+            guards.setdefault(instance.dag_id, []).append(instance)
+    return guards
 
 
 def of(session: Session, runs: Collection[int], tasks: Collection[TaskKey]) -> dict[TaskKey, list[Instance]]:
@@ -100,6 +113,24 @@ def of(session: Session, runs: Collection[int], tasks: Collection[TaskKey]) -> d
 def _last_runs(session: Session, dag_ids: Collection[str], states: list[str]) -> Iterable[int]:
     return session.scalars(
         select(func.max(DagRun.id)).where(DagRun.dag_id.in_(dag_ids), DagRun.state.in_(states)).group_by(DagRun.dag_id)
+    )
+
+
+def _runs_with_success(session: Session, tasks: Collection[TaskKey], depth: int | None) -> Iterable[int]:
+    """:param depth: how many of each DAG's latest runs to search, None for all."""
+    dag_ids, task_ids = map(set, zip(*tasks, strict=True))
+    is_searched: ColumnElement[bool] = true()
+    if depth:
+        age = func.row_number().over(partition_by=DagRun.dag_id, order_by=DagRun.id.desc()).label("age")
+        aged = select(DagRun.id, age).where(DagRun.dag_id.in_(dag_ids)).subquery()
+        is_searched = DagRun.id.in_(session.scalars(select(aged.c.id).where(aged.c.age <= depth)).all())
+    # A list of pairs would be compared with each instance one by one.
+    is_wanted = and_(TaskInstance.dag_id.in_(dag_ids), TaskInstance.task_id.in_(task_ids))
+    return session.scalars(
+        select(func.max(DagRun.id))
+        .join(TaskInstance, _SAME_RUN)
+        .where(is_searched, is_wanted, TaskInstance.state == "success")
+        .group_by(TaskInstance.dag_id, TaskInstance.task_id, TaskInstance.map_index)
     )
 
 

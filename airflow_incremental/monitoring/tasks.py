@@ -16,7 +16,6 @@ from sqlalchemy.orm import Session
 _PLACE_FIELDS = ("conn_id", "target", "schema")
 # A serialized task does not name its base classes, but a subclass inherits these template fields.
 _MODEL_FIELDS = {*_PLACE_FIELDS, "compiled_sql"}
-_GUARD_TYPE = "SchemaDiffOperator"
 
 
 @dataclass(frozen=True)
@@ -29,15 +28,11 @@ class ModelTask:
 
 @dataclass(frozen=True)
 class Dag:
-    """
-    :param timetable: serialized, as JSON.
-    :param guards: the ids of its schema-diff tasks.
-    """
+    """:param timetable: serialized, as JSON."""
 
     dag_id: str
     timetable: str
     models: list[ModelTask]
-    guards: list[str]
 
 
 # Reading every serialized DAG for every request would take seconds in a large installation.
@@ -70,7 +65,6 @@ def _describe(dag: Mapping[str, Any]) -> Dag:
         dag["dag_id"],
         json.dumps(dag["timetable"], sort_keys=True),
         [_model(task) for task in tasks if _MODEL_FIELDS.issubset(task.get("template_fields", ()))],
-        [task["task_id"] for task in tasks if task["task_type"] == _GUARD_TYPE],
     )
 
 

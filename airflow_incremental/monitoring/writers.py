@@ -28,7 +28,7 @@ class Writer:
     """
     A task that loads a table. See ``Load`` for its instances.
 
-    :param guards: the recent instances of its DAG's schema-diff tasks.
+    :param guards: its DAG's schema-diff tasks that have failed of late.
     """
 
     dag: Dag
@@ -38,6 +38,11 @@ class Writer:
     is_paused: bool
     guards: list[Instance]
 
+    @property
+    def only_backfills(self) -> bool:
+        """Such a task refuses a full refresh."""
+        return bool(self.instance and self.instance.rendered.get("backfill"))
+
 
 def find(session: Session, visible: Collection[str] | None, scope: Scope) -> list[tuple[Place | None, Writer]]:
     """:param visible: the DAGs that may be looked at, None for all."""
@@ -46,13 +51,12 @@ def find(session: Session, visible: Collection[str] | None, scope: Scope) -> lis
     dags = {dag.dag_id: dag for dag in tasks.dags_with_models(session, visible)}
     models = {(dag_id, task.task_id): task for dag_id, dag in dags.items() for task in dag.models}
     models = {key: task for key, task in models.items() if scope.task_id in (None, task.task_id)}
-    guard_keys = [(dag_id, task_id) for dag_id, dag in dags.items() for task_id in dag.guards]
 
-    recent = instances.of(session, instances.recent_runs(session, dags), [*models, *guard_keys])
+    runs = instances.recent_runs(session, dags)
+    recent, guards = instances.of(session, runs, models), instances.failed_guards(session, runs)
     named = instances.of(session, instances.named_run(session, dags, scope.run_id) if scope.run_id else [], models)
     unsettled = [key for key, task in models.items() if not places.are_settled(task, recent[key] + named[key])]
     earlier = instances.last_successes(session, unsettled)
-    guards = {dag_id: [each for name in dag.guards for each in recent[dag_id, name]] for dag_id, dag in dags.items()}
     paused = tasks.paused(session)
 
     found = []
@@ -63,7 +67,7 @@ def find(session: Session, visible: Collection[str] | None, scope: Scope) -> lis
         if picked and (scope.run_id or scope.map_index is not None):
             loads = _narrowed(loads, places.loads(task, picked, successes))
         found += [
-            (place, Writer(dags[dag_id], task.task_id, instance, named_by, dag_id in paused, guards[dag_id]))
+            (place, Writer(dags[dag_id], task.task_id, instance, named_by, dag_id in paused, guards.get(dag_id, [])))
             for place, instance, named_by in loads
         ]
     return found

@@ -24,16 +24,29 @@ from airflow_incremental.ui.access import Viewer
 RUNS_PER_PAGE = 50
 
 ViewerDep = Annotated[Viewer, Depends()]
-# Airflow's ids are at most this long, and its database refuses a NUL.
-Text = Annotated[str, Query(max_length=250, pattern=r"^[^\x00]*$")]
+# Airflow's ids are at most this long.
+Text = Annotated[str, Query(max_length=250)]
 
-app = FastAPI(openapi_url=None, dependencies=[Depends(requires_access_dag("GET", DagAccessEntity.TASK_INSTANCE))])
+
+def _check_address(request: Request) -> None:
+    """Airflow's database refuses a NUL, and its guard would check the rights on a ``dag_id`` from the query."""
+    values = [*request.path_params.values(), *request.query_params.values()]
+    if "dag_id" in request.query_params or any("\0" in value for value in values):
+        raise HTTPException(400)
+
+
+app = FastAPI(
+    openapi_url=None,
+    dependencies=[Depends(_check_address), Depends(requires_access_dag("GET", DagAccessEntity.TASK_INSTANCE))],
+)
 
 _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
 _templates.globals |= {"links": links, "charts": charts, "healths": WORST_FIRST}
-_templates.filters |= {word.__name__: word for word in (wording.span, wording.count, wording.compact, headline)}
+_templates.filters |= {
+    word.__name__: word for word in (wording.span, wording.count, wording.compact, wording.check, headline)
+}
 
 
 @app.get("/")

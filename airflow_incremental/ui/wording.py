@@ -1,8 +1,10 @@
-"""Spans of time and numbers, short enough for a table's cell."""
+"""Spans of time, numbers and findings, short enough for a table's cell."""
 
 from __future__ import annotations
 
 from datetime import timedelta
+
+from airflow_incremental.engine.result import CHECK_FAILED
 
 
 def span(length: timedelta | float) -> str:
@@ -18,6 +20,10 @@ def span(length: timedelta | float) -> str:
 
 def count(number: int | None) -> str:
     return "" if number is None else f"{number:,}"
+
+
+def check(warning: str) -> str:
+    return warning.removeprefix(CHECK_FAILED)
 
 
 def compact(number: float) -> str:

@@ -174,7 +174,7 @@ def test_a_row_says_how_fresh_its_table_is_and_what_is_wrong(show):
         "public.shared": ["watched / shared, watched_secret / secret_task", "3 h behind", "of 6 read"],
         "configured.killed": ["recorded no error"],
         "public.guarded": ["The schema check 'guard' stopped the load", "column note (text) is new in the query"],
-        "parts.ignoring": ["Check failed", "id < 6", "Schema drift", "column note (text) is new in the query"],
+        "parts.ignoring": ["Failed checks", "id < 6", "Schema drift", "column note (text) is new in the query"],
         "idle.stale": ["3 d ago", "The DAG is paused"],
         "public.far_away": ["'page_far_away' does not exist"],
     }.items():
@@ -255,6 +255,17 @@ def test_the_page_only_reads_and_refuses_a_bad_address(get):
     assert get(SHARED, method="POST").status_code == 405
     for query in ("map_index=x", "run_id=%00", f"before={2**63}", f"run_id={'x' * 251}"):
         assert get(f"{SHARED}?{query}").status_code == 400
+    assert [get(path).status_code for path in ("/dags/%00", "/?dag_id=watched")] == [400, 400]
+
+
+def test_a_narrow_window_needs_no_scrolling_sideways(show, window):
+    size = window.viewport_size
+    window.set_viewport_size({"width": 420, "height": 900})
+    try:
+        for path in ("/dags/watched", SHARED):
+            assert show(path).locator(".scroll").evaluate("box => box.scrollWidth - box.clientWidth") == 0
+    finally:
+        window.set_viewport_size(size)
 
 
 def test_a_silent_server_and_a_locked_history_cost_only_their_own_tables(show, site, warehouse):

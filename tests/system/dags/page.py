@@ -17,6 +17,10 @@ class DoomedOperator(IncrementalOperator):
         return super().execute(context)
 
 
+class OwnGuard(SchemaDiffOperator):
+    pass
+
+
 with DAG("watched", default_args={"conn_id": "page", "unique_key": "id"}, params={"connection": "page"}):
     IncrementalOperator(
         task_id="shared", target="public.shared", sql="select id, stamp from src", checkpoint_column="stamp"
@@ -28,7 +32,7 @@ with DAG("watched", default_args={"conn_id": "page", "unique_key": "id"}, params
     )
     DoomedOperator(task_id="killed", target="killed", sql="{{ config(schema='configured') }} select id from src")
     guarded = IncrementalOperator(task_id="guarded", target="guarded", sql=ROWS, conn_id="{{ params.connection }}")
-    SchemaDiffOperator(task_id="guard", model=guarded, fail_on="added") >> guarded
+    OwnGuard(task_id="guard", model=guarded, fail_on="added") >> guarded
     IncrementalOperator.partial(task_id="mapped", sql=ROWS, schema="parts").expand_kwargs(
         [
             {"target": "ignoring", "checks": [{"sql": "id < 6", "severity": "warn"}]},
