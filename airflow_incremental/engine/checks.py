@@ -92,7 +92,7 @@ def _tests(run: Run, check: CheckOption, subject: Subject) -> Iterator[tuple[str
         yield f"unique {commas(name.label for name in names)}", _repeated(subject, names)
     if check.sql:
         rendered = run.model.render_option("checks", check.sql, incremental=subject.rows is not None)
-        label = run.report.redact(" ".join(check.sql.split()))[:_LABEL_WIDTH]
+        label = " ".join(run.report.redact(check.sql).split())[:_LABEL_WIDTH]
         is_query = next((token.text.lower() for token in lexer.tokens(rendered.sql)), "") in ("select", "with")
         sql = user_sql.query_text(rendered) if is_query else rendered.sql
         # As in a CHECK constraint, a condition that is NULL has not failed.
