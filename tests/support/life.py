@@ -87,7 +87,7 @@ class Life:
 
     def change(self):
         changes = [self.write, self.amend, self.flag, self.delete, self.bring_back, self.add_column, self.lose_most]
-        for change in self.random.choices(changes, [8, 4, 3, 4, 3, 0.6, 1], k=self.random.randint(0, 4)):
+        for change in self.random.choices(changes, [8, 4, 5, 4, 3, 0.6, 1], k=self.random.randint(0, 4)):
             change(self.random.choice(KEYS))
 
     def write(self, key, **values):
@@ -106,7 +106,7 @@ class Life:
             self.source[key] = self.source[key]._replace(amount=next(self.numbers))
 
     def flag(self, key):
-        if key in self.source and self.chance(0.5):
+        if key in self.source and self.chance(0.7):
             self.source[key] = self.source[key]._replace(gone=not self.source[key].gone)
         else:
             self.write(key, gone=True)
