@@ -47,7 +47,7 @@ class Life:
     :ivar announced: the keys that got a new `v` since a subclass last cleared this.
     """
 
-    steps = 15
+    steps = 22
 
     def __init__(self, db, run, random, options):
         self.db, self.materialize, self.random = db, run, random
