@@ -2,12 +2,11 @@
 
 import json
 import shlex
-from types import SimpleNamespace
 
 import pytest
 import yaml
-from airflow.cli.cli_parser import get_parser
 
+from tests.support.cli import incremental
 from tests.support.docs import code_blocks
 
 DAGS = """
@@ -55,17 +54,7 @@ def cli(db, tmp_path, monkeypatch, capfd):
     bundle = {"classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {"path": str(tmp_path)}}
     monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST", json.dumps([{"name": "tests", **bundle}]))
 
-    def call(line):
-        args, code = get_parser().parse_args(["incremental", *shlex.split(line)]), 0
-        capfd.readouterr()
-        try:
-            args.func(args)
-        except SystemExit as stop:
-            code = stop.code
-        out, err = capfd.readouterr()
-        return SimpleNamespace(out=out, err=err, code=code)
-
-    return call
+    return lambda line: incremental(capfd, *shlex.split(line))
 
 
 def answer(cli, line):

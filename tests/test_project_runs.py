@@ -7,10 +7,10 @@ from datetime import datetime, timedelta, timezone
 from types import SimpleNamespace
 
 import pytest
-from airflow.cli.cli_parser import get_parser
 from airflow.sdk import DAG
 from harness.paths import ROOT
 
+from tests.support.cli import incremental
 from tests.support.docs import code_blocks
 from tests.support.projects import DBT, model, write
 
@@ -22,17 +22,10 @@ def cli(db, tmp_path, capfd):
     db.execute("create schema raw; create table raw.events as select 1 as id, 'a' as kind, now() as at")
 
     def call(files=(), line="", command="run"):
-        folder, code = write(tmp_path, dict(files)), 0
-        common = ["--project-dir", str(folder), "--conn-id", "warehouse", "--schema", "dw", "--output", "json"]
-        args = get_parser().parse_args(["incremental", command, *common, *shlex.split(line)])
-        capfd.readouterr()
-        try:
-            args.func(args)
-        except SystemExit as stop:
-            code = stop.code
-        out, err = capfd.readouterr()
-        results = {row["target"].partition(".")[2]: row for row in json.loads(out or "[]")}
-        return SimpleNamespace(results=results, log=f"{err}{code or ''}", failed=bool(code))
+        common = ["--project-dir", str(write(tmp_path, dict(files))), "--conn-id", "warehouse", "--schema", "dw"]
+        done = incremental(capfd, command, *common, "--output", "json", *shlex.split(line))
+        results = {row["target"].partition(".")[2]: row for row in json.loads(done.out or "[]")}
+        return SimpleNamespace(results=results, log=f"{done.err}{done.code or ''}", failed=bool(done.code))
 
     return call
 
@@ -306,7 +299,6 @@ def test_the_examples_in_the_docs(db, capfd, monkeypatch):
     for example in code_blocks("docs/projects.md", "python"):
         exec(example, {})
     db.execute((ROOT / "dags/sql/sell_coffee.sql").read_text())
-    args = get_parser().parse_args(shlex.split(code_blocks("docs/projects.md", "bash")[0])[1:])
-    args.func(args)
+    done = incremental(capfd, *shlex.split(code_blocks("docs/projects.md", "bash")[0])[2:])
     assert db.value("select sum(amount)::text from analytics.sales") == "21.40"
-    assert "PASS unique_sales_sale_id" in capfd.readouterr().err
+    assert "PASS unique_sales_sale_id" in done.err
