@@ -104,6 +104,9 @@ class Model:
         template = Template(text, self.template.environment, name)
         return self._render(template, self._config, incremental, is_query=is_query)
 
+    def views_below(self) -> set[Relation]:
+        return {self._locate(*name) for name in self._scope.views_below()}
+
     @cached_property
     def names(self) -> frozenset[str]:
         """Every Jinja name that the query mentions, also through macros, vars and ephemeral models."""

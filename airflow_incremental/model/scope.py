@@ -30,6 +30,10 @@ class Scope:
         """The values, beyond the ``vars`` option, that could have a part in its SQL."""
         return []
 
+    def views_below(self) -> list[tuple[str, str]]:
+        """The schema and the name, as written, of each view that a model downstream builds."""
+        return []
+
     def render(
         self, template: Template, occasion: Occasion, this: TableReference, config: Config, variables: Mapping[str, Any]
     ) -> Rendered:

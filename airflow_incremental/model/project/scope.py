@@ -67,6 +67,10 @@ class NodeScope(Scope):
     def variables(self, template: Template) -> list[tuple[str, Any]]:
         return sorted(self._reached[1].items())
 
+    def views_below(self) -> list[tuple[str, str]]:
+        below = reach(self._node.children, lambda node: node.children)
+        return [(node.schema, node.table) for node in below if node.table and node.config.get("materialized") == "view"]
+
     def render(
         self, template: Template, occasion: Occasion, this: TableReference, config: Config, variables: Mapping[str, Any]
     ) -> Rendered:
