@@ -78,7 +78,12 @@ class Run:
                 return stack.enter_context(connections.open_source(conn_id, session, report))
 
             warehouse = SessionWarehouse(session, connections.name)
-            model = Model(definition, warehouse, lambda conn_id, *name: source(conn_id).table_name(*name))
+            model = Model(
+                definition,
+                warehouse,
+                lambda conn_id, *name: source(conn_id).table_name(*name),
+                lambda conn_id: source(conn_id).quoting,
+            )
             report.result.target = model.target.label
             remote = source(model.source_conn_id) if model.source_conn_id else None
             yield cls(connections, session, remote, model, model.target, report, task)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import datetime
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -153,7 +153,7 @@ class IncrementalHook(BaseHook):
         definition = replace(definition, on_env_var=mask_secret)
         with self._database() as database:
             database.on_wait = report.progress
-            connections = Connections(self.conn_id, database, partial(open_source, database))
+            connections = Connections(self.conn_id, database, open_source)
             with Run.start(connections, definition, report, task) as run:
                 yield run
 

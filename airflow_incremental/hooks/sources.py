@@ -20,11 +20,11 @@ from airflow_incremental.engine.sources.remote import Receiver
 from airflow_incremental.engine.sources.sqlite import SQLite
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.hooks.connection import connector, look_up
-from airflow_incremental.postgres.session import Database, Session
+from airflow_incremental.postgres.session import Session
 
 
-def open_source(target: Database, conn_id: str, session: Session, report: Report) -> AbstractContextManager[Source]:
-    """:param target: its ``cancelled`` flag stops the source's work too, by way of ``session``."""
+def open_source(conn_id: str, session: Session, report: Report) -> AbstractContextManager[Source]:
+    """:param session: the target's. Cancelling it stops the source's work too."""
     connection, receiver = look_up(conn_id), Receiver(conn_id, session, report)
     kind = (connection.conn_type or "").lower()
     if kind in ("postgres", "postgresql"):

@@ -8,7 +8,7 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model import conflicts, fingerprint
+from airflow_incremental.model import conflicts, fingerprint, quoting
 from airflow_incremental.model.dbt.adapter import Warehouse
 from airflow_incremental.model.dbt.helpers import ANY_TIME
 from airflow_incremental.model.dbt.relations import TableReference
@@ -55,10 +55,17 @@ class Definition:
 
 
 class Model:
-    """:param name_in_source: gives SQL for a table, from a ``source_conn_id``, a schema and a name."""
+    """
+    :param name_in_source: gives SQL for a table, from a ``source_conn_id``, a schema and a name.
+    :param quoting_of: gives that of a ``source_conn_id``.
+    """
 
     def __init__(
-        self, definition: Definition, warehouse: Warehouse, name_in_source: Callable[[str, str, str], str]
+        self,
+        definition: Definition,
+        warehouse: Warehouse,
+        name_in_source: Callable[[str, str, str], str],
+        quoting_of: Callable[[str], quoting.Quoting],
     ) -> None:
         self.template = definition.template
         self.definition = definition
@@ -66,6 +73,7 @@ class Model:
         self._warehouse = warehouse
         self._locate = cache(warehouse.locate)
         self._name_in_source = cache(name_in_source)
+        self._quoting_of = quoting_of
         self._connection = warehouse.connection
         self._occasion = Occasion(self._connection, self._locate, definition.context, definition.on_env_var)
         given = self.options = parse(self._scope.settings(None, definition.arguments))
@@ -208,4 +216,5 @@ class Model:
             **changes,
         )
         this = TableReference.of(self.target, self._connection["database"])
-        return self._scope.render(template, occasion, this, config, self.definition.arguments.get("vars") or {})
+        with quoting.in_force(self._quoting_of(elsewhere) if elsewhere else quoting.POSTGRES):
+            return self._scope.render(template, occasion, this, config, self.definition.arguments.get("vars") or {})

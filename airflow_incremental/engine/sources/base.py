@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from airflow_incremental.engine.sources.selection import Selection
 from airflow_incremental.model.model import Rendered
+from airflow_incremental.model.quoting import POSTGRES, Quoting
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.postgres.session import Session
@@ -75,6 +76,8 @@ class Reader(ABC):
 
 
 class Source(ABC):
+    quoting: Quoting = POSTGRES
+
     @abstractmethod
     def table_name(self, schema: str, table: str) -> str:
         """What ``{{ source(schema, table) }}`` prints."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from airflow_incremental.model.quoting import Quoting
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.lexer import Token
 from airflow_incremental.postgres.names import Name
@@ -47,7 +48,7 @@ class Output:
     flaws: Sequence[Flaw] = ()
 
 
-class Dialect(ABC):
+class Dialect(Quoting, ABC):
     """
     :ivar url: tells SQLAlchemy the driver.
     :ivar lexicon: matches one token, with the group ``blank`` for white space and comments.

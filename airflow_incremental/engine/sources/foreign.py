@@ -30,7 +30,7 @@ _CSV = "format csv, null 'NULL'"
 class Foreign(Source):
     def __init__(self, receiver: Receiver, dialect: Dialect, connect: Callable[[], Any]) -> None:
         self.receiver = receiver
-        self.dialect = dialect
+        self.dialect = self.quoting = dialect
         self.line = Line(receiver, lambda: closing(Link(receiver, dialect, connect)))
 
     def table_name(self, schema: str, table: str) -> str:

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model import quoting
 from airflow_incremental.model.dbt.relations import Column, TableReference
 from airflow_incremental.model.dbt.results import ResultTable
-from airflow_incremental.postgres.names import Name, Relation
+from airflow_incremental.postgres.names import Relation
 
 # While a DAG is parsed, this is how `target.database` and the like begin when they are printed.
 UNKNOWN_FACT = "<target."
@@ -95,7 +96,7 @@ class Adapter:
         return "postgres"
 
     def quote(self, identifier: str) -> str:
-        return str(Name(str(identifier)))
+        return quoting.identifier(identifier)
 
     def get_relation(self, database: Any, schema: str | None, identifier: str) -> TableReference | None:
         if self._warehouse is None:

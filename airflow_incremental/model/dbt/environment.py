@@ -11,8 +11,8 @@ import jinja2
 from jinja2.runtime import Context, Macro
 from jinja2.utils import missing
 
+from airflow_incremental.model import quoting
 from airflow_incremental.model.dbt.snapshots import SnapshotBlock
-from airflow_incremental.postgres.names import Name, literal
 
 ENCODING = "utf-8-sig"
 # The context's entry for a project's macros. No template can spell it.
@@ -107,8 +107,9 @@ def _native(value: Any) -> Any:
 
 
 _FILTERS: dict[str, Any] = {
-    "literal": lambda value: literal(None if value is None else str(value)),
-    "identifier": lambda value: str(Name(str(value))),
+    # Asking for the context keeps Jinja from applying them to a constant once and for all databases.
+    "literal": jinja2.pass_context(lambda context, value: quoting.string(value)),
+    "identifier": jinja2.pass_context(lambda context, value: quoting.identifier(value)),
     "as_text": str,
     "as_native": _native,
     "as_number": _native,

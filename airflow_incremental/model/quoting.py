@@ -1,0 +1,41 @@
+"""How names and texts are written for the database that is to run a template's SQL."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+from airflow_incremental.postgres.names import Name, literal
+
+
+class Quoting:
+    """Postgres's way, unless a subclass knows better."""
+
+    def string(self, text: str) -> str:
+        return literal(text)
+
+    def quote(self, name: Name) -> str:
+        return str(name)
+
+
+POSTGRES = Quoting()
+# Not in the template's context, which an imported macro does not see.
+_in_force = ContextVar("quoting", default=POSTGRES)
+
+
+@contextmanager
+def in_force(quoting: Quoting) -> Iterator[None]:
+    token = _in_force.set(quoting)
+    try:
+        yield
+    finally:
+        _in_force.reset(token)
+
+
+def string(value: object) -> str:
+    return "null" if value is None else _in_force.get().string(str(value))
+
+
+def identifier(value: object) -> str:
+    return _in_force.get().quote(Name(str(value)))
