@@ -254,6 +254,14 @@ def test_an_edit_is_seen_even_if_it_keeps_the_file_s_size_and_time(tmp_path):
         assert waits(parse(tmp_path))["c"] == [name]
 
 
+def test_a_changed_filter_of_the_dag_is_seen(tmp_path):
+    write(tmp_path, {"a.sql": model(), "b.sql": model(), "c.sql": "{{ ref('x' | renamed) }}"})
+    for name in "ab":
+        with DAG("shop", user_defined_filters={"renamed": {"x": name}.get}) as dag:
+            IncrementalTaskGroup("shop", project_dir=tmp_path, schema="dw")
+        assert waits(dag)["shop.c"] == [f"shop.{name}"]
+
+
 def test_parsing_loads_no_database_driver():
     code = "import runpy, sys; runpy.run_path('dags/cafe_project.py'); sys.exit('airflow_incremental.engine.run' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

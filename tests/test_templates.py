@@ -36,6 +36,12 @@ def test_the_literal_filter_keeps_a_value_a_value(db, run):
     assert db.value("select v from t") == value
 
 
+def test_a_secret_stays_hidden_when_it_is_escaped(hook, run, monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", "it's a \\ secret")
+    run("select {{ env_var('SHOP_PASSWORD') | literal }} as v")
+    assert "secret" not in hook.compiled_sql
+
+
 def test_an_argument_wins_over_config(db, run):
     sql = "{{ config(unique_key='a', on_schema_change='fail', tags=['x'], dist='a') }} select {} as a, 1 as b"
     for a in (1, 2):

@@ -138,7 +138,7 @@ class IncrementalHook(BaseHook):
         with self._database() as database, database.session() as session:
             database.on_wait = report.progress
             warehouse = SessionWarehouse(session, self.conn_id)
-            occasion = Occasion(warehouse.connection, cache(warehouse.locate), context, mask_secret, warehouse)
+            occasion = Occasion(warehouse.connection, cache(warehouse.locate), context, _mask, warehouse)
             yield ProjectSql(project, session, occasion, report)
 
     @contextmanager
@@ -149,8 +149,7 @@ class IncrementalHook(BaseHook):
     @contextmanager
     def _started(self, definition: Definition, task: Task | None) -> Iterator[Run]:
         report = Report(definition.target, self.log, _redact)
-        # Airflow hides a value if its name looks like that of a secret.
-        definition = replace(definition, on_env_var=mask_secret)
+        definition = replace(definition, on_env_var=_mask)
         with self._database() as database:
             database.on_wait = report.progress
             connections = Connections(self.conn_id, database, open_source)
@@ -175,6 +174,13 @@ class IncrementalHook(BaseHook):
 def _define(sql: str | Path, target: str, full_refresh: bool, options: dict[str, Any]) -> Definition:
     asked = read_flag("full_refresh", full_refresh or False)
     return Definition(Template.load(sql), target, {**options, "full_refresh": asked or None})
+
+
+def _mask(value: str, name: str) -> None:
+    """Airflow hides a value if its name looks like that of a secret. In SQL it may stand escaped."""
+    doubled = value.replace("'", "''")
+    for form in {value, doubled, doubled.replace("\\", "\\\\")}:
+        mask_secret(form, name)
 
 
 def _redact(text: str) -> str:

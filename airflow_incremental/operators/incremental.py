@@ -205,7 +205,7 @@ class IncrementalOperator(CancellableOperator):
         """
         dag: DAG = context["dag"]
         models = models_of(dag)
-        rendered = rendered or {name: getattr(self, name) for name in self.template_fields}
+        rendered = rendered or {name: getattr(self, name) for name in ("target", *TEMPLATED_OPTIONS, "backfill")}
         options = {
             name: rendered[name] if name in rendered else _resolved(getattr(self, name), context)
             for name in OPTION_NAMES

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import inspect
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
@@ -13,10 +14,10 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
-from airflow_incremental.model.dbt import snapshots
 from airflow_incremental.model.dbt.environment import Absent, prepared
 from airflow_incremental.model.dbt.macros import Library
 from airflow_incremental.model.dbt.relations import TableReference
+from airflow_incremental.model.dbt.snapshots import SnapshotBlock
 from airflow_incremental.model.project import selection, settings, steps
 from airflow_incremental.model.project.discovery import Discovery
 from airflow_incremental.model.project.files import Folder
@@ -59,7 +60,9 @@ class Project:
             )
         root = Package.read(Folder(path))
         packages = [root, *(package for package in root.installed() if package.name != root.name)]
-        environment = SandboxedEnvironment(loader=jinja2.FileSystemLoader(path), bytecode_cache=_bytecode_cache())
+        # Jinja compiles in what a filter makes of a constant, and a DAG's own filter can change unnoticed.
+        kept = None if jinja_filters else _bytecode_cache()
+        environment = SandboxedEnvironment(loader=jinja2.FileSystemLoader(path), bytecode_cache=kept)
         environment.globals.update(jinja_names or {})
         environment.filters.update(jinja_filters or {})
         prepared(environment, Absent if root.file else jinja2.StrictUndefined)
@@ -158,9 +161,10 @@ def _bytecode_cache() -> jinja2.BytecodeCache | None:
     """
     Jinja keeps it in a temporary folder that only this user can enter, and checks each entry against its source.
 
-    The name changes with whatever else decides the compiled code: Jinja's release and our own tag.
+    The name changes with whatever else decides the compiled code: Jinja's release and our own tag and filters.
     """
-    compiler = hashlib.sha256(jinja2.__version__.encode() + Path(snapshots.__file__).read_bytes()).hexdigest()[:12]
+    ours = b"".join(Path(inspect.getfile(each)).read_bytes() for each in (prepared, SnapshotBlock))
+    compiler = hashlib.sha256(jinja2.__version__.encode() + ours).hexdigest()[:12]
     # Jinja refuses a folder that is somebody else's. Parsing is then only slower.
     with suppress(RuntimeError, OSError):
         return jinja2.FileSystemBytecodeCache(pattern=f"incremental-{compiler}-%s")
