@@ -42,6 +42,13 @@ def test_a_secret_stays_hidden_when_it_is_escaped(hook, run, monkeypatch):
     assert "secret" not in hook.compiled_sql
 
 
+def test_a_secret_with_a_tab_or_several_lines_stays_out_of_an_error(db, run, monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", "first line\n  hidden\tvalue")
+    with pytest.raises(IncrementalError, match="missing") as caught:
+        run("select '{{ env_var('SHOP_PASSWORD') }}' as v,\tmissing")
+    assert "hidden" not in f"{caught.value} {db.rows('table _incremental_runs')}"
+
+
 def test_an_argument_wins_over_config(db, run):
     sql = "{{ config(unique_key='a', on_schema_change='fail', tags=['x'], dist='a') }} select {} as a, 1 as b"
     for a in (1, 2):

@@ -177,10 +177,15 @@ def _define(sql: str | Path, target: str, full_refresh: bool, options: dict[str,
 
 
 def _mask(value: str, name: str) -> None:
-    """Airflow hides a value if its name looks like that of a secret. In SQL it may stand escaped."""
-    doubled = value.replace("'", "''")
-    for form in {value, doubled, doubled.replace("\\", "\\\\")}:
-        mask_secret(form, name)
+    """
+    Airflow hides a value if its name looks like that of a secret.
+
+    In SQL it may stand escaped, and an error quotes only one line of it.
+    """
+    for part in (value, *filter(None, map(str.strip, value.splitlines()))):
+        doubled = part.replace("'", "''")
+        for form in {part, doubled, doubled.replace("\\", "\\\\")}:
+            mask_secret(form, name)
 
 
 def _redact(text: str) -> str:

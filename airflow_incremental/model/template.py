@@ -123,9 +123,11 @@ class Template:
         before = rendered[:position].split("\n")
         line = rendered.split("\n")[len(before) - 1]
         number = self._source_line(context, len(before), len(before[-1]))
-        shown = before[-1][-_EXCERPT_WIDTH:].expandtabs().lstrip()
+        shown = before[-1][-_EXCERPT_WIDTH:].lstrip()
         rest = line[len(before[-1]) :][:_EXCERPT_WIDTH]
-        return f"line {number} of {self.origin}:\n    {shown}{rest}\n    {' ' * len(shown)}^"
+        # Tabs stay as they are, or a secret that holds one would no longer be recognised.
+        margin = re.sub(r"[^\t]", " ", shown)
+        return f"line {number} of {self.origin}:\n    {shown}{rest}\n    {margin}^"
 
     def _check_length(self, length: int) -> None:
         if length > MAX_CHARACTERS:
