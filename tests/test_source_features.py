@@ -4,6 +4,8 @@ from datetime import datetime, timedelta, timezone
 
 import pytest
 
+from airflow_incremental import IncrementalError
+
 pytestmark = pytest.mark.parametrize("app", ["mariadb", "sqlite"], indirect=True)
 KEYED = {"unique_key": ["id", "region"], "checkpoint_column": "at"}
 TODAY = datetime.now(timezone.utc).date()
@@ -63,3 +65,15 @@ def test_a_snapshot(db, app, pull):
     pull(**model, hard_deletes="invalidate")
     assert db.column("select id from t where dbt_valid_to is not null order by id") == [1, 2]
     assert ids(db) == [1, 1, 2, 3, 4, 5]
+
+
+@pytest.mark.parametrize("zone", ["UTC", "Asia/Tokyo"])
+def test_a_batch_filter_that_the_source_would_misread_is_refused(app, pull, zone):
+    app.execute(f"insert into src (id, at) values (6, '{TODAY - timedelta(days=1)} 00:00:00')")
+    sql = "select * from src where at >= '{{ model.batch.event_time_start }}'"
+    batches = {"event_time": "at", "batch_size": "day", "begin": str(TODAY - timedelta(days=1)), "batch_timezone": zone}
+    if (app.kind, zone) == ("mariadb", "UTC"):
+        assert pull(sql, incremental_strategy="microbatch", **batches).rows_inserted == 1
+    else:
+        with pytest.raises(IncrementalError, match=r"a time of model\.batch has an offset"):
+            pull(sql, incremental_strategy="microbatch", **batches)

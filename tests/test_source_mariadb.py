@@ -1,6 +1,10 @@
 """MariaDB as the source."""
 
+import os
+import signal
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime, timezone
+from pathlib import Path
 
 import pytest
 
@@ -30,6 +34,7 @@ TYPES = [
     ("blob", "''", "bytea", "\\x"),
     ("varchar(9) collate utf8mb4_bin", "'😀'", "text", "😀"),
     ("text character set latin1", "'größe'", "text", "größe"),
+    ("text character set cp1251", "'размер?'", "text", "размер?"),
     ("varchar(9) character set utf16", "'размер'", "text", "размер"),
     ("json", """'{"b": 1.10,  "a": "\\\\n"}'""", "text", '{"b": 1.10,  "a": "\\n"}'),
     ("enum('a', 'b')", "'b'", "text", "b"),
@@ -80,6 +85,8 @@ def test_types_arrive_exactly(db, app, pull, monkeypatch, extras):
         ("timestamp", "0", "a zero or impossible date"),
         ("date", "'2024-00-10'", "a zero or impossible date"),
         ("text", "'a\\0b'", "a NUL character"),
+        ("text character set cp1251", "x'3f98'", "bytes that are no character"),
+        ("text", "x'eda080'", "bytes that are no character"),
         ("longblob", "repeat('a', 9000000)", "a value too long for the server's max_allowed_packet"),
     ],
 )
@@ -146,3 +153,36 @@ def test_a_user_who_can_only_select(db, app, pull, monkeypatch):
     assert pull(checkpoint_column="id").checkpoint_after == 1
     with pytest.raises(IncrementalError, match="on the source 'app': SELECT command denied"):
         pull("select * from private")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "with recursive n(i) as (select 1 union all select i + 1 from n where i < 5000) select i from n",
+        "select repeat('a', seq * 20000000) as long_text from seq_1_to_2",
+    ],
+)
+def test_a_result_that_the_server_cuts_short_fails(db, app, pull, sql):
+    with pytest.raises(IncrementalError, match="on the source 'app': the server cut the result short"):
+        pull(sql)
+    assert db.tables() == ["_incremental_runs"]
+
+
+def test_a_long_group_concat_arrives_whole(db, app, pull):
+    pull("select group_concat(repeat('a', 1000) separator '') as joined from seq_1_to_2000")
+    assert db.value("select length(joined) from t") == 2_000_000
+
+
+def test_a_server_that_stops_answering_does_not_hold_up_a_cancel(db, app, hook, pull):
+    pid = int(Path(app.value("select @@pid_file")).read_text())
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(pull, "select sleep(3600) as id from seq_1_to_2")
+        query = app.wait_for("select id from information_schema.processlist where state = 'User sleep'")
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            hook.cancel()
+            with pytest.raises(IncrementalError, match="cancelled"):
+                running.result(timeout=60)
+        finally:
+            os.kill(pid, signal.SIGCONT)
+    app.wait_for(f"select count(*) = 0 from information_schema.processlist where id = {query}")

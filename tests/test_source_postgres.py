@@ -11,6 +11,7 @@ from harness.postgres import server_account, throwaway_postgres
 from psycopg2.extensions import make_dsn
 
 from airflow_incremental import IncrementalError
+from airflow_incremental.engine.sources import line
 from tests.support.database import Database
 
 BUILT_IN = {
@@ -142,6 +143,48 @@ def test_another_encoding(db, app, pull, monkeypatch):
     finally:
         app.execute(f"drop database {name} with (force)")
     assert db.rows("select размер, letters from t") == [("размер", ["я"])]
+
+
+@pytest.mark.parametrize(
+    ("conn_id", "encoding", "letter"),
+    [("WAREHOUSE", "LATIN1", "chr(1103)"), ("APP", "SQL_ASCII", "chr(233)"), ("APP", "WIN1251", "chr(152)")],
+)
+def test_a_letter_that_cannot_arrive_is_named(db, app, pull, monkeypatch, conn_id, encoding, letter):
+    name = f"{db.value('select current_database()')}_encoded"
+    db.execute(f"create database {name} encoding '{encoding}' locale 'C' template template0")
+    monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id}", f"{db.url}_encoded")
+    sql = f"select case when id = 17000 then {letter} end as note, id from generate_series(1, 20000) id"
+    try:
+        with pytest.raises(IncrementalError, match=r"column note holds a letter.*\nIt is in the row with id=17000\."):
+            pull(sql, unique_key="id")
+    finally:
+        db.execute(f"drop database {name} with (force)")
+
+
+def test_a_value_that_the_target_s_domain_refuses_is_named(db, app, pull):
+    app.execute("create domain amount as integer")
+    db.execute("create domain amount as integer check (value > 0)")
+    with pytest.raises(IncrementalError, match=r"column n holds a value that is no amount.*\n.* row with id=17\."):
+        pull("select id, (17 - id)::amount as n, E'a\\nb' as lines from generate_series(1, 20) id", unique_key="id")
+    assert "17" not in db.value("select error from _incremental_runs")
+
+
+def test_an_empty_tsquery(db, app, pull):
+    pull("select ''::tsquery as words, array[''::tsquery] as many")
+    assert (list(db.types().values()), printed(db)) == (["tsquery", "tsquery[]"], ["", '{""}'])
+
+
+def test_a_connection_that_idled_is_replaced(db, app, pull, monkeypatch):
+    monkeypatch.setattr(line, "IDLE_SECONDS", 0.1)
+    drop = f"""select pg_sleep(0.3); select pg_terminate_backend(pid, 60000) from pg_stat_activity
+        where datname = '{app.value("select current_database()")}' and application_name = 'airflow-incremental'"""
+    assert pull("select 1 as id", pre_hook=drop).rows_inserted == 1
+
+
+def test_a_row_with_no_partition(db, app, pull):
+    db.execute("create table t (id integer) partition by range (id)")
+    with pytest.raises(IncrementalError, match=r"(?s)no partition of relation.*Set partition_by.*add that partition"):
+        pull("select 1 as id")
 
 
 @pytest.mark.parametrize("stamp", ["bigint default nextval('stamps')", "timestamptz default now()"])

@@ -1,11 +1,13 @@
 """SQLite as the source."""
 
+import json
 from datetime import date, datetime
 from decimal import Decimal
 
 import pytest
 
 from airflow_incremental import IncrementalError
+from airflow_incremental.engine.sources.link import Link
 
 # A column's declared type and value there, and its type and value here.
 TYPES = [
@@ -58,6 +60,7 @@ def test_a_column_with_no_type_takes_one_that_fits_every_row(db, app, pull):
         ("boolean", "2"),
         ("text", "x'ff'"),
         ("text", "'a' || char(0) || 'b'"),
+        ("text", "cast(x'ff' as text)"),
         ("date", "'2024-01-01 10:00'"),
         ("datetime", "'2024-01-01 10:00:00+02:00'"),
         ("datetime", "'2024-01-01 10:00:00.1234567'"),
@@ -85,9 +88,41 @@ def test_every_spelling_of_a_time_ties_with_the_checkpoint(db, app, pull, own_fi
     assert (result.rows_read, result.rows_inserted) == (4, 3)
 
 
-def test_a_number_among_the_times_is_not_passed_over(app, pull):
+@pytest.mark.parametrize("value", ["1735689600", "''", "'12/31/2024'", "'20.12.2024'", "'Dec 31'"])
+def test_another_value_among_the_times_is_not_passed_over(app, pull, value):
     app.execute("create table src (id integer, at datetime);\n insert into src values (1, '2024-01-01')")
     pull(checkpoint_column="at")
-    app.execute("insert into src values (2, 1735689600)")
+    app.execute(f"insert into src values (2, {value})")
     with pytest.raises(IncrementalError, match="column at holds a value that is no timestamp"):
         pull(checkpoint_column="at")
+
+
+def test_a_key_of_another_kind_is_shown(app, pull):
+    app.execute("create table src (id integer);\n insert into src values ('seventeen')")
+    with pytest.raises(IncrementalError, match="the row with id=seventeen"):
+        pull(unique_key="id")
+
+
+def test_a_misspelt_file_is_not_created(pull, tmp_path, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_APP", json.dumps({"conn_type": "sqlite", "host": str(tmp_path / "typo.db")}))
+    with pytest.raises(IncrementalError, match="unable to open database file"):
+        pull()
+    assert not (tmp_path / "typo.db").exists()
+
+
+def test_a_time_checkpoint_uses_the_index(app, pull, monkeypatch):
+    app.execute("""
+        create table src (id integer, at datetime);
+        create index by_time on src (at);
+        insert into src values (1, '1999-01-01'), (2, '2024-01-01'), (3, '2999-01-01')""")
+    pull(checkpoint_column="at")
+    steps, send = [], Link.send
+
+    def explained(link, sql, pipe):
+        steps.extend(step for *_, step in link.rows(f"explain query plan {sql}"))
+        return send(link, sql, pipe)
+
+    monkeypatch.setattr(Link, "send", explained)
+    assert pull(checkpoint_column="at").rows_read == 2
+    assert any("by_time" in step for step in steps)
+    assert not any(step.startswith("SCAN") for step in steps)

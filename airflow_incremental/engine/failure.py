@@ -36,8 +36,10 @@ def explain(run: Run, error: DatabaseError) -> None:
     error.remedy = _REMEDY_BY_CODE.get(error.code, error.remedy)
     if error.code == errorcodes.PROGRAM_LIMIT_EXCEEDED and error.primary.startswith("index row"):
         error.remedy = "For so long a key, use its md5() as the key, or declare a hash index on it in indexes."
+    if error.code == errorcodes.CHECK_VIOLATION and error.primary.startswith("no partition of relation"):
+        error.remedy = "Set partition_by, so that partitions are made as needed, or add that partition."
     if error.row:
-        error.sample = f"It is in the row with {_row_key(run, error.row)}."
+        error.sample = f"It is in the row with {_row_key(run, error.row)}.\n{error.sample}".strip()
     step = run.report.current_step
     if step and not error.is_located:
         error.cause = f"failed at the step '{step}': {error.cause}"

@@ -48,6 +48,9 @@ def _connect(conn_id: str, connection: Connection, overrides: dict[str, Any]) ->
         "user": connection.login or None,
         "password": connection.password or None,
         "fallback_application_name": "airflow-incremental",
+        # By the system's defaults, a host that vanishes without a word is missed only after two hours.
+        "keepalives_idle": 60,
+        "keepalives_interval": 15,
         **_from_extras(conn_id, connection),
         "client_encoding": "utf8",
         **overrides,

@@ -29,13 +29,14 @@ def open_source(conn_id: str, session: Session, report: Report) -> AbstractConte
     kind = (connection.conn_type or "").lower()
     if kind in ("postgres", "postgresql"):
         return closing(Postgres(receiver, connector(conn_id, connection)))
+    extras, connection = connection.extra_dejson, deepcopy(connection)
     if kind in ("mysql", "mariadb"):
-        extras = connection.extra_dejson
-        connection = deepcopy(connection)
         # Any other character set loses letters, and another cursor gives rows of another shape.
         connection.extra = json.dumps({**extras, "charset": "utf8mb4", "cursor": None})
         return closing(Foreign(receiver, MySQL(extras.get("client")), _stock("mysql", "MySqlHook", connection)))
     if kind == "sqlite":
+        # In its default mode, SQLite creates a file whose name is misspelt.
+        connection.extra = json.dumps({"mode": "rw", **extras})
         return closing(Foreign(receiver, SQLite(), _stock("sqlite", "SqliteHook", connection)))
     raise IncrementalError(
         f"the source {conn_id!r} is a connection of type {connection.conn_type!r}, which cannot be read.",
@@ -52,5 +53,8 @@ def _stock(provider: str, hook_name: str, connection: Connection) -> Callable[[]
             f"the source {connection.conn_id!r} needs Airflow's {provider} provider, which is not installed.",
             f"Install the extra [{provider}] of this package, or: pip install apache-airflow-providers-{provider}",
         ) from None
-    connect: Callable[[], Any] = getattr(module, hook_name)(connection.conn_id, connection=connection).get_conn
+    hook = getattr(module, hook_name)(connection.conn_id)
+    # Given the connection as an argument, SQLite's hook would still look it up anew.
+    hook.get_connection = lambda conn_id: connection
+    connect: Callable[[], Any] = hook.get_conn
     return connect

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+
 import psycopg2
 from psycopg2 import errorcodes
 
@@ -12,6 +14,7 @@ from airflow_incremental.postgres.names import Name
 _PASSING_CLASSES = ("08", "40", "53", "55P03", "55006", "57", "58", "XX", errorcodes.READ_ONLY_SQL_TRANSACTION)
 # Messages about data, and those that a function raises, can quote rows.
 _QUOTING_CLASSES = ("22", "P0")
+_COPY_LINE = re.compile(r"^COPY .*?, line (\d+)", re.MULTILINE)
 
 
 class DatabaseError(IncrementalError):
@@ -20,6 +23,7 @@ class DatabaseError(IncrementalError):
     :ivar position: the offset in the statement that the server pointed at, if it did.
     :ivar is_located: the cause has been reworded to show that place in the user's SQL.
     :ivar session: the one whose statement failed.
+    :ivar line: the line of a COPY, from 1, at which it failed.
     :ivar row: the start of each value in the row at fault, where that is known.
     """
 
@@ -32,7 +36,9 @@ class DatabaseError(IncrementalError):
         self.session = session
         self.row: dict[Name, str | None] = {}
         detail = error.diag.message_detail or ""
-        if (error.diag.context or "").startswith("COPY "):
+        line = _COPY_LINE.search(error.diag.context or "")
+        self.line = int(line[1]) if line else None
+        if line:
             detail = f"{detail}\n{error.diag.context}".strip()
         if self.code.startswith(_QUOTING_CLASSES):
             cause, sample = errorcodes.lookup(self.code[:2]).removeprefix("CLASS_"), f"{self.primary}\n{detail}"

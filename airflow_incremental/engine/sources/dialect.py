@@ -16,6 +16,9 @@ from airflow_incremental.postgres.names import Name
 if TYPE_CHECKING:
     from airflow_incremental.engine.sources.link import Link
 
+NUL = "a NUL character, which Postgres cannot store"
+NO_CHARACTER = "bytes that are no character"
+
 
 @dataclass(frozen=True)
 class Flaw:
@@ -53,12 +56,14 @@ class Dialect(Quoting, ABC):
     :ivar url: tells SQLAlchemy the driver.
     :ivar lexicon: matches one token, with the group ``blank`` for white space and comments.
     :ivar same: the operator by which NULL equals NULL.
+    :ivar misread_offset: finds a time with an offset that would be compared otherwise than in Postgres.
     :ivar clock: SQL for the time in UTC.
     """
 
     url: str
     lexicon: re.Pattern[str]
     same: str
+    misread_offset: re.Pattern[str]
     clock: str
 
     def tokens(self, sql: str) -> Iterator[Token]:
@@ -103,6 +108,10 @@ class Dialect(Quoting, ABC):
     @abstractmethod
     def describe(self, link: Link, query: str, stored: Table | None) -> list[Output]:
         """:param query: a SELECT in parentheses."""
+
+    @abstractmethod
+    def check_read(self, link: Link) -> None:
+        """Raise if the latest statement lost something without failing."""
 
     @abstractmethod
     def explain(self, error: BaseException) -> tuple[str, bool]:

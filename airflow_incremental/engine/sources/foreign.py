@@ -15,8 +15,16 @@ from airflow_incremental.engine.sources import marks
 from airflow_incremental.engine.sources.base import Reader, Source
 from airflow_incremental.engine.sources.dialect import Dialect, Output
 from airflow_incremental.engine.sources.foreign_selecting import Selector, plain
+from airflow_incremental.engine.sources.line import Line
 from airflow_incremental.engine.sources.link import Link
-from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, Line, Receiver, RemoteReader, Transfer, texts_table
+from airflow_incremental.engine.sources.remote import (
+    SAMPLE_SIZE,
+    SHOWN_CHARACTERS,
+    Receiver,
+    RemoteReader,
+    Transfer,
+    texts_table,
+)
 from airflow_incremental.engine.sources.selection import Selection
 from airflow_incremental.model.model import Rendered
 from airflow_incremental.postgres.catalog import Column, Table
@@ -41,6 +49,11 @@ class Foreign(Source):
 
     def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
         """The query runs in UTC whatever the ``zone``: MySQL may not know its name, and SQLite has none."""
+        if query.context["model"].batch_used and (offset := self.dialect.misread_offset.search(query.sql)):
+            raise self.receiver.blame(
+                f"a time of model.batch has an offset that it would misread, at {query.excerpt(offset.start())}",
+                "Remove that filter: each batch is filtered by event_time without it.",
+            )
         with self.line.use() as link:
             # The connection's settings can change how SQL is read.
             text = f"({user_sql.query_text(query, self.dialect.tokens)}\n)"
@@ -68,9 +81,10 @@ class _Query(RemoteReader):
             clock = datetime.fromisoformat(link.rows(f"select {self._dialect.clock}")[0][0])
             if not column.type.is_time:
                 found = link.rows(f"""
-                    select {output.printed} from {rows} where {self._dialect.quote(column.name)} is not null
+                    select {self._dialect.line([output.printed])} from {rows}
+                    where {self._dialect.quote(column.name)} is not null
                     order by {output.compared} desc limit {SAMPLE_SIZE}""")
-                highest = [str(value) for (value,) in found if value is not None and "\0" not in str(value)]
+                highest = [str(value) for (value,) in found if "\0" not in str(value)]
         values = f"(select value::{column.type_sql} as {column.name} from {texts_table(highest)})"
         there = Turn(clock.replace(tzinfo=timezone.utc), snapshot="")
         # Open transactions cannot be seen here, which is why such a source needs a lookback.
@@ -91,6 +105,7 @@ class _Query(RemoteReader):
         try:
             with self._line.use() as link:
                 count = self._stream(transfer.table, _CSV, partial(link.send, select))
+                dialect.check_read(link)
                 # Postgres would take a time for a date without a word, had the column been altered meanwhile.
                 if self._describe(link) != list(self._outputs.values()):
                     raise self._receiver.changed_meanwhile()
@@ -106,22 +121,30 @@ class _Query(RemoteReader):
             printed = self._dialect.joined(["'\"'", f"replace({printed}, '\"', '\"\"')", "'\"'"])
         return f"case when {self._dialect.quote(output.column.name)} is null then 'NULL' else {printed} end"
 
+    def _start_of(self, output: Output) -> str:
+        """SQL that shows a value, flawed or not."""
+        value = self._dialect.quote(output.column.name)
+        start = f"substr(coalesce({output.printed}, {value}), 1, {SHOWN_CHARACTERS})"
+        return f"case when {value} is not null then {self._dialect.line([start])} end"
+
     def _locate(self, error: DatabaseError, rows: str, names: list[Name]) -> None:
         """Postgres names a line of a stream that is gone, so ask the source which row has a flaw."""
         flaws = [(name, flaw) for name in names for flaw in self._outputs[name].flaws]
         if not flaws:
             return
         which = f"case {' '.join(f'when {flaw.condition} then {n}' for n, (_, flaw) in enumerate(flaws))} end"
-        starts = commas(f"substr({output.printed}, 1, 100)" for output in self._outputs.values())
+        starts = commas(map(self._start_of, self._outputs.values()))
         with self._line.use() as link:
             found = link.rows(f"select {which}, {starts} from {rows} where {which} is not null limit 1")
-        error.remedy = "The source may hold text that is not valid UTF-8, or a row that is too long for it to send."
-        for position, *values in found:
-            name, flaw = flaws[position]
-            error.cause = f"on the source {self._receiver.conn_id!r}: column {name.label} holds {flaw.description}."
-            error.remedy = f"Clean it in the query, for example: {flaw.cure} as {self._dialect.quote(name)}"
-            error.row = {
-                name: None if value is None else str(value).replace("\0", "\\0")
-                for name, value in zip(self._outputs, values, strict=True)
-            }
-            error.is_located = True
+        if not found:
+            error.remedy = "The source may hold a row that is longer than its max_allowed_packet."
+            return
+        position, *values = found[0]
+        name, flaw = flaws[position]
+        remedy = f"Clean it in the query, for example: {flaw.cure} as {self._dialect.quote(name)}"
+        self._receiver.blame_value(error, name, flaw.description, remedy)
+        error.sample = ""
+        error.row = {
+            name: None if value is None else str(value).replace("\0", "\\0")
+            for name, value in zip(self._outputs, values, strict=True)
+        }

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from itertools import chain
+from threading import Thread
 from typing import Any
 
 from sqlalchemy import Connection, CursorResult, create_engine
@@ -22,6 +23,7 @@ from airflow_incremental.postgres.worker import Job, T, Worker
 
 # Few enough that memory stays small when the rows turn out to be large.
 _ROWS_AT_ONCE = 16
+_INTERRUPT_SECONDS = 3
 
 
 class Link:
@@ -87,9 +89,15 @@ class Link:
         return self._worker.start(blamed, self._cancel)
 
     def _cancel(self) -> None:
-        # If the server cannot be reached, closing the connection is all that is left to do.
-        with suppress(Exception):
-            self._interrupt()
+        def interrupt() -> None:
+            # If the server cannot be reached, closing the connection is all that is left to do.
+            with suppress(Exception):
+                self._interrupt()
+
+        # A server that has stopped answering would hold this thread too.
+        thread = Thread(target=interrupt, daemon=True)
+        thread.start()
+        thread.join(_INTERRUPT_SECONDS)
 
     def _open(self, connect: Callable[[], Any]) -> Connection:
         try:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
-from airflow_incremental.engine.sources.dialect import Dialect, Flaw, Output
+from airflow_incremental.engine.sources.dialect import NO_CHARACTER, NUL, Dialect, Flaw, Output
 from airflow_incremental.engine.sources.link import Link
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, commas
@@ -42,8 +42,17 @@ _PASSING = {1040, 1053, 1205, 1213, 1317, 1412, 1927, 1969, 2002, 2003, 2006, 20
 _SETTINGS = (
     # Only in UTC does every TIMESTAMP print as a text of its own. A server's row limit would drop rows unseen.
     "set time_zone = '+00:00', sql_select_limit = 18446744073709551615, net_write_timeout = 3600",
+    "set group_concat_max_len = 1073741824, sql_notes = 0",
     "set session transaction read only",
 )
+# With these warnings the server goes on, and sends a value or a result that is cut short.
+_LOSSES = {
+    1260: "Make that group_concat() shorter.",
+    1301: "Raise the server's max_allowed_packet, or make that value shorter.",
+    1931: "Raise that limit on the server, or keep the query within it.",
+}
+# Every byte that these can store stands for a Unicode character.
+_UNICODE_CHARSETS = ("utf", "ucs", "latin1", "binary")
 
 
 def _lexicon(modes: Sequence[str]) -> re.Pattern[str]:
@@ -61,6 +70,7 @@ class MySQL(Dialect):
     """:param client: the connection's extra that chooses the driver."""
 
     same = "<=>"
+    misread_offset = re.compile(r"\d:\d\d(?!\+00:00)[+-]\d\d:\d\d")
     clock = "cast(utc_timestamp(6) as char)"
 
     def __init__(self, client: str | None) -> None:
@@ -107,6 +117,11 @@ class MySQL(Dialect):
         (charsets,) = link.rows(f"select {asked} from (select 1) as one left join ({empty}) as q on true")
         return [self._output(*field, charset) for field, charset in zip(fields, charsets, strict=True)]
 
+    def check_read(self, link: Link) -> None:
+        for _, code, message in link.rows("show warnings"):
+            if code in _LOSSES:
+                raise link.receiver.blame(f"the server cut the result short: {message.rstrip('.')}.", _LOSSES[code])
+
     def explain(self, error: BaseException) -> tuple[str, bool]:
         code, message = error.args[:2] if len(error.args) > 1 else (None, error)
         return str(message), code in _PASSING
@@ -137,7 +152,12 @@ class MySQL(Dialect):
             printed = f"convert({value} using utf8mb4)"
             has_nul = f"instr(cast({printed} as binary), x'00') > 0"
             cure = f"replace({value}, char(0 using utf8mb4), '')"
-            flaws = [Flaw(has_nul, "a NUL character, which Postgres cannot store", cure)]
+            is_invalid = f"hex({printed}) regexp '^(..)*ED[AB]'"  # half of a surrogate pair
+            if not charset.startswith(_UNICODE_CHARSETS):
+                # The conversion puts a question mark in place of a byte that is no character.
+                is_invalid = f"char_length(replace({printed}, '?', '')) < char_length(replace({value}, '?', ''))"
+                printed = f"if({is_invalid}, null, {printed})"
+            flaws = [Flaw(has_nul, NUL, cure), Flaw(is_invalid, NO_CHARACTER, f"hex({value})")]
         if kind.base in ("bytea", "text", "json"):
             description = "a value too long for the server's max_allowed_packet, which you can raise"
             flaws.append(

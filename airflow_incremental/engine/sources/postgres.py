@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from psycopg2 import errorcodes
@@ -11,11 +11,13 @@ from psycopg2 import errorcodes
 from airflow_incremental.engine import user_sql
 from airflow_incremental.engine.checkpoint import Mark, Start
 from airflow_incremental.engine.context import Turn
-from airflow_incremental.engine.sources import literals, marks, selecting
+from airflow_incremental.engine.sources import literals, marks, postgres_values, selecting
 from airflow_incremental.engine.sources.base import Reader, Source
+from airflow_incremental.engine.sources.line import Line
 from airflow_incremental.engine.sources.postgres_types import Mapped, map_columns
-from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, Keys, Line, Receiver, RemoteReader, Transfer
+from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, Keys, Receiver, RemoteReader, Transfer
 from airflow_incremental.engine.sources.selection import Selection, typed
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.model import Rendered
 from airflow_incremental.postgres import activity, catalog, fields
 from airflow_incremental.postgres.catalog import Column, Table
@@ -27,11 +29,16 @@ from airflow_incremental.postgres.session import Connect, Database, Session
 from airflow_incremental.postgres.types import TEXT
 from airflow_incremental.postgres.worker import Job
 
+# A large table is then read from its start each time, so that a refused row can be found again by its number.
+_IN_ORDER = "set local synchronize_seqscans = off"
+
 
 class Postgres(Source):
     def __init__(self, receiver: Receiver, connect: Connect) -> None:
         self.receiver = receiver
         self._line = Line(receiver, Database(connect, receiver.on_wait).session)
+        # It connects while the run looks at the target.
+        self._line.dial()
 
     def table_name(self, schema: str, table: str) -> str:
         with self.transaction() as session:
@@ -66,6 +73,8 @@ class Postgres(Source):
                 session.execute("commit")
             except DatabaseError as error:
                 if error.session is not session:
+                    raise
+                if error.line and error.code in postgres_values.BAD_LETTER:
                     raise
                 remedy, retryable = error.remedy, error.retryable
                 if error.code == errorcodes.INSUFFICIENT_PRIVILEGE:
@@ -116,8 +125,23 @@ class _Query(RemoteReader):
         return self._if_sorted_alike(mark, column, [value for (value,) in highest])
 
     def _transfer(self, transfer: Transfer) -> int:
+        try:
+            with self._receiver.session.savepoint():
+                return self._send(transfer)
+        except DatabaseError as error:
+            if error.line and error.is_about_values:
+                columns = [column for column in transfer.columns if column.name not in transfer.constants]
+                rows = self._rows(transfer.selection, transfer.keys)
+                # The error is worth more than its place.
+                with suppress(IncrementalError), self._source.transaction(self._zone) as session:
+                    session.later(_IN_ORDER)
+                    postgres_values.locate(error, session, rows, columns, self._receiver)
+            raise
+
+    def _send(self, transfer: Transfer) -> int:
         constants = transfer.constants
         with self._source.transaction(self._zone) as session:
+            session.later(_IN_ORDER)
             # From here on the source's tables are locked against changes of type, which binary data would not show.
             if _fields(session, self._query) != self._fields:
                 raise self._receiver.changed_meanwhile()

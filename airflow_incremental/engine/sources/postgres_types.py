@@ -69,7 +69,8 @@ class _Twin(NamedTuple):
 class Mapped:
     """
     :param cast: the type that the source must give the column, if not its own.
-    :param is_built_in: its binary form holds no OID that differs between databases.
+    :param is_built_in: its binary form holds no OID that differs between databases, and can always be read back,
+        which that of an empty tsquery cannot.
     """
 
     column: Column
@@ -113,7 +114,7 @@ def _chains(source: Session, facts: Sequence[Row]) -> dict[int, list[_Step]]:
             where t.typtype = 'd' or t.oid = (select typarray from pg_type where oid = t.typelem))
         select position, n.nspname, t.typname, own.modifier, coll, arrays,
             exists (select from pg_type where oid = t.typelem and typarray = t.oid), t.typtype = 'd',
-            t.oid < {_FIRST_OWN_OID}, format_type(t.oid, own.modifier), ({_SIGNATURE})
+            t.oid < {_FIRST_OWN_OID} and t.typname <> 'tsquery', format_type(t.oid, own.modifier), ({_SIGNATURE})
         from step join pg_type t on t.oid = step.oid join pg_namespace n on n.oid = t.typnamespace,
             lateral (select case when t.typtype = 'd' then -1 else step.modifier end) own(modifier)
         order by position, depth""")

@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Generic
 
 from airflow_incremental.engine.checkpoint import Mark
 from airflow_incremental.engine.report import Report
@@ -18,12 +16,14 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.copy import Pipe
+from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, check_length, commas, literal, temporary
 from airflow_incremental.postgres.session import Row, Session
 from airflow_incremental.postgres.types import TEXT
-from airflow_incremental.postgres.worker import Job, T, Worker
+from airflow_incremental.postgres.worker import Job
 
 SAMPLE_SIZE = 100
+SHOWN_CHARACTERS = 100
 _FEW_KEYS = 1000
 _copies = count()
 
@@ -45,6 +45,10 @@ class Receiver:
         remedy = remedy or ("Run it again." if retryable else "Fix the query or the data, then run the model again.")
         return IncrementalError(f"on the source {self.conn_id!r}: {cause}", remedy, sample=sample, retryable=retryable)
 
+    def blame_value(self, error: DatabaseError, name: Name, description: str, remedy: str) -> None:
+        error.cause = f"on the source {self.conn_id!r}: column {name.label} holds {description}."
+        error.remedy, error.is_located = remedy, True
+
     def check_names(self, names: Sequence[Name]) -> None:
         for position, name in enumerate(names):
             check_length(name)
@@ -56,41 +60,6 @@ class Receiver:
 
     def changed_meanwhile(self) -> IncrementalError:
         return self.blame("the query's columns changed during the run.", "", retryable=True)
-
-
-class Line(Generic[T]):
-    """A connection that opens when it is needed. Any failure closes it, which ends whatever it was doing."""
-
-    def __init__(self, receiver: Receiver, connect: Callable[[], AbstractContextManager[T]]) -> None:
-        self._receiver = receiver
-        self._connect = connect
-        self._stack = ExitStack()
-        self._connection: T | None = None
-
-    @contextmanager
-    def use(self) -> Iterator[T]:
-        try:
-            if self._connection is None:
-                # A host that does not answer must not keep the run from being cancelled.
-                worker = Worker()
-                try:
-                    self._connection = worker.start(self._open).result(self._receiver.on_wait)
-                finally:
-                    worker.close(lambda: None)
-            yield self._connection
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        self._connection = None
-        self._stack.close()
-
-    def _open(self) -> T:
-        try:
-            return self._stack.enter_context(self._connect())
-        except IncrementalError as error:
-            raise self._receiver.blame(error.cause, error.remedy, retryable=error.retryable) from None
 
 
 @dataclass(frozen=True)
@@ -152,6 +121,10 @@ class RemoteReader(Reader):
         report.detail = lambda: f"{pipe.rows:,} rows and {pipe.bytes:,} bytes"
         try:
             rows = pipe.receive(self._receiver.session, f"copy {table} from stdin ({options})", start(pipe))
+        except DatabaseError as error:
+            if error.session is not self._receiver.session:
+                error.line = pipe.rows + 1
+            raise
         finally:
             report.detail = None
         report.say(f"Read {rows:,} rows and {pipe.bytes:,} bytes from {self._receiver.conn_id}")

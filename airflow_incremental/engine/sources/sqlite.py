@@ -6,10 +6,9 @@ import re
 import sqlite3
 from collections.abc import Callable, Sequence
 from datetime import datetime
-from functools import lru_cache
 from typing import Any
 
-from airflow_incremental.engine.sources.dialect import Dialect, Flaw, Output, chained
+from airflow_incremental.engine.sources.dialect import NO_CHARACTER, NUL, Dialect, Flaw, Output, chained
 from airflow_incremental.engine.sources.link import Link
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, commas
@@ -55,11 +54,12 @@ class SQLite(Dialect):
         r"""(?P<blank>\s+|--[^\n]*|/\*.*?(?:\*/|\Z))|'[^']*'?|"[^"]*"?|`[^`]*`?|\[[^]]*]?|[\w$]+|.""", re.DOTALL
     )
     same = "is"
+    misread_offset = re.compile(r"\d:\d\d[+-]\d\d:\d\d")
     clock = "strftime('%Y-%m-%d %H:%M:%f', 'now')"
 
     def __init__(self) -> None:
         # A survey reads all of the query's rows, and a run may open one query many times.
-        self._survey = lru_cache(maxsize=4)(_survey)
+        self._surveys: dict[tuple[str, tuple[Name, ...]], dict[Name, str]] = {}
 
     def constant(self, text: str, column: Column) -> str:
         if column.type.is_number and not text.lstrip("-").isdigit():
@@ -74,12 +74,12 @@ class SQLite(Dialect):
         exactly = super().between(output, lowest, before)
         if not output.column.type.is_time:
             return exactly
-        # The stored text can use an index. A value that is no time is let through, so that it fails the run.
-        value = self.quote(output.column.name)
-        ceiling = f" and {value} < '{before[:10]}U'" if before else ""
-        return (
-            f"({value} >= {self.checkpoint(lowest, output.column)}{ceiling} and ({exactly}) is not 0 or {value} < '')"
-        )
+        # The stored text can use an index, if each range has both ends. A value that is no time mostly sorts outside
+        # this century, and is let through so that it fails the run. No end may look like a number.
+        value, end = self.quote(output.column.name), f"'{before[:10]}U'" if before else "'21U'"
+        ranges = [(self.checkpoint(lowest, output.column), end), ("-1e999", "'2000-'"), ("'21 U'", "x'ff'")]
+        tests = (f"{value} between {low} and {high} and ({exactly}) is not 0" for low, high in ranges)
+        return f"({' or '.join(tests)})"
 
     def joined(self, parts: Sequence[str]) -> str:
         return chained("||", parts)
@@ -91,6 +91,7 @@ class SQLite(Dialect):
         driver.text_factory = bytes
         for name, function in (("print", repr), ("read", float), ("time", _time)):
             driver.create_function(f"_incremental_{name}", 1, function, deterministic=True)
+        driver.create_function("_incremental_is_text", 2, _is_text, deterministic=True)
         interrupt: Callable[[], None] = driver.interrupt
         return interrupt
 
@@ -109,8 +110,14 @@ class SQLite(Dialect):
         link.receiver.check_names([Name(re.sub(r":\d+$", "", name.text)) for name in names])
         declared = {Name(name): _declared(affinity or written) for name, affinity, written in found}
         types = {name: kind or _stored(stored, name) for name, kind in declared.items()}
-        surveyed = self._survey(self, link, query, tuple(name for name in names if types[name] is None))
+        unknown = tuple(name for name in names if types[name] is None)
+        if (query, unknown) not in self._surveys:
+            self._surveys[query, unknown] = _survey(self, link, query, unknown)
+        surveyed = self._surveys[query, unknown]
         return [self._output(name, types[name] or surveyed[name], declared[name] is not None) for name in names]
+
+    def check_read(self, link: Link) -> None:
+        """SQLite fails where it meets a limit."""
 
     def explain(self, error: BaseException) -> tuple[str, bool]:
         message = str(error)
@@ -123,8 +130,9 @@ class SQLite(Dialect):
         compared = printed if column.type.is_time else value
         if kind == "text":
             compared = f"{value if is_declared else f'cast({printed} as text)'} collate binary"
-            description = "a NUL character, which Postgres cannot store"
-            flaws.append(Flaw(f"instr({value}, char(0)) > 0", description, f"substr({value}, 1, length({value}))"))
+            is_invalid = f"not _incremental_is_text(cast({value} as blob), (select encoding from pragma_encoding))"
+            flaws.append(Flaw(f"instr({value}, char(0)) > 0", NUL, f"substr({value}, 1, length({value}))"))
+            flaws.append(Flaw(is_invalid, NO_CHARACTER, cure))
         return Output(column, printed, compared, flaws)
 
 
@@ -150,6 +158,10 @@ def _stored(table: Table | None, name: Name) -> str | None:
     """Keeping to the table's type spares reading the whole query, and keeps one run like the next."""
     column = table.columns.get(name) if table else None
     return column.type.base if column and column.type.base in _TYPES else None
+
+
+def _is_text(value: bytes | None, encoding: str) -> bool:
+    return not value or value.decode(encoding, "ignore").encode(encoding) == value
 
 
 def _time(text: str) -> str | None:
