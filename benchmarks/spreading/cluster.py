@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from harness import conda
-from harness.airflow_server import AirflowServer, _started, running_airflow
+from harness.airflow_server import AirflowServer, started, running_airflow
 from harness.network import LOOPBACK, free_port
 from harness.waiting import wait_for
 
@@ -35,7 +35,7 @@ def _worker(airflow: AirflowServer, name: str) -> Iterator[None]:
     folder = airflow.home / name
     folder.mkdir()
     arguments = ("celery", "worker", "--skip-serve-logs", "--celery-hostname", name, "--pid", str(folder / "pid"))
-    with _started(arguments, folder, {**airflow.variables, "WORKER_NAME": name}) as worker:
+    with started(arguments, folder, {**airflow.variables, "WORKER_NAME": name}) as worker:
 
         def is_ready() -> bool:
             if worker.process.poll() is not None:

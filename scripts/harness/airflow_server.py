@@ -78,10 +78,10 @@ def running_airflow(
         variables = {**variables_without_airflow(), **_settings(home, metadata.url), **_address(), **users}
         variables |= settings or {}
 
-        with _started(("db", "migrate"), home, variables) as migration:
+        with started(("db", "migrate"), home, variables) as migration:
             if migration.process.wait():
                 raise migration.failure()
-        components = [stack.enter_context(_started(arguments, home, variables)) for arguments in COMPONENTS]
+        components = [stack.enter_context(started(arguments, home, variables)) for arguments in COMPONENTS]
 
         server = stack.enter_context(_logged_in(components, password, home, variables))
         wait_for("Airflow to parse its DAGs", lambda: _all_alive(components) and _all_parsed(server.api, home / "dags"))
@@ -98,7 +98,7 @@ def another_api_server(
         folder = Path(name)
         variables = {**server.variables, **_address(base_path), **_users(folder, roles, server.password), **settings}
         with (
-            _started(("api-server",), folder, variables) as component,
+            started(("api-server",), folder, variables) as component,
             _logged_in([component], server.password, server.home, variables) as other,
         ):
             yield other
@@ -150,7 +150,7 @@ def _settings(home: Path, metadata_url: str) -> dict[str, str]:
 
 
 @contextmanager
-def _started(arguments: tuple[str, ...], home: Path, variables: Mapping[str, str]) -> Iterator[_Command]:
+def started(arguments: tuple[str, ...], home: Path, variables: Mapping[str, str]) -> Iterator[_Command]:
     log = home / f"{arguments[0]}.log"
     with log.open("wb") as output:
         process = subprocess.Popen(
