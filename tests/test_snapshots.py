@@ -7,7 +7,9 @@ from airflow_incremental import IncrementalError
 SNAPSHOT = {"materialized": "snapshot", "unique_key": "id"}
 BY_TIME = {**SNAPSHOT, "strategy": "timestamp", "updated_at": "updated_at"}
 BY_VALUE = {**SNAPSHOT, "strategy": "check", "check_cols": ["status"]}
-BOTH = pytest.mark.parametrize("options", [BY_TIME, BY_VALUE], ids=["timestamp", "check"])
+# Only a query that is more than a scan of one table has all its rows staged.
+STAGED = {**BY_VALUE, "sql": "select distinct * from src"}
+EACH_WAY = pytest.mark.parametrize("options", [BY_TIME, BY_VALUE, STAGED], ids=["timestamp", "check", "staged"])
 
 
 @pytest.fixture(autouse=True)
@@ -32,7 +34,7 @@ def assert_unbroken(db, *, allow_absence=False):
     assert db.value("select count(*) = count(distinct dbt_scd_id) from t")
 
 
-@BOTH
+@EACH_WAY
 def test_each_change_is_a_version_also_back_to_an_earlier_value(db, run, options):
     assert run(**options).rows_inserted == 3
     for status in ("paid", None, "new"):
@@ -51,7 +53,7 @@ def test_the_columns_and_ids_are_dbt_s(db, run):
     assert db.rows("select * from t where id = 1") == [(1, "new", start, scd_id, start, start, None)]
 
 
-@BOTH
+@EACH_WAY
 @pytest.mark.parametrize(("action", "versions"), [("invalidate", 2), ("new_record", 3)])
 def test_a_deleted_key_comes_back_unchanged(db, run, options, action, versions):
     run(**options)
@@ -71,7 +73,7 @@ def test_a_deleted_key_comes_back_unchanged(db, run, options, action, versions):
     assert_unbroken(db, allow_absence=action == "invalidate")
 
 
-@BOTH
+@EACH_WAY
 def test_a_deleted_key_stays_current_by_default_and_an_empty_source_is_refused(db, run, options):
     run(**options)
     db.execute("delete from src")
@@ -91,7 +93,7 @@ def test_a_new_column_makes_a_version_only_where_it_has_a_value(db, run):
     assert_unbroken(db)
 
 
-@BOTH
+@EACH_WAY
 @pytest.mark.parametrize("column_type", ["timestamp", "timestamptz", "date"])
 def test_the_session_s_zone_does_not_matter(db, run, options, column_type):
     db.execute(f"alter table src alter updated_at type {column_type}")
@@ -117,7 +119,7 @@ def test_a_missing_or_future_time_breaks_no_history(db, run):
     assert_unbroken(db)
 
 
-@BOTH
+@EACH_WAY
 @pytest.mark.parametrize("is_first", [True, False])
 def test_duplicate_keys_fail(db, run, options, is_first):
     if not is_first:
@@ -149,7 +151,7 @@ def test_other_names_and_an_open_end(db, run):
     assert history(db, column="until") == [datetime(2024, 1, 2), datetime(9999, 12, 31)]
 
 
-@BOTH
+@EACH_WAY
 def test_a_full_refresh_keeps_the_history(db, run, options):
     run(**options)
     change(db, "paid")

@@ -25,11 +25,12 @@ _SCANNED, _COMPARED, _FLAGGED = temporary("scanned"), temporary("compared"), tem
 _STORED, _READ, _LIVE, _SET = 1, 2, 4, 8
 
 
-def find(sides: Refetcher, read: Callable[[], object]) -> KeyList | None:
+def find(sides: Refetcher, read: Callable[[], object], *, is_sifted: bool) -> KeyList | None:
     """
     Fill the stage, and return the stored keys that are gone.
 
     :param read: the run's own read. The source's keys are listed first, so that one which arrives meanwhile is staged.
+    :param is_sifted: that read leaves out unchanged rows.
     """
     run, query = sides.run, sides.prepared.query
     option = run.options.hard_deletes if run.options.on_hard_delete != "ignore" else None
@@ -39,7 +40,7 @@ def find(sides: Refetcher, read: Callable[[], object]) -> KeyList | None:
         return None
     sides.check_key(query.columns)
     with run.report.step("compare keys"):
-        scanned, side = _scan(sides, option) if option else (STAGE, "")
+        scanned, side = _scan(sides, option, is_sifted) if option else (STAGE, "")
     read()
     with run.report.step("compare keys"):
         if flag:
@@ -47,7 +48,7 @@ def find(sides: Refetcher, read: Callable[[], object]) -> KeyList | None:
         return _compare(sides, option, scanned, side) if option else None
 
 
-def _scan(sides: Refetcher, option: HardDeletesOption) -> tuple[Relation, str]:
+def _scan(sides: Refetcher, option: HardDeletesOption, is_sifted: bool) -> tuple[Relation, str]:
     """List the source's keys. Returns the table that holds them, or is about to, and SQL for the bit of each."""
     query, into = sides.prepared.query, Into.temporary(_SCANNED)
     if option.keys_sql:
@@ -58,7 +59,7 @@ def _scan(sides: Refetcher, option: HardDeletesOption) -> tuple[Relation, str]:
             sides.check_key(reader.columns, "keys_sql")
             reader.copy(EVERYTHING, [reader.columns[name] for name in found], {}, into)
         return _SCANNED, str(_LIVE)
-    if sides.prepared.selection == EVERYTHING and sides.prepared.rendered.sql == sides.whole.sql:
+    if not is_sifted and sides.prepared.selection == EVERYTHING and sides.prepared.rendered.sql == sides.whole.sql:
         return STAGE, str(_READ)
     names = dict.fromkeys([*query.key, *([query.flag.name] if query.flag else [])])
     with sides.reader(sides.whole) as reader:

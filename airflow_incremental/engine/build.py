@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from airflow_incremental.engine import checks, indexes, load, partitions, refill, strategies
+from airflow_incremental.engine import checks, indexes, load, partitions, refill, staging, strategies
 from airflow_incremental.engine.checks import Subject
 from airflow_incremental.engine.context import Run, Turn
 from airflow_incremental.engine.prepare import Prepared
@@ -90,10 +90,10 @@ def _create(run: Run, prepared: Prepared, turn: Turn, relation: Relation, unlogg
     into = Into(relation, f"create {'unlogged ' * unlogged}table {relation} {storage}")
     values = strategies.of(run).first_values(described, turn.clock)
     if not (values or described.partitioned_by):
-        load.read(run, prepared, turn, into)
+        staging.read(run, prepared, turn, into)
         return _New(catalog.existing(session, relation), None)
     # The rows must be seen before they can be dated or given partitions.
-    load.stage(run, prepared, turn)
+    staging.stage(run, prepared, turn)
     removed = _tidy(run, described, catalog.existing(session, STAGE), is_unique=False)
     if described.partitioned_by:
         session.execute(f"create table {relation} (like {STAGE}) partition by range ({described.partitioned_by})")

@@ -4,27 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import replace
-from functools import partial
 
 from airflow_incremental.engine import (
-    absences,
     checks,
     indexes,
     partitions,
-    query,
-    replacing,
     schema_change,
-    spans,
+    staging,
     strategies,
 )
 from airflow_incremental.engine.checks import Subject
 from airflow_incremental.engine.context import NeedsWholeTable, Run, Turn
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.refetch import Refetcher
 from airflow_incremental.engine.schema_change import Alteration
 from airflow_incremental.engine.sources.base import Into
-from airflow_incremental.engine.sources.selection import Selection, typed
+from airflow_incremental.engine.sources.selection import typed
 from airflow_incremental.engine.strategies import joins, keys, removal, rereads
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts
 from airflow_incremental.engine.strategies.keys import DEST, KeyList
@@ -43,8 +38,8 @@ def increment(run: Run, prepared: Prepared, table: Table, turn: Turn) -> tuple[C
     # So that a run which they fail has them in its history.
     run.report.result.schema_changes = prepared.changes
     schema_change.refuse_early(run, table, described, prepared.changes)
-    gone = _stage_and_compare(run, prepared, table, turn)
-    size, everything = run.report.result.rows_read, STAGE
+    size, gone = staging.stage_and_compare(run, prepared, table, turn)
+    everything = STAGE
     with run.report.step("check schema"):
         alteration = schema_change.settle(session, table, described, prepared.changes, STAGE)
         schema_change.conform(session, STAGE, described, alteration.loaded(described))
@@ -63,27 +58,6 @@ def increment(run: Run, prepared: Prepared, table: Table, turn: Turn) -> tuple[C
     if run.options.checks:
         _check(run, batch, alteration.columns, prepared.batch)
     return counts, everything
-
-
-def stage(run: Run, prepared: Prepared, turn: Turn) -> int:
-    read(run, prepared, turn, Into.temporary(STAGE))
-    return run.report.result.rows_read
-
-
-def read(run: Run, prepared: Prepared, turn: Turn, into: Into) -> None:
-    described, result = prepared.query, run.report.result
-    with run.report.step("read"):
-        result.rows_read = described.copy(prepared.selection, into, turn.clock)
-        described.reader.close()
-        for number, window in enumerate(prepared.further, start=2):
-            assert prepared.window
-            run.report.say(f"Reading batch {number:,} of {len(prepared.further) + 1:,} ({window})")
-            rendered = run.model.render(incremental=False, window=window)
-            reader = query.source_of(run).open(rendered, "query", zone=run.options.batch_timezone)
-            selection = Selection(spans.between(prepared.window.column, window.start, window.end))
-            result.rows_read += described.copy(selection, Into(into.relation), turn.clock, reader)
-            reader.close()
-    planner.prepare_for_bulk_work(run.session)
 
 
 def make_ready(
@@ -145,12 +119,6 @@ def finish(run: Run, batch: Batch, later: list[indexes.Wanted], counts: Counts) 
     if changes_logging:
         statement = f"alter table {table.relation} set {'unlogged' if run.options.unlogged else 'logged'}"
         locks.run_exclusively(run.session, statement, table, run.options.lock_wait)
-
-
-def _stage_and_compare(run: Run, prepared: Prepared, table: Table, turn: Turn) -> KeyList | None:
-    """Returns the stored keys that the source no longer has, where the model cares."""
-    sides, read_own = Refetcher(run, prepared, table, turn), partial(stage, run, prepared, turn)
-    return replacing.find(sides, prepared.window, read_own) if prepared.window else absences.find(sides, read_own)
 
 
 def _apply(run: Run, batch: Batch, alteration: Alteration, gone: KeyList | None) -> Counts:

@@ -87,10 +87,11 @@ class Query:
                 "the query's columns depend on is_incremental() or on the batch.",
                 "Make it return the same columns, with the same types, however it is rendered.",
             )
-        constants: dict[Name, str | None] = dict.fromkeys(self.blank)
-        if self.stamp:
-            constants[self.stamp] = _in_utc(clock)
-        return (reader or self.reader).copy(selection, list(self.columns.values()), constants, into)
+        return (reader or self.reader).copy(selection, list(self.columns.values()), self.constants(clock), into)
+
+    def constants(self, clock: datetime) -> dict[Name, str | None]:
+        """What the provider's columns hold in rows as they are read."""
+        return {**dict.fromkeys(self.blank), **({self.stamp: _in_utc(clock)} if self.stamp else {})}
 
 
 def source_of(run: Run) -> Source:

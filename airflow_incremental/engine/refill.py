@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine import checks, indexes, load, schema_change
+from airflow_incremental.engine import checks, indexes, load, schema_change, staging
 from airflow_incremental.engine.checks import Subject
 from airflow_incremental.engine.context import Run, Turn
 from airflow_incremental.engine.prepare import Prepared
@@ -22,7 +22,7 @@ from airflow_incremental.postgres.names import Name, commas
 
 
 def refill(run: Run, prepared: Prepared, table: Table, turn: Turn) -> Counts:
-    query, size = prepared.query, load.stage(run, prepared, turn)
+    query, size = prepared.query, staging.stage(run, prepared, turn)
     alteration = _to_first_load(table, query)
     schema_change.conform(run.session, STAGE, query, alteration.loaded(query))
     batch, later = load.make_ready(run, prepared, alteration, size, turn)

@@ -42,6 +42,12 @@ def sample(session: Session, table: Relation, columns: list[Name]) -> None:
             set local default_statistics_target to default""")
 
 
+def is_one_scan(session: Session, rows: str) -> bool:
+    """Whether the rows come straight from one table."""
+    plan = session.value(f"explain (format json) select * from {rows}")[0]["Plan"]
+    return "Relation Name" in plan and "Plans" not in plan and plan["Node Type"] != "Foreign Scan"
+
+
 def null_shares(session: Session, table: Relation, columns: list[Name]) -> list[float]:
     """The share of each column's values that the planner takes to be NULL."""
     known = session.rows(f"""

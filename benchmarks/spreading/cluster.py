@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from harness import conda
-from harness.airflow_server import AirflowServer, started, running_airflow
+from harness.airflow_server import AirflowServer, running_airflow, started
 from harness.network import LOOPBACK, free_port
 from harness.waiting import wait_for
 

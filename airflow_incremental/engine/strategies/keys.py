@@ -90,7 +90,7 @@ def repeated(session: Session, rows: Relation, key: list[Name]) -> tuple[str, st
     return "1 key occurs" if found[0][0] == 1 else f"{found[0][0]} keys occur", f"For example: {'; '.join(shown)}."
 
 
-def survey(session: Session, table: Relation, columns: list[Column], *, is_unique: bool = False) -> Survey:
+def survey(session: Session, table: Relation | str, columns: list[Column], *, is_unique: bool = False) -> Survey:
     """:param is_unique: the table has a unique index, so only keys with a NULL in them need looking at."""
     key = [column.name for column in columns]
     if len(key) == 1 and columns[0].type.is_number and not is_unique:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from datetime import datetime
 
 from airflow_incremental.engine.context import Run
@@ -36,17 +37,29 @@ class Snapshot(Strategy):
         return _values(query, _dated(versions, versions.valid_from, clock), clock, is_deletion=False)
 
     def apply(self, run: Run, batch: Batch) -> Counts:
-        versions, table = _versions(batch.query), batch.table.relation
-        is_stored = f"{versions.is_live(DEST)} and {_is_same(versions, batch)}"
+        table, is_same = batch.table.relation, is_stored(batch.query, batch.compared)
         changed = " union all ".join(
             f"""select * from {STAGE} {SOURCE} where {shape.of(SOURCE)}
-                and not exists (select from {table} {DEST} where {shape.joins(SOURCE, DEST)} and {is_stored})"""
+                and not exists (select from {table} {DEST} where {shape.joins(SOURCE, DEST)} and {is_same})"""
             for shape in batch.shapes
         )
         with joins.steered(run, batch, batch.shapes):
             size = run.session.execute(Into.temporary(_CHANGED).filled_by(changed))
         updated = _supersede(run, batch, is_deletion=False) if size else 0
         return Counts(inserted=size - updated, updated=updated)
+
+
+def is_stored(query: Query, columns: Iterable[Column]) -> str:
+    """SQL for whether the row ``DEST`` is the live version of the row ``SOURCE``, given that they share a key."""
+    versions = _versions(query)
+    if versions.watched is None and versions.dated_by:
+        incoming = as_type_of(f"{SOURCE}.{versions.dated_by.name}", versions.dated_by, versions.updated_at)
+        tests = [f"({incoming} is null or {incoming} <= {DEST}.{versions.updated_at.name})"]
+    else:
+        tests = [
+            _is_equal(each) for each in columns if each.name in (versions.watched or ()) and each.name != query.stamp
+        ]
+    return " and ".join([versions.is_live(DEST), *tests])
 
 
 def end(run: Run, batch: Batch, gone: KeyList) -> int:
@@ -129,14 +142,6 @@ def _updated_at(versions: Versions, clock: datetime) -> str:
     # Where the source has no time it stays NULL, so that any time which it gets later counts as a change.
     source, column = versions.dated_by, versions.updated_at
     return as_type_of(f"{SOURCE}.{source.name}", source, column) if source else moment(clock, column)
-
-
-def _is_same(versions: Versions, batch: Batch) -> str:
-    if versions.watched is None:
-        incoming, stored = _updated_at(versions, batch.clock), f"{DEST}.{versions.updated_at.name}"
-        return f"({incoming} is null or {incoming} <= {stored})"
-    watched = [column for column in batch.compared if column.name in versions.watched]
-    return " and ".join(map(_is_equal, watched)) or "true"
 
 
 def _is_equal(column: Column) -> str:
