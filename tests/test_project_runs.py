@@ -281,6 +281,24 @@ def test_a_checkpoint_is_dropped_when_a_macro_a_var_or_an_ephemeral_parent_chang
         assert build(edit)["m"]["rows_inserted"] == 1
 
 
+@pytest.mark.parametrize("config", ["", "materialized='table'"])
+def test_a_column_can_be_renamed_under_the_project_s_own_views(db, cli, build, config):
+    def models(column):
+        return {
+            "models/a.sql": f"{{{{ config({config}) }}}} select 1 as {column}",
+            "models/b.sql": f"select {column} as id from {{{{ ref('a') }}}}",
+            "models/c.sql": model("b"),
+        }
+
+    build({**DBT, **models("before")})
+    db.execute("create view by_hand as table dw.c")
+    assert cli(models("after")).failed
+    assert db.rows("table by_hand") == [(1,)]
+    db.execute("drop view by_hand")
+    assert "dw.b, dw.c" in build()["a"]["warnings"][0]
+    assert db.rows("table dw.c") == [(1,)]
+
+
 def test_compile_plan_and_run_take_a_selection(db, cli):
     files = {**DBT, "models/a.sql": model(), "models/b.sql": model("a"), "models/c.sql": model("b")}
     assert (

@@ -32,7 +32,7 @@ def warnings(run: Run, prepared: Prepared) -> list[str]:
 def _later_span(run: Run, prepared: Prepared) -> Span | None:
     """A filter like that of later runs, for one that has no checkpoint."""
     name = prepared.query.checkpoint
-    if name is None or "checkpoint" in run.model.template.names or not run.options.keeps_rows:
+    if name is None or "checkpoint" in run.model.names or not run.options.keeps_rows:
         return None
     column = prepared.query.columns[name]
     if column.type.is_time:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine import checks, query, user_sql
+from airflow_incremental.engine import checks, outdated_views, query, user_sql
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.plan import Plan
 from airflow_incremental.postgres import belongings, locks, swap, views
@@ -20,6 +20,7 @@ def publish(run: Run, plan: Plan) -> None:
     # Checked aside first, so that a mistake in it locks nobody out.
     described = query.describe(run, rendered, plan)
     described.reader.close()
+    outdated_views.drop(run, plan, described.columns)
     run.report.compiled(rendered.sql)
     options = old and old.is_view and swap.storage_clause(session, old)
     definition = f"view {run.target} {options or ''} as ({user_sql.query_text(rendered)}\n)"
