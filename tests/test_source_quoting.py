@@ -20,3 +20,10 @@ def test_the_filters_quote_for_the_database_that_runs_the_sql(db, app, run, tmp_
     assert list(db.types()) == [NAME, "order", "constant"]
     assert db.rows("select * from t order by 2") == [(text, n, "\\") for n, text in enumerate(TEXTS, start=1)]
     assert (list(db.types("hooked")), db.value("table hooked")) == ([NAME], NAME)
+
+
+def test_a_quoted_secret_stays_hidden(db, mariadb_app, hook, pull, monkeypatch):
+    monkeypatch.setenv("SHOP_PASSWORD", "back\\slashed-secret")
+    pull("select length({{ env_var('SHOP_PASSWORD') | literal }}) as n")
+    assert db.value("table t") == 19
+    assert hook.compiled_sql == "select length(_utf8mb4 x'***') as n"

@@ -180,11 +180,11 @@ def _mask(value: str, name: str) -> None:
     """
     Airflow hides a value if its name looks like that of a secret.
 
-    In SQL it may stand escaped, and an error quotes only one line of it.
+    In SQL it may stand escaped, for MySQL in hex, and an error quotes only one line of it.
     """
     for part in (value, *filter(None, map(str.strip, value.splitlines()))):
         doubled = part.replace("'", "''")
-        for form in {part, doubled, doubled.replace("\\", "\\\\")}:
+        for form in {part, doubled, doubled.replace("\\", "\\\\"), part.encode(errors="replace").hex()}:
             mask_secret(form, name)
 
 
