@@ -126,3 +126,11 @@ def test_a_time_checkpoint_uses_the_index(app, pull, monkeypatch):
     assert pull(checkpoint_column="at").rows_read == 2
     assert any("by_time" in step for step in steps)
     assert not any(step.startswith("SCAN") for step in steps)
+
+
+def test_a_union_rounds_no_integer(db, app, pull):
+    app.execute("create table src (x real); insert into src values (1.5)")
+    with pytest.raises(IncrementalError, match="a UNION may have rounded"):
+        pull("select x from src union all select 9007199254740993")
+    pull("select +x as x from src union all select 9007199254740993")
+    assert db.column("select x from t order by 1") == [Decimal("1.5"), 9007199254740993]

@@ -42,7 +42,7 @@ _PASSING = {1040, 1053, 1205, 1213, 1317, 1412, 1927, 1969, 2002, 2003, 2006, 20
 _SETTINGS = (
     # Only in UTC does every TIMESTAMP print as a text of its own. A server's row limit would drop rows unseen.
     "set time_zone = '+00:00', sql_select_limit = 18446744073709551615, net_write_timeout = 3600",
-    "set group_concat_max_len = 1073741824, sql_notes = 0",
+    "set group_concat_max_len = 1073741824, sql_notes = 0, max_error_count = 65535",
     "set session transaction read only",
 )
 # With these warnings the server goes on, and sends a value or a result that is cut short.

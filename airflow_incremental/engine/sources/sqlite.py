@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 import sqlite3
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
@@ -17,6 +18,7 @@ from airflow_incremental.postgres.types import TIMESTAMP, ColumnType
 _TIME = re.compile(
     r"(\d{4})-(\d\d)-(\d\d)(?:[ T](\d\d):(\d\d)(?::(\d\d)(?:\.(\d{1,6})0*)?)?(?:Z|[+-]00:?00)?)?", re.ASCII
 )
+_REAL = "double precision"
 _MIDNIGHT = " 00:00:00.000000"
 _NUMBER = "when 'integer' then {0} when 'real' then _incremental_print({0})"
 _MOMENT = "case typeof({0}) when 'text' then _incremental_time({0}) end"
@@ -26,7 +28,7 @@ _MOMENT = "case typeof({0}) when 'text' then _incremental_time({0}) end"
 _TYPES = {
     "bigint": ("case typeof({0}) when 'integer' then {0} end", "cast({0} as text)"),
     # SQLite itself prints only 15 digits.
-    "double precision": ("case typeof({0}) when 'real' then _incremental_print({0}) end", "cast({0} as real)"),
+    _REAL: ("case typeof({0}) when 'real' then _incremental_print({0}) end", "cast({0} as real)"),
     "numeric": (f"case typeof({{0}}) {_NUMBER} end", "cast({0} as text)"),
     "date": (f"case when length({{0}}) = 10 or {_MOMENT} like '%{_MIDNIGHT}' then {_MOMENT} end", "date({0})"),
     TIMESTAMP.base: (_MOMENT, "strftime('%Y-%m-%d %H:%M:%f', {0})"),
@@ -39,7 +41,7 @@ _DECLARED = {
     "INT": "bigint",
     "CHAR|CLOB|TEXT": "text",
     "BLOB": "bytea",
-    "REAL|FLOA|DOUB": "double precision",
+    "REAL|FLOA|DOUB": _REAL,
     "^(DATETIME|TIMESTAMP)": TIMESTAMP.base,
     "^DATE": "date",
     "^BOOL": "boolean",
@@ -114,7 +116,10 @@ class SQLite(Dialect):
         if (query, unknown) not in self._surveys:
             self._surveys[query, unknown] = _survey(self, link, query, unknown)
         surveyed = self._surveys[query, unknown]
-        return [self._output(name, types[name] or surveyed[name], declared[name] is not None) for name in names]
+        outputs = [self._output(name, types[name] or surveyed[name], declared[name] is not None) for name in names]
+        if any(token.text.lower() == "union" for token in self.tokens(query)):
+            return [self._unrounded(each) if declared[each.column.name] == _REAL else each for each in outputs]
+        return outputs
 
     def check_read(self, link: Link) -> None:
         """SQLite fails where it meets a limit."""
@@ -122,6 +127,14 @@ class SQLite(Dialect):
     def explain(self, error: BaseException) -> tuple[str, bool]:
         message = str(error)
         return message, isinstance(error, sqlite3.Error) and bool(re.search("locked|busy|interrupted|I/O", message))
+
+    def _unrounded(self, output: Output) -> Output:
+        """A subquery makes reals of the integers that a UNION adds to a real column, which rounds large ones."""
+        value = self.quote(output.column.name)
+        is_suspect = f"abs({value}) between {2**53} and {2**63}"
+        flaw = Flaw(is_suspect, "a number that a UNION may have rounded", f"+{value}")
+        printed = f"case when not {is_suspect} then {output.printed} end"
+        return replace(output, printed=printed, flaws=[flaw, *output.flaws])
 
     def _output(self, name: Name, kind: str, is_declared: bool) -> Output:
         value, column = self.quote(name), Column(name, ColumnType.of(kind))
