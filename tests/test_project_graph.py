@@ -214,6 +214,12 @@ def test_overrides_set_options_and_task_arguments(tmp_path):
         ({"dbt_project.yml": "name: shop\nmodels: {+enabled: \"{{ target.dbname == 'x' }}\"}"}, {}, "target.dbname comes from the connection"),
         ({"dbt_project.yml": "name: shop\non-run-end: 1"}, {}, "on-run-end at line 2 of dbt_project.yml cannot be 1"),
         ({"dbt_project.yml": "name: shop\non-run-end: '{{ ref(results) }}'"}, {}, "line 2 of dbt_project.yml: dbt's results is not"),
+        ({"packages.yml": "packages: [{package: dbt-labs/dbt_utils}]"}, {}, "packages.yml lists 1, but dbt_packages has 0"),
+        ({"macros/m.sql": "--\n{% macro postgres__create_view_as() %}{% endmacro %}"}, {}, "own postgres__create_view_as is not supported, at line 2"),
+        ({"models/x.sql": model(config="tags='x', enabled=target.database[:4] | lower == 'prod'")}, {"select": "tag:x"}, "models/x.sql.*target.database comes from the connection"),
+        ({"models/x.sql": "{{ config(tags='daily') }}{{ var('gone') }}"}, {"select": "tag:daily"}, "has no value"),
+        ({"models/x.sql": "{{ config(tags='daily') }}{% iff %}"}, {"select": "tag:daily"}, "bad Jinja at line 1 of models/x.sql"),
+        ({"models/t.yml": "models: [{name: d, config: {alias: \"{{ var('day') }}\"}}]"}, {"vars": {"day": "{{ ds }}"}}, "alias in models/t.yml.*'ds' is undefined"),
         ({}, {"select": "alon"}, "Did you mean 'alone'"),
         ({}, {"exclude": "state:modified"}, "unsupported method 'state'"),
         ({}, {"overrides": {"alon": {}}}, "Did you mean 'alone'"),
@@ -238,6 +244,37 @@ def test_links_that_loop_and_ignored_files_are_passed_over(tmp_path):
     (tmp_path / "models/in/self").symlink_to(tmp_path / "models/in")
     (tmp_path / "models/in/up").symlink_to(tmp_path)
     assert waits(parse(tmp_path)) == {"a": []}
+
+
+def test_dbtignore_reads_like_gitignore(tmp_path):
+    files = {f"models/{name}.sql": model() for name in ("draft_a", "draft_b", "old/c")}
+    files[".dbtignore"] = "\ufeffdraft_*\r\n!draft_b.sql\r\n/old\r\n"
+    assert set(waits(parse(tmp_path, {**DBT, **files}))) == {"draft_b", "c"}
+
+
+def test_what_dbt_passes_over_is_no_error_and_no_task(tmp_path):
+    files = {
+        "dbt_project.yml": "name: shop\nmodels: {shop: {+schema: top, plain: {schema: null}, empty: }}",
+        "models/plain/a.sql": "select 1 {% if target.database == 'prod' %} + 1 {% endif %}",
+        "models/off.sql": "{{ config(enabled=false) }} {{ target.database == 'prod' }} {{ var('only_when_on') }}",
+        "tests/fixtures/rows.sql": model(),
+    }
+    assert [(task.task_id, task.target) for task in parse(tmp_path, files).tasks] == [("a", "dw.a")]
+
+
+def test_a_dbt_project_is_never_taken_for_a_plain_folder(tmp_path):
+    write(tmp_path, {"one/DBT_Project.yaml": "name: shop", "one/models/a.sql": model()})
+    assert parse(tmp_path / "one").get_task("a").node.config["materialized"] == "view"
+    for folder in (tmp_path, tmp_path / "one/models"):
+        with pytest.raises(IncrementalError, match=r"one/DBT_Project\.yaml"):
+            parse(folder)
+
+
+def test_a_secret_is_hidden_in_a_parse_error(tmp_path, monkeypatch):
+    monkeypatch.setenv("PARSED_PASSWORD", "opens-the-door")
+    files = {"dbt_project.yml": "name: shop\nmodels: {+materialized: \"{{ env_var('PARSED_PASSWORD') }}\"}"}
+    with pytest.raises(IncrementalError, match=r"materialized='\*\*\*'"):
+        parse(tmp_path, {**files, "models/a.sql": model()})
 
 
 def test_a_long_chain_of_ordinary_models_compiles_nothing(tmp_path, monkeypatch):

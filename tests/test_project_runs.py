@@ -10,11 +10,13 @@ import pytest
 from airflow.sdk import DAG
 from harness.paths import ROOT
 
+from airflow_incremental import IncrementalHook
 from tests.support.cli import incremental
 from tests.support.docs import code_blocks
-from tests.support.projects import DBT, model, write
+from tests.support.projects import DBT, model, parse, write
 
 SOURCES = "sources: [{name: shop, schema: raw, tables: [{name: src, identifier: events, config: {event_time: at}}]}]"
+UNTIL_ITS_RUN = "which is dropped until its own model runs"
 
 
 @pytest.fixture
@@ -55,6 +57,7 @@ def test_dbt_s_defaults_and_the_options_that_it_ignores(db, build):
     project = """
         name: shop
         models:
+          +database: "{{ target.database }}"
           +materialized: ephemeral
           +unique_key: id
           +on_schema_change: fail
@@ -68,8 +71,10 @@ def test_dbt_s_defaults_and_the_options_that_it_ignores(db, build):
     files = {
         "dbt_project.yml": project,
         "models/v.sql": twins + " -- {{ config(materialized='view') }} {{ config.get('owner_team') }}",
-        "models/t.sql": "{{ config(materialized='table') }}" + twins,
+        "models/t.sql": "{{ config(materialized='table', database=target.database, grants={'select': [target.user]}) }}"
+        + twins,
         "models/keyed.sql": "{{ config(materialized='incremental', merge_update_columns=['n']) }}" + twins,
+        "models/pair.sql": "{{ config(materialized='incremental', unique_key='id, n') }}" + twins,
         "models/appended.sql": "{{ config(materialized='incremental', incremental_strategy='append') }}" + twins,
         "models/keyless.sql": "{{ config(materialized='incremental', incremental_strategy='merge', unique_key=none) }}"
         + twins,
@@ -78,6 +83,7 @@ def test_dbt_s_defaults_and_the_options_that_it_ignores(db, build):
     build()
     counts = {name: db.value(f"select count(*) from dw.{name}") for name in ("v", "t", "keyed", "appended", "keyless")}
     assert counts == {"v": 2, "t": 2, "keyed": 2, "appended": 4, "keyless": 4}
+    assert db.value("select count(*) from dw.pair") == 2
     assert db.value("select relkind from pg_class where oid = 'dw.v'::regclass") == "v"
 
 
@@ -88,7 +94,7 @@ def test_macros_packages_vars_and_seeds(db, build):
         "seeds/rates.csv": "rate\n7",
         "macros/m.sql": """
             {% macro postgres__greet(name) %}{{ return('hello ' ~ name) }}{% endmacro %}
-            {% macro ref(name) %}{{ return(builtins.ref(name).include(database=false)) }}{% endmacro %}""",
+            {% macro ref(name) %}{{ return(builtins.ref(name, version=none).include(database=false)) }}{% endmacro %}""",
         "models/own.sql": "select '{{ kit.greet(var('a')) }} {{ kit._pair()[1] }}' as v, * from {{ var('rates') }}",
         "dbt_packages/kit/dbt_project.yml": "name: kit\nvars: {a: kit, b: kit, c: kit, d: kit}",
         "dbt_packages/kit/macros/m.sql": """
@@ -200,6 +206,51 @@ def test_tests_warn_fail_and_stop_what_is_downstream(db, cli):
     assert "b" in db.tables()
 
 
+def test_a_test_s_filter_sees_the_run_and_the_project_s_get_where_subquery(cli):
+    files = {
+        **DBT,
+        "models/a.sql": "select * from (values (1, '2024-03-01'), (1, '2024-03-01'), (null, 'x')) v (id, day)",
+        "macros/m.sql": "{% test within(model, other) %}table {{ model }} except table {{ other.table }}{% endtest %}",
+        "models/t.yml": """
+            models:
+              - name: a
+                tests:
+                  - within: {other: {table: ref('a')}}
+                  - unique: {column_name: id, where: "day = '{{ var('day') }}'"}
+                  - not_null: {column_name: id, where: nowhere}""",
+    }
+    line = """--tests --logical-date 2024-03-01 --vars 'day: "{{ ds }}"'"""
+    log = cli(files, line).log
+    assert all(verdict in log for verdict in ("PASS within", "FAIL unique_a_id", "ERROR not_null_a_id")), log
+    macro = """{% macro get_where_subquery(relation) %}
+        (select * from {{ relation }} where {{ config.get('where', 'true') | replace('nowhere', 'false') }}) own
+        {% endmacro %}"""
+    log = cli({"macros/own.sql": macro}, line).log
+    assert all(verdict in log for verdict in ("FAIL unique_a_id", "PASS not_null_a_id")), log
+
+
+def test_a_secret_that_only_yaml_reads_is_hidden(cli, monkeypatch):
+    monkeypatch.setenv("PROJECT_SECRET", "pinch-of-salt")
+    project = "name: shop\nmodels: {+salt: \"{{ env_var('PROJECT_SECRET') }}\"}"
+    done = cli({"dbt_project.yml": project, "models/a.sql": "select '{{ config.get('salt') }}'::int as id"})
+    assert "***" in done.log
+    assert "pinch-of-salt" not in done.log
+
+
+def test_a_snapshot_stays_one_whatever_is_given_for_all_models(db, tmp_path):
+    sql = "{{ config(unique_key='id', strategy='check', check_cols='all') }} select 1 as id"
+    files = {
+        "a.sql": f"{{% snapshot a %}}{sql}{{% endsnapshot %}}",
+        "b.sql": "{{ config(materialized='snapshot') }}" + sql,
+    }
+    run = SimpleNamespace(conf={}, dag_id="shop", run_id="one", run_after=datetime.now(timezone.utc), start_date=None)
+    for given in ({"overrides": {"*": {"materialized": "table"}}}, {"default_args": {"materialized": "table"}}):
+        dag = parse(tmp_path, files, **given)
+        for task in dag.tasks:
+            IncrementalHook("warehouse").run(task.define({"dag": dag, "params": {}, "dag_run": run}))
+            assert db.rows(f"select id, dbt_valid_to from {task.target}") == [(1, None)]
+
+
 def test_hooks_add_up_and_the_project_s_run_around_everything(db, cli):
     project = """
         name: shop
@@ -252,7 +303,7 @@ def test_a_batch_filters_each_input_that_has_an_event_time(db, build):
                 batch_size='day', begin='{begin}') }}}}
             select max(s.at) as at, count(*) as aliased,
                 (select count(*) from {{{{ ref('timed') }}}}) as bare,
-                (select count(*) from {{{{ ref('timed') }}}} t) as without_as,
+                (select count(*) from {{{{ ref('timed').include(database=false) }}}} t) as without_as,
                 (select count(*) from {{{{ ref('timed').render() }}}}) as opted_out,
                 (select count(*) from {{{{ ref('untimed') }}}}) as untimed
             from {{{{ source('shop', 'src') }}}} as s having count(*) > 0""",
@@ -295,8 +346,30 @@ def test_a_column_can_be_renamed_under_the_project_s_own_views(db, cli, build, c
     assert cli(models("after")).failed
     assert db.rows("table by_hand") == [(1,)]
     db.execute("drop view by_hand")
+    plan = cli(line="--select a", command="plan").results["a"]
+    assert (plan["failure"], plan["in_the_way"]) == (None, [f"view dw.{name}, {UNTIL_ITS_RUN}" for name in "bc"])
     assert "dw.b, dw.c" in build()["a"]["warnings"][0]
     assert db.rows("table dw.c") == [(1,)]
+
+
+@pytest.mark.parametrize(
+    "config", ["", "materialized='table'", "materialized='incremental', on_schema_change='sync_all_columns'"]
+)
+def test_a_new_type_drops_the_project_s_own_views_only_if_it_breaks_one(db, cli, build, config):
+    def models(value, use):
+        return {
+            "models/a.sql": f"{{{{ config({config}) }}}} select {value} as id",
+            "models/b.sql": model("a", config="schema='other'"),
+            "models/c.sql": f"select {use} as id from {{{{ ref('b') }}}}",
+        }
+
+    build({**DBT, **models("1", "id + 1")})
+    assert not build(models("1::bigint", "id + 1"), "--select a")["a"]["warnings"]
+    assert db.value("select max(id) from dw.c") == 2
+    plan = cli(models("'1'::text", "id || '!'"), "--select a", "plan").results["a"]
+    assert (plan["failure"], plan["in_the_way"][-1]) == (None, f"view dw.c, {UNTIL_ITS_RUN}")
+    build()
+    assert db.value("select max(id) from dw.c") == "1!"
 
 
 def test_compile_plan_and_run_take_a_selection(db, cli):

@@ -5,13 +5,22 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from airflow_incremental.engine import build, indexes, preview, query, schema_change, source_index, spans
+from airflow_incremental.engine import (
+    build,
+    indexes,
+    outdated_views,
+    preview,
+    query,
+    schema_change,
+    source_index,
+    spans,
+)
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.plan import Plan
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.result import Mode, SchemaChange
 from airflow_incremental.model.windows import Window
-from airflow_incremental.postgres import views
+from airflow_incremental.postgres import swap, views
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.names import commas
 
@@ -48,12 +57,13 @@ def foresee_view(run: Run, plan: Plan, found: Forecast) -> None:
     columns, old = query.describe(run, run.model.render(incremental=False), plan).columns, plan.existing
     if old is None:
         return
+    gone = outdated_views.find(run, plan, columns)
     before, after = ([(name, column.type_sql) for name, column in each.items()] for each in (old.columns, columns))
     # Postgres replaces a view in place if columns are at most added at its end.
     if old.is_view and after[: len(before)] == before:
         found.rebuild = "the view is replaced in place"
     else:
-        _foresee_dropping(run, old, found)
+        _foresee_dropping(run, old, gone, found)
 
 
 def foresee_table(run: Run, prepared: Prepared, windows: list[Window], found: Forecast) -> None:
@@ -62,23 +72,28 @@ def foresee_table(run: Run, prepared: Prepared, windows: list[Window], found: Fo
     _foresee_reading(run, prepared, windows, found)
     found.also = _further_steps(run, prepared)
     columns, is_new = set(described.columns), True
+    gone = [] if run.options.strategy == "microbatch" else outdated_views.find(run, plan, described.columns)
     if table := plan.kept_table:
-        found.schema_changes, moved = preview.foresee_changes(run, prepared, table)
+        # With those views gone, nothing reads the columns that are dropped.
+        free = [change for change in prepared.changes if gone and change.action == "drop"]
+        rest = replace(prepared, changes=[change for change in prepared.changes if change not in free])
+        settled, moved = preview.foresee_changes(run, rest, table)
+        found.schema_changes = [*settled, *free]
         if prepared.window:
             spans.check_stored(prepared.window, table)
-        found.in_the_way, is_new = _made_again(moved), False
+        found.in_the_way, is_new = _in_the_way(moved, gone), False
         columns |= table.columns.keys()
     elif old and old.is_view:
-        _foresee_dropping(run, old, found)
-    elif old and (obstacle := build.obstacle_to_swap(run, described, old)):
+        _foresee_dropping(run, old, gone, found)
+    elif old and (obstacle := _obstacle_to_swap(run, prepared, old, gone)):
         found.rebuild, is_new = "the table is refilled in place", False
-        found.in_the_way = [f"{obstacle}, which a swap would not keep"]
+        found.in_the_way = [f"{obstacle}, which a swap would not keep", *_in_the_way([], gone)]
         dropped = [replace(change, action="drop") for change in prepared.changes if change.kind == "removed"]
-        schema_change.refuse_early(run, old, described, dropped)
+        schema_change.refuse_early(run, old, described, [] if gone else dropped)
     elif old:
         found.rebuild = "a new table is built aside and swapped in"
         # Only a table that gains partitions is swapped with views on it.
-        found.in_the_way = _made_again(views.dependents(run.session, old))
+        found.in_the_way = _in_the_way(views.dependents(run.session, old), gone)
     outdated = indexes.outdated(run, described, old) if old else []
     present = [index for index in old.indexes if index not in outdated] if old else []
     for index in indexes.missing(run, described, columns, present, is_new=is_new):
@@ -122,14 +137,27 @@ def _further_steps(run: Run, prepared: Prepared) -> list[str]:
     return steps
 
 
-def _foresee_dropping(run: Run, old: Table, found: Forecast) -> None:
+def _obstacle_to_swap(run: Run, prepared: Prepared, old: Table, gone: list[views.View]) -> str | None:
+    if gone and all(view in gone for view in views.dependents(run.session, old)):
+        return swap.obstacle(run.session, old, moves_views=True)
+    return build.obstacle_to_swap(run, prepared.query, old)
+
+
+def _foresee_dropping(run: Run, old: Table, gone: list[views.View], found: Forecast) -> None:
     found.rebuild = f"the {'view' if old.is_view else 'table'} is dropped, and its replacement takes its name"
     dependents = views.dependents(run.session, old)
-    found.in_the_way = _made_again(dependents)
+    found.in_the_way = _in_the_way(dependents, gone)
     if old.is_view:
         views.check_bare(run.session, old)
     views.check_movable(dependents)
 
 
-def _made_again(moved: list[views.View]) -> list[str]:
-    return [f"{view.keyword} {view.relation.label}, which is dropped and made again" for view in moved]
+def _in_the_way(moved: list[views.View], gone: list[views.View]) -> list[str]:
+    return [
+        *(
+            f"{each.keyword} {each.relation.label}, which is dropped and made again"
+            for each in moved
+            if each not in gone
+        ),
+        *(f"view {each.relation.label}, which is dropped until its own model runs" for each in gone),
+    ]

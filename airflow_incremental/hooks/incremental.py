@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 from airflow.sdk import BaseHook
-from airflow.sdk.log import mask_secret, redact  # type: ignore[attr-defined]
 
 from airflow_incremental.engine import changes, lineage, preview
 from airflow_incremental.engine.context import Connections, Run
@@ -23,7 +22,8 @@ from airflow_incremental.engine.result import Result, SchemaDiff
 from airflow_incremental.engine.run import materialize
 from airflow_incremental.engine.task import Task
 from airflow_incremental.engine.warehouse import SessionWarehouse
-from airflow_incremental.errors import IncrementalError, about
+from airflow_incremental.errors import about
+from airflow_incremental.hooks import secrets
 from airflow_incremental.hooks.connection import connector
 from airflow_incremental.hooks.sources import open_source
 from airflow_incremental.model.model import Definition
@@ -134,11 +134,11 @@ class IncrementalHook(BaseHook):
     @contextmanager
     def project_sql(self, project: Project, context: Mapping[str, Any]) -> Iterator[ProjectSql]:
         """A connection for a project's tests and hooks."""
-        report = Report("", self.log, _redact)
+        report = Report("", self.log, secrets.hidden)
         with self._database() as database, database.session() as session:
             database.on_wait = report.progress
             warehouse = SessionWarehouse(session, self.conn_id)
-            occasion = Occasion(warehouse.connection, cache(warehouse.locate), context, _mask, warehouse)
+            occasion = Occasion(warehouse.connection, cache(warehouse.locate), context, secrets.mask, warehouse)
             yield ProjectSql(project, session, occasion, report)
 
     @contextmanager
@@ -148,8 +148,8 @@ class IncrementalHook(BaseHook):
 
     @contextmanager
     def _started(self, definition: Definition, task: Task | None) -> Iterator[Run]:
-        report = Report(definition.target, self.log, _redact)
-        definition = replace(definition, on_env_var=_mask)
+        report = Report(definition.target, self.log, secrets.hidden)
+        definition = replace(definition, on_env_var=secrets.mask)
         with self._database() as database:
             database.on_wait = report.progress
             connections = Connections(self.conn_id, database, open_source)
@@ -161,12 +161,8 @@ class IncrementalHook(BaseHook):
         database = Database(connector(self.conn_id))
         self._databases.append(database)
         try:
-            yield database
-        except IncrementalError as error:
-            # An error can quote the rendered query.
-            error.cause, error.sample = _redact(error.cause), _redact(error.sample)
-            error.args = (error.cause,)
-            raise
+            with secrets.hidden_in_errors():
+                yield database
         finally:
             self._databases.remove(database)
 
@@ -174,19 +170,3 @@ class IncrementalHook(BaseHook):
 def _define(sql: str | Path, target: str, full_refresh: bool, options: dict[str, Any]) -> Definition:
     asked = read_flag("full_refresh", full_refresh or False)
     return Definition(Template.load(sql), target, {**options, "full_refresh": asked or None})
-
-
-def _mask(value: str, name: str) -> None:
-    """
-    Airflow hides a value if its name looks like that of a secret.
-
-    In SQL it may stand escaped, for MySQL in hex, and an error quotes only one line of it.
-    """
-    for part in (value, *filter(None, map(str.strip, value.splitlines()))):
-        doubled = part.replace("'", "''")
-        for form in {part, doubled, doubled.replace("\\", "\\\\"), part.encode(errors="replace").hex()}:
-            mask_secret(form, name)
-
-
-def _redact(text: str) -> str:
-    return str(redact(text))

@@ -180,7 +180,7 @@ class Rendering:
 
 
 def refuse_version(names: Sequence[str], version: Mapping[str, Any]) -> None:
-    if version:
+    if any(value is not None for value in version.values()):
         raise IncrementalError(
             f"ref({names[-1]!r}) names a version, and model versions are not supported.", "Refer to the file's name."
         )

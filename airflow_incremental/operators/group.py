@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import BaseOperator, TaskGroup
 
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
+from airflow_incremental.hooks import secrets
 from airflow_incremental.model.options import OPTION_NAMES, is_inert
 from airflow_incremental.model.project import settings
 from airflow_incremental.model.project.project import Project
@@ -58,7 +60,7 @@ class IncrementalTaskGroup(TaskGroup):
         super().__init__(group_id=group_id, **kwargs)
         defaults = {**self.dag.default_args, **self.default_args}
         conn_id = conn_id or defaults.get("conn_id", "postgres_default")
-        with about(group_id):
+        with about(group_id), secrets.hidden_in_errors():
             overrides = _checked(overrides or {})
             project = Project(
                 Path(self.dag.folder, project_dir),
@@ -68,13 +70,16 @@ class IncrementalTaskGroup(TaskGroup):
                 tests=tests,
                 jinja_names=self.dag.user_defined_macros,
                 jinja_filters=self.dag.user_defined_filters,
+                # Each call is a message to Airflow's supervisor, and every model may read the same variable.
+                on_env_var=cache(secrets.mask),
             )
             steps = project.steps(select, exclude)
         common = {"conn_id": conn_id, "project": project, "dag": self.dag, "task_group": self}
         tasks: dict[Step, BaseOperator] = {}
         for step in steps:
             given = {key: value for name in project.overriding(step.subject) for key, value in overrides[name].items()}
-            tasks[step] = _task(step, common, given)
+            with secrets.hidden_in_errors():
+                tasks[step] = _task(step, common, given)
             tasks[step].set_upstream([tasks[each] for each in step.after])
         self._add_hooks(project, steps, common)
         params.declare(self.dag)

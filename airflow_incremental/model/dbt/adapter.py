@@ -127,7 +127,7 @@ class Adapter:
 
 def check_database(database: Any, warehouse: Warehouse | None, what: str) -> None:
     """A table of another database would otherwise silently be read from this one."""
-    if warehouse is None or not isinstance(database, str) or database.startswith(UNKNOWN_FACT):
+    if warehouse is None or not isinstance(database, str) or str(database).startswith(UNKNOWN_FACT):
         return
     own = warehouse.connection["database"]
     if database.strip('"').lower() not in ("", own.lower()) and database != warehouse.database:

@@ -88,7 +88,8 @@ class TableReference(Mapping[str, Any]):
         return self.include(identifier=False)
 
     def incorporate(self, path: Mapping[str, Any] | None = None, type: str | None = None) -> TableReference:
-        return replace(self, **(path or {}), type=type or self.type, _stand_in="")
+        changed = replace(self, **(path or {}), type=type or self.type)
+        return changed if changed == self else replace(changed, _stand_in="")
 
 
 @dataclass(frozen=True)

@@ -62,7 +62,7 @@ class Discovery:
             self._node("seed", file.stem, package, file) for file in package.files("seed") if file.suffix == "csv"
         )
         for file in package.files("test") if self._with_tests else ():
-            if file.suffix == "sql" and not is_generic_test(file):
+            if file.suffix == "sql" and not is_generic_test(file) and file.folders[:1] != ("fixtures",):
                 yield self._node("test", file.stem, package, file, source=file.text)
 
     def _of_sql(self, package: Package, file: File) -> Iterator[Node]:

@@ -6,9 +6,10 @@ import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatch
 from functools import cached_property
 from pathlib import Path
+
+from pathspec import GitIgnoreSpec
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.dbt.environment import ENCODING
@@ -34,6 +35,9 @@ class File:
     @property
     def suffix(self) -> str:
         return self.label.rpartition(".")[2].lower().replace("yaml", "yml")
+
+    def is_named(self, name: str) -> bool:
+        return f"{self.stem.lower()}.{self.suffix}" == name
 
     @cached_property
     def text(self) -> str:
@@ -67,10 +71,12 @@ class Folder:
         self.path = path
         self.label = label
         ignore = self.file(".dbtignore")
-        self._ignored = [line.strip("/ ") for line in ignore.text.splitlines() if line.strip("/ ")] if ignore else []
+        self._ignored = _patterns(ignore)
 
     def file(self, name: str) -> File | None:
-        return File(str(self.path / name), self.label + name) if (self.path / name).is_file() else None
+        """One that lies in the folder itself, however its name is spelt."""
+        files = (File(str(path), self.label + path.name) for path in sorted(self.path.glob("*")) if path.is_file())
+        return next((file for file in files if file.is_named(name)), None)
 
     def walk(self, start: str) -> Iterator[File]:
         """Every file under a subfolder, hidden ones apart. A link is followed unless it leads back."""
@@ -90,12 +96,15 @@ class Folder:
             folders = Path(parent).relative_to(top).parts
             for name in sorted(names):
                 relative = prefix + "/".join((*folders, name))
-                if not name.startswith(".") and not self._is_ignored(relative):
+                if not name.startswith(".") and not self._ignored.match_file(relative):
                     yield File(f"{parent}/{name}", self.label + relative, folders)
 
-    def _is_ignored(self, relative: str) -> bool:
-        patterns = (pattern.removeprefix("**/") for pattern in self._ignored)
-        return any(fnmatch(f"/{relative}/", f"*/{pattern}/*") for pattern in patterns)
+
+def _patterns(file: File | None) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(file.text.splitlines() if file else ())
+    except ValueError as error:
+        raise IncrementalError(f"cannot read {file and file.label}: {error}.", "Write it like a .gitignore.") from None
 
 
 def _unreadable(error: OSError) -> None:

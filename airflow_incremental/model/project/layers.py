@@ -2,43 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
-from typing import Any, NoReturn
+from typing import Any
 
 from jinja2 import Environment
 
-from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
-from airflow_incremental.model.dbt.adapter import UNKNOWN_FACT
 from airflow_incremental.model.dbt.relations import TableReference
 from airflow_incremental.model.functions import Config
 from airflow_incremental.model.project.node import Node
 from airflow_incremental.model.project.package import PROJECT_FILE, Package
 from airflow_incremental.model.project.settings import HOOKS, merged
+from airflow_incremental.model.project.unknown import UnknownFact
 from airflow_incremental.model.project.values import Values
 from airflow_incremental.model.rendering import Occasion
 from airflow_incremental.postgres.names import Name, Relation
 
 _SECTIONS = {"test": ("tests", "data_tests"), "operation": ()}
-
-
-class _UnknownFact:
-    """Something about the connection, which is not read while a DAG is parsed. It can be passed on, but not tested."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __str__(self) -> str:
-        return f"{UNKNOWN_FACT}{self._name}>"
-
-    def _refuse(self, other: object) -> NoReturn:
-        raise IncrementalError(
-            f"target.{self._name} comes from the connection, which is not read while the DAG is parsed.",
-            f"Give the group target={{{self._name!r}: ...}}.",
-        )
-
-    __eq__ = __ne__ = __contains__ = __getitem__ = _refuse
 
 
 class Layers:
@@ -55,9 +36,12 @@ class Layers:
         target: Mapping[str, Any],
         variables: Mapping[str, Any],
         overrides: Mapping[str, Mapping[str, Any]],
+        on_env_var: Callable[[str, str], None],
     ) -> None:
-        unknown = {name: _UnknownFact(name) for name in ("database", "dbname", "user", "host", "port")}
-        self.offline = Occasion({**unknown, **target}, lambda schema, table: Relation(Name(schema or ""), Name(table)))
+        unknown = {name: UnknownFact(name) for name in ("database", "dbname", "user", "host", "port")}
+        self.offline = Occasion(
+            {**unknown, **target}, lambda schema, table: Relation(Name(schema or ""), Name(table)), {}, on_env_var
+        )
         self._root = root
         self._environment = environment
         self._given = variables
@@ -83,7 +67,8 @@ class Layers:
         own = [*calls, *described] if node.generic else [*described, *calls]
         outer = self._folders(self._root, node) if node.package is not self._root else []
         forced = [self._overrides[key] for key in self.overriding(node.name)] if node.kind != "source" else []
-        snapshot = [{"materialized": "snapshot"}] * (node.kind == "snapshot")
+        is_snapshot = node.kind == "snapshot" or any(call.get("materialized") == "snapshot" for call in calls)
+        snapshot = [{"materialized": "snapshot"}] * is_snapshot
         default = [{"materialized": "view" if self._root.file else "incremental"}] * (node.kind == "model")
         return merged([*default, *self._folders(node.package, node), *own, *outer, *forced, *snapshot])
 
@@ -124,7 +109,7 @@ class Layers:
                     own = {
                         str(name).lstrip("+ "): value
                         for name, value in level.items()
-                        if str(name).startswith("+") or not isinstance(value, dict | None)
+                        if str(name).startswith("+") or not isinstance(value, dict)
                     }
                     self._levels[id(level)] = self._rendered(own, None, package.folder.label + PROJECT_FILE)
                 layers.append(self._levels[id(level)])
@@ -132,7 +117,7 @@ class Layers:
         return layers
 
     def _rendered(self, config: Mapping[str, Any], package: Package | None, origin: str) -> dict[str, Any]:
-        late = ("meta", "docs", "description", "sql_header", "incremental_predicates", *HOOKS)
+        late = ("meta", "docs", "description", "sql_header", "incremental_predicates", "where", *HOOKS)
         return {
             key: value
             if str(key).replace("-", "_") in late

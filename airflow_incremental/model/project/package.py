@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from jinja2 import Environment
 
@@ -23,6 +24,20 @@ PROJECT_FILE = "dbt_project.yml"
 _OLD_KEYS = {"model": "source-paths", "seed": "data-paths"}
 _PLAIN_KINDS = {"macros": "macro", "tests": "test", "seeds": "seed", "dbt_packages": "package"}
 _OURS = ("default", "postgres")
+# dbt calls these to build a model. Where dbt-postgres has a variant, a project's default__ one is not used.
+_TABLE_MACROS = "(postgres__)?create_table_as"
+_ANY_VARIANT = "(postgres__|default__)?"
+_BUILDING_MACROS = {
+    "view": f"{_ANY_VARIANT}create_view_as",
+    "table": _TABLE_MACROS,
+    "incremental": f"{_TABLE_MACROS}|{_ANY_VARIANT}get_(incremental_)?(append|merge|delete_insert(_merge)?)_sql",
+    "snapshot": f"(postgres__)?snapshot_(get_time|merge_sql)|{_ANY_VARIANT}snapshot_(hash_arguments|staging_table)",
+}
+
+
+class Builder(NamedTuple):
+    name: str
+    place: str
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,8 +68,30 @@ class Package:
 
     def installed(self) -> list[Package]:
         place = str(self.settings.get("packages-install-path", "dbt_packages"))
-        found = sorted(Path(self.folder.path, place).glob(f"*/{PROJECT_FILE}"))
-        return [Package.read(Folder(path.parent, f"{place}/{path.parent.name}/")) for path in found]
+        folders = (Folder(path, f"{place}/{path.name}/") for path in sorted(Path(self.folder.path, place).glob("*")))
+        found = [Package.read(folder) for folder in folders if folder.file(PROJECT_FILE)]
+        for file in filter(None, map(self.folder.file, ("packages.yml", "dependencies.yml"))):
+            wanted = documents.load(file.text, file.label).get("packages")
+            # A package's own name is not in that list, so dbt too can only count.
+            if isinstance(wanted, list) and len(wanted) > len(found):
+                raise IncrementalError(
+                    f"packages are missing: {file.label} lists {len(wanted)}, but {place} has {len(found)}.",
+                    "Run dbt deps when you deploy, or remove those that the project does not use.",
+                )
+        return found
+
+    def refuse_near_miss(self) -> None:
+        """Read as a plain folder, a dbt project's views would be tables that append all their rows on every run."""
+        if self.file:
+            return
+        path = self.folder.path.resolve()
+        above = (Folder(each.parent).file(PROJECT_FILE) for each in (path, *path.parents) if each.name == "models")
+        below = (file for file in self.files("model") if file.is_named(PROJECT_FILE))
+        if file := next(filter(None, (*above, *below)), None):
+            raise IncrementalError(
+                f"{path} has no {PROJECT_FILE}, but its models belong to {file.path}.",
+                "Give the folder of that file. To run a part of it, use select.",
+            )
 
     def macros(self, environment: Environment) -> dict[str, Template]:
         found: dict[str, Template] = {}
@@ -72,13 +109,17 @@ class Package:
         return found
 
     @cached_property
-    def materializations(self) -> dict[str, str]:
-        """Where each of its own is defined, of those that apply to Postgres."""
-        return {
-            block.name: f"line {block.line} of {file.label}"
-            for file, block in self._definitions
-            if block.keyword == "materialization" and any(adapter in block.header for adapter in _OURS)
-        }
+    def own_builders(self) -> dict[str, Builder]:
+        """By materialization, what it defines in place of dbt's way to build that on Postgres."""
+        found = {}
+        for file, block in self._definitions:
+            place = f"line {block.line} of {file.label}"
+            if block.keyword == "materialization" and any(adapter in block.header for adapter in _OURS):
+                found[block.name] = Builder(f"{block.name} materialization", place)
+            elif block.keyword == "macro":
+                kinds = (kind for kind, names in _BUILDING_MACROS.items() if re.fullmatch(names, block.name))
+                found |= dict.fromkeys(kinds, Builder(block.name, place))
+        return found
 
     @cached_property
     def _definitions(self) -> list[tuple[File, tags.Block]]:

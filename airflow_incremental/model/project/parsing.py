@@ -19,6 +19,7 @@ from airflow_incremental.model.project.discovery import GENERIC_TEST
 from airflow_incremental.model.project.naming import Naming
 from airflow_incremental.model.project.node import Node
 from airflow_incremental.model.project.rendering import NodeRendering, Surroundings
+from airflow_incremental.model.project.unknown import UnknownFact
 from airflow_incremental.model.rendering import Occasion
 from airflow_incremental.model.values import sql_items
 
@@ -26,6 +27,7 @@ from airflow_incremental.model.values import sql_items
 Call = tuple[bool, tuple[str, ...]]
 
 _LITERAL_REF = re.compile(r"""\bref\(\s*['"]([^'"]+)['"]\s*\)""")
+_LITERAL_TAGS = re.compile(r"""\btags\s*=\s*(?:\[[^][]*\]|'[^']*'|"[^"]*")""")
 
 
 class Collecting(NodeRendering):
@@ -37,7 +39,19 @@ class Collecting(NodeRendering):
         this = TableReference(occasion.connection["database"], around.target["schema"], node.name)
         super().__init__(around, node, occasion, this, self.config, {})
         # A model's config() is read again in the run, when the connection is known.
-        self.context["target"] |= {key: str(value) for key, value in self.context["target"].items()}
+        self._guesses: list[tuple[int, IncrementalError]] = []
+        target = self.context["target"]
+        target |= {key: UnknownFact(key, self._guess) for key in target if isinstance(target[key], UnknownFact)}
+
+    def refuse_guessed_disabling(self) -> None:
+        """A disabled model has no run that could find the guess wrong."""
+        for calls_before, error in self._guesses:
+            if not all(map(settings.is_enabled, self.config.calls[calls_before:])):
+                self.config(enabled=True)
+                raise IncrementalError(f"at {self._node.place_of('enabled')}, {error.cause}", error.remedy)
+
+    def _guess(self, error: IncrementalError) -> None:
+        self._guesses.append((len(self.config.calls), error))
 
     def _refer(self, names: Sequence[str], *, is_source: bool) -> Any:
         self.calls[is_source, tuple(names)] = None
@@ -93,11 +107,15 @@ class Parser:
                 shortcut.evaluate(expression, found.jinja_context)
         except shortcut.InDoubt:
             found = Collecting(self._around, node, self._first_load)
-            found.render(node.template)
-            if not node.is_test:
-                found.calls |= dict.fromkeys(self._incremental_calls(node))
-        if found.config.calls:
-            node.config = self._around.layers.config(node, found.config.calls)
+            with _noting_problem(node):
+                found.render(node.template)
+                if not node.is_test:
+                    found.calls |= dict.fromkeys(self._incremental_calls(node))
+        with _noting_problem(node):
+            found.refuse_guessed_disabling()
+        # A broken model may be disabled, and otherwise must still be found by its tags.
+        if configured := [*found.config.calls, *(self._literal_tags(node) if node.problem else ())]:
+            node.config = self._around.layers.config(node, configured)
         in_query = set(found.calls)
         for key in settings.HOOKS:
             for hook in sql_items(node.config.get(key, [])):
@@ -117,6 +135,13 @@ class Parser:
 
     def _literal_refs(self, node: Node) -> list[Call]:
         return [(False, (name,)) for name in _LITERAL_REF.findall(node.source) if self._around.graph.named(name)]
+
+    def _literal_tags(self, node: Node) -> list[dict[str, Any]]:
+        found = Collecting(self._around, node, self._first_load)
+        for written in _LITERAL_TAGS.findall(node.source):
+            with suppress(shortcut.InDoubt):
+                shortcut.evaluate(f"config({written})", found.jinja_context)
+        return found.config.calls
 
     def _is_plain_test(self, node: Node) -> bool:
         """A built-in test that reads nothing but the model that it is listed under."""

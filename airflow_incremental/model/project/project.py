@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -38,6 +38,7 @@ class Project:
     :param overrides: config that wins over the project's, by the name of a node or by a pattern.
     :ivar identity: equal for two readings of one folder that build the same tables.
     :param jinja_names: a DAG's ``user_defined_macros``. Likewise ``jinja_filters``.
+    :param on_env_var: told the value and the name of each variable that is read, so that secrets can be hidden.
     """
 
     def __init__(
@@ -50,6 +51,7 @@ class Project:
         tests: bool = True,
         jinja_names: Mapping[str, Any] | None = None,
         jinja_filters: Mapping[str, Any] | None = None,
+        on_env_var: Callable[[str, str], None] = lambda value, name: None,
     ) -> None:
         if not path.is_dir():
             raise IncrementalError(f"{path} is not a folder.", f"Give the folder of your models or of {PROJECT_FILE}.")
@@ -59,6 +61,7 @@ class Project:
                 "Name the schema for the models. It is needed while the DAG is parsed, so it cannot be a template.",
             )
         root = Package.read(Folder(path))
+        root.refuse_near_miss()
         packages = [root, *(package for package in root.installed() if package.name != root.name)]
         # Jinja compiles in what a filter makes of a constant, and a DAG's own filter can change unnoticed.
         kept = None if jinja_filters else _bytecode_cache()
@@ -70,7 +73,7 @@ class Project:
         target = {"type": "postgres", **target}
         self.identity = (path, target["name"], target["schema"])
         self._graph = Graph(root, Discovery(environment, with_tests=tests).nodes(packages))
-        self._layers = Layers(root, environment, target, variables or {}, overrides or {})
+        self._layers = Layers(root, environment, target, variables or {}, overrides or {}, on_env_var)
         self._around = Surroundings(self._graph, library, self._layers, target)
         self._refuse_unused(overrides or {})
         Parser(self._around).parse()
@@ -121,10 +124,10 @@ class Project:
             raise node.problem
         with about(node.name):
             settings.refuse_unsupported(node, node.config)
-            materialized = node.config.get("materialized", "")
-            if place := self._graph.root.materializations.get(materialized):
+            if own := self._graph.root.own_builders.get(node.config.get("materialized", "")):
                 raise IncrementalError(
-                    f"the project's own {materialized} materialization is not supported, at {place}.", "Remove it."
+                    f"the project's own {own.name} is not supported, at {own.place}.",
+                    "Remove it, or list its file in .dbtignore.",
                 )
 
     def _refuse_unused(self, overrides: Mapping[str, Any]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -76,13 +75,6 @@ class NodeRendering(Values):
     def _read(self, node: Node) -> Any:
         raise NotImplementedError
 
-    def _expand(self, name: str, value: Any) -> Any:
-        if not (isinstance(value, str) and "{" in value):
-            # A template is rendered several times, and may append to the list that it gets.
-            return deepcopy(value) if isinstance(value, list | dict) else value
-        found = self.value(value, f"var({name!r})")
-        return found if isinstance(found, TableReference) else str(found)
-
     def _test(self) -> Any:
         generic, owner = self._node.generic, self._node.owner
         assert generic and owner
@@ -90,15 +82,23 @@ class NodeRendering(Values):
         macro = self._macros.resolve(package or f"test_{name}")
         if not (macro := macro[f"test_{name}"] if macro and package else macro):
             raise IncrementalError(f"there is no test {generic.macro}.", "Define it, or add its package with dbt deps.")
-        model = self._read(owner)
-        if where := self._node.config.get("where"):
-            model = f"(select * from {model} where {where}\n) dbt_subquery"
-        arguments = {key: self._argument(value) for key, value in generic.arguments.items()}
-        return self.jinja_context.call(macro, model=model, **arguments)
+        return self.jinja_context.call(macro, model=self._filtered(owner), **self._argument(generic.arguments))
+
+    def _filtered(self, owner: Node) -> Any:
+        model, origin = self._read(owner), "the test's where"
+        names = (f"{prefix}get_where_subquery" for prefix in ("", "postgres__", "default__"))
+        if own := next((name for name in names if self._around.library.find(name, self._around.library.root)), None):
+            # The macro reads `where` as it is written.
+            found = self.jinja_context.call(self._macros.resolve(own), model)
+            return self.text(found, origin) if isinstance(found, str) else found
+        where = self.value(self._node.config.get("where"), origin)
+        return f"(select * from {model} where {where}\n) dbt_subquery" if where else model
 
     def _argument(self, value: Any) -> Any:
         if isinstance(value, list):
             return [self._argument(item) for item in value]
+        if isinstance(value, dict):
+            return {key: self._argument(item) for key, item in value.items()}
         is_call = isinstance(value, str) and _CALL.fullmatch(value)
         return self.value(f"{{{{ {value} }}}}" if is_call else value, "the test's argument")
 

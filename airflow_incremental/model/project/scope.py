@@ -82,6 +82,9 @@ class NodeScope(Scope):
         return Running(self._around, node, occasion, this, config, variables).render(template)
 
     def _options(self, config: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if config.get("materialized") == "snapshot":
+            # Meant for all models, it would replace the history with the current rows.
+            arguments = {**arguments, "materialized": None}
         is_dbt = self._around.graph.root.file is not None
         return settings.options_of(
             self._node, config, arguments, lambda key: key in self._around.own_keys, is_dbt=is_dbt

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -27,6 +28,8 @@ _IDLE_KEYS = frozenset(
     include_full_name_in_path grant_access_to enable_refresh refresh_interval_minutes max_staleness resource_tags
     labels_from_meta enable_list_inference intermediate_format reservation""".split()  # noqa: SIM905
 )
+_COLUMN = r'\w+|"[^"]+"'
+_COLUMN_LIST = re.compile(rf"\s*(?:(?:{_COLUMN})\s*,\s*)+(?:{_COLUMN})\s*")
 _MICROBATCH = ("batch_size", "begin", "concurrent_batches")
 _MERGE = ("merge_update_columns", "merge_exclude_columns")
 _SNAPSHOT = ("strategy", "updated_at", "check_cols", "dbt_valid_to_current", "snapshot_meta_column_names")
@@ -118,6 +121,10 @@ def _as_dbt_reads(options: dict[str, Any]) -> dict[str, Any]:
         if variant in (None, "default", "merge", "delete+insert"):
             keyed = "merge" if variant == "merge" else "delete+insert"
             options["incremental_strategy"] = variant = keyed if options.get("unique_key") else "append"
+        key = options.get("unique_key")
+        # Under these, dbt pastes the text into a list of columns.
+        if variant in ("delete+insert", "microbatch") and isinstance(key, str) and _COLUMN_LIST.fullmatch(key):
+            options["unique_key"] = re.findall(_COLUMN, key)
         if variant != "microbatch" and not options.get("checkpoint_column"):
             options.pop("lookback", None)
     ignored = (*_IGNORED_BY.get(str(materialized), ()), *_IGNORED_BY.get(str(variant), ()))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -11,7 +12,9 @@ from jinja2 import Undefined
 from jinja2.runtime import Context
 
 from airflow_incremental.model.dbt.environment import DbtContext
+from airflow_incremental.model.dbt.relations import TableReference
 from airflow_incremental.model.project import shortcut
+from airflow_incremental.model.project.unknown import UnknownFact
 from airflow_incremental.model.rendering import Rendering
 
 _ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\}\}).)*?)-?\}\}\s*", re.DOTALL)
@@ -32,9 +35,18 @@ class Values(Rendering):
             return written
         if expression := _ONE_EXPRESSION.fullmatch(written):
             found = self._evaluate(expression[1], origin)
+            if isinstance(found, UnknownFact):
+                return str(found)
             if not isinstance(found, Undefined):
                 return found
         return self.text(written, origin)
+
+    def _expand(self, name: str, value: Any) -> Any:
+        if not (isinstance(value, str) and "{" in value):
+            # A template is rendered several times, and may append to the list that it gets.
+            return deepcopy(value) if isinstance(value, list | dict) else value
+        found = self.value(value, f"var({name!r})")
+        return found if isinstance(found, TableReference) else str(found)
 
     def _evaluate(self, expression: str, origin: str) -> Any:
         with suppress(shortcut.InDoubt):
