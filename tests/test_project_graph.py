@@ -45,6 +45,7 @@ def test_a_plain_folder_needs_no_yaml(tmp_path):
         "-- depends_on: {{ ref('a') }}\nselect 1",
         "{{ reads('a') }}",
         "{{ var('table') }}",
+        "{{ {'x': {'y': ''}}.x.y ~ ref('a') }}",
         "{% for name in ['a'] %}{{ ref(name) }}{% endfor %}",
         "{% set name = 'a' %}{{ ref(name) }}",
         "{{ ref('shop', 'a') }} {# {{ ref('z') }} #} {% raw %}{{ ref('z') }}{% endraw %}",
@@ -149,6 +150,7 @@ def test_tests_that_would_wait_for_each_other_make_no_cycle(tmp_path):
     ("macro", "target", "expected"),
     [
         ("", None, ["dw_own.first", "dw_yaml.b", 'dw_folder."C"', "dw_root.p"]),
+        ("{{ default__generate_schema_name(name, node) }}", None, ["dw_own.first", "dw_yaml.b", 'dw_folder."C"', "dw_root.p"]),
         ("{{ name or target.schema }}_{{ node.name | lower }}", None, ["own_a.first", "yaml_b.b", 'folder_c."C"', "root_p.p"]),
         ("{{ generate_schema_name_for_env(name, node) }}", {"name": "prod"}, ["own.first", "yaml.b", 'folder."C"', "root.p"]),
     ],
@@ -220,6 +222,11 @@ def test_overrides_set_options_and_task_arguments(tmp_path):
         ({"models/x.sql": "{{ config(tags='daily') }}{{ var('gone') }}"}, {"select": "tag:daily"}, "has no value"),
         ({"models/x.sql": "{{ config(tags='daily') }}{% iff %}"}, {"select": "tag:daily"}, "bad Jinja at line 1 of models/x.sql"),
         ({"models/t.yml": "models: [{name: d, config: {alias: \"{{ var('day') }}\"}}]"}, {"vars": {"day": "{{ ds }}"}}, "alias in models/t.yml.*'ds' is undefined"),
+        ({"models/x.sql": "{{ var('x') }}"}, {"vars": {"x": "{{ var('x', 1) }}"}}, "is defined by itself"),
+        ({"macros/m.sql": "{% macro m() %}{{ '" + "\\'" * 100_000}, {}, "this macro is never closed"),
+        ({"models/t.yml": "models: [{name: d}]", "macros/u.yml": "models: [{name: d}]"}, {}, "twice, in models/t.yml and at line 1 of macros/u.yml"),
+        ({"models/t.yml": "models: [{name: d, data_tests: [unique], tests: [uniq]}]"}, {}, "there is no test uniq"),
+        ({"models/t.yml": "models: [{name: d, columns: [{name: id, config: x, tests: [unique]}]}]"}, {}, "config in models/t.yml cannot be 'x'"),
         ({}, {"select": "alon"}, "Did you mean 'alone'"),
         ({}, {"exclude": "state:modified"}, "unsupported method 'state'"),
         ({}, {"overrides": {"alon": {}}}, "Did you mean 'alone'"),
@@ -254,7 +261,8 @@ def test_dbtignore_reads_like_gitignore(tmp_path):
 
 def test_what_dbt_passes_over_is_no_error_and_no_task(tmp_path):
     files = {
-        "dbt_project.yml": "name: shop\nmodels: {shop: {+schema: top, plain: {schema: null}, empty: }}",
+        "dbt_project.yml": "name: shop\nseed-paths: [models/plain]\nmodels: {shop: {+schema: top, +meta: x, plain: {schema: null, +meta: {}}, empty: }}",
+        "models/plain/t.yml": "models: [{name: a}]",
         "models/plain/a.sql": "select 1 {% if target.database == 'prod' %} + 1 {% endif %}",
         "models/off.sql": "{{ config(enabled=false) }} {{ target.database == 'prod' }} {{ var('only_when_on') }}",
         "tests/fixtures/rows.sql": model(),

@@ -16,7 +16,7 @@ from airflow_incremental.model.dbt import snapshots
 from airflow_incremental.model.project import tags
 from airflow_incremental.model.project.files import File
 from airflow_incremental.model.project.node import Generic, Kind, Node
-from airflow_incremental.model.project.package import Package, is_generic_test
+from airflow_incremental.model.project.package import KINDS, Package, is_generic_test
 from airflow_incremental.model.values import sql_items
 
 log = logging.getLogger(__name__)
@@ -44,10 +44,10 @@ class Discovery:
             named.setdefault((node.kind, node.name), []).append(node)
         for package in packages:
             nodes += self._operations(package)
-            for kind in ("model", "snapshot", "seed", "test"):
-                for file in package.files(kind):
-                    if file.suffix == "yml":
-                        nodes += self._of_yaml(package, file, named)
+            # One kind's folder may lie within another's.
+            files = {file.label: file for kind in KINDS for file in package.files(kind) if file.suffix == "yml"}
+            for file in files.values():
+                nodes += self._of_yaml(package, file, named)
         return nodes
 
     def _of_files(self, package: Package) -> Iterator[Node]:
@@ -102,6 +102,11 @@ class Discovery:
                 if not described and (self._with_tests or kind != "test"):
                     log.warning("%s describes the %s %s, which does not exist", file.place_of(name), kind, name)
                 for node in described:
+                    if node.described_in:
+                        raise IncrementalError(
+                            f"{name} is described twice, in {node.described_in.label} and at {file.place_of(name)}.",
+                            "Make one entry of the two.",
+                        )
                     node.properties, node.described_in = entry, file
                     yield from self._tests(node, package, file)
         for source in documents.entries(document, "sources", file.label):
@@ -130,9 +135,9 @@ class Discovery:
             return
         for holder in (owner.properties, *documents.entries(owner.properties, "columns", file.label)):
             column = {} if holder is owner.properties else holder
-            listed = holder.get("data_tests") or holder.get("tests") or []
-            for entry in listed if isinstance(listed, list) else [None]:
-                yield self._test(owner, package, file, column, entry)
+            for listed in filter(None, map(holder.get, ("data_tests", "tests"))):
+                for entry in listed if isinstance(listed, list) else [None]:
+                    yield self._test(owner, package, file, column, entry)
 
     def _test(self, owner: Node, package: Package, file: File, column: Mapping[str, Any], entry: Any) -> Node:
         landmarks = (*owner.name.split("."), *([str(column["name"])] if column else []))
@@ -152,7 +157,8 @@ class Discovery:
         name = str(given.get("name") or _test_name(macro, owner, arguments))
         test = self._node("test", name, package, file, owner=owner, generic=Generic(macro, arguments))
         test.source, test.landmarks = f"{{{{ {GENERIC_TEST}() }}}}", (*landmarks, macro)
-        test.properties = {"config": config, "tags": column.get("tags") or (column.get("config") or {}).get("tags")}
+        column_tags = column.get("tags") or documents.section(column, "config", file.label).get("tags")
+        test.properties = {"config": config, "tags": column_tags}
         return test
 
 

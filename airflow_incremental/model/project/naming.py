@@ -33,14 +33,15 @@ class Naming:
             node.schema, node.table = self._written(node, schema, False), self._written(node, table, False)
         elif node.is_built or node.kind == "seed":
             config, quoting = node.config, self._root.section("quoting")
-            schema = config.get("target_schema") or self._generated(node, "schema", self._default_schema(node))
+            schema = config.get("target_schema") or self._generated(
+                node, "schema", self._default_schema(config.get("schema"))
+            )
             table = self._generated(node, "alias", config.get("alias") or node.name)
             is_dbt = self._root.file is not None
             node.schema = self._written(node, str(schema), is_dbt and quoting.get("schema", True))
             node.table = self._written(node, table, is_dbt and quoting.get("identifier", True))
 
-    def _default_schema(self, node: Node) -> Any:
-        custom = node.config.get("schema")
+    def _default_schema(self, custom: Any, node: object = None) -> Any:
         if custom is None:
             return self._schema
         return f"{self._schema}_{str(custom).strip()}" if self._root.file else custom
@@ -61,6 +62,7 @@ class Naming:
             facts, variables = {"package_name": node.package.name}, layers.variables(node)
             values = Values(layers.offline, node.environment, this, Config({}), variables, facts, self._around.library)
             values.context["generate_schema_name_for_env"] = self._for_env
+            values.context["default__generate_schema_name"] = self._default_schema
             self._renderings[node.package] = values
         return self._renderings[node.package]
 

@@ -20,6 +20,7 @@ from airflow_incremental.model.template import Template
 from airflow_incremental.model.values import listed
 
 PROJECT_FILE = "dbt_project.yml"
+KINDS = ("model", "snapshot", "seed", "test", "macro")
 
 _OLD_KEYS = {"model": "source-paths", "seed": "data-paths"}
 _PLAIN_KINDS = {"macros": "macro", "tests": "test", "seeds": "seed", "dbt_packages": "package"}
@@ -63,7 +64,7 @@ class Package:
         return documents.section(self.settings, key, self.folder.label + PROJECT_FILE)
 
     def files(self, kind: str) -> list[File]:
-        """:param kind: ``model``, ``snapshot``, ``seed``, ``test`` or ``macro``."""
+        """:param kind: one of ``KINDS``."""
         return self._files[kind]
 
     def installed(self) -> list[Package]:
@@ -129,9 +130,9 @@ class Package:
 
     @cached_property
     def _files(self) -> dict[str, list[File]]:
-        found: dict[str, list[File]] = {kind: [] for kind in ("model", "snapshot", "seed", "test", "macro", "package")}
         if self.file:
-            return {kind: list(self._walk(kind)) for kind in found if kind != "package"}
+            return {kind: list(self._walk(kind)) for kind in KINDS}
+        found: dict[str, list[File]] = {kind: [] for kind in (*KINDS, "package")}
         for file in self.folder.walk(""):
             if file.folders and file.folders[0] in _PLAIN_KINDS:
                 found[_PLAIN_KINDS[file.folders[0]]].append(File(file.path, file.label, file.folders[1:]))

@@ -56,15 +56,17 @@ def merged(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
             key = str(written).replace("-hook", "_hook")
             if key in ("tags", *HOOKS):
                 config[key] = [*config.get(key, ()), *_as_list(value)]
-            elif key == "grants" and isinstance(value, Mapping):
+            elif not (isinstance(value, Mapping) and isinstance(config.get(key), Mapping | None)):
+                config[key] = lowered(value) if key == "materialized" else value
+            elif key == "grants":
                 config[key] = grants = dict(config.get(key) or {})
                 for privilege, roles in value.items():
                     name = str(privilege).lstrip("+")
                     grants[name] = [*(grants.get(name, ()) if name != privilege else ()), *_as_list(roles)]
-            elif key in ("meta", "quoting", "contract") and isinstance(value, Mapping):
+            elif key in ("meta", "quoting", "contract"):
                 config[key] = {**(config.get(key) or {}), **value}
             else:
-                config[key] = lowered(value) if key == "materialized" else value
+                config[key] = value
     return config
 
 

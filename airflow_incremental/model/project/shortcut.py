@@ -42,7 +42,9 @@ def expressions(source: str, telling: Container[str]) -> list[str]:
         keyword, words = tag["keyword"], _WORD.findall(tag["expression"] or tag["rest"] or "")
         is_telling = any(word in telling for word in words)
         if keyword is None:
-            if is_telling and not (all(certain) and local_names.isdisjoint(words)):
+            # The }} of a mapping within a mapping is not the end of the tag.
+            is_cut = tag["expression"].count("{") > tag["expression"].count("}")
+            if is_cut or (is_telling and not (all(certain) and local_names.isdisjoint(words))):
                 raise InDoubt
             found += [tag["expression"].strip("-+").strip()] * is_telling
         elif is_telling or keyword not in _HARMLESS_BLOCKS or (keyword.startswith(("end", "el")) and not certain):

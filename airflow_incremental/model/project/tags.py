@@ -9,7 +9,7 @@ from typing import NamedTuple
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.project.files import File
 
-_INSIDE = r"""(?: [^'"%}]+ | '(?:[^'\\]|\\.)*' | "(?:[^"\\]|\\.)*" | (?!END) . )*"""
+_INSIDE = r"""(?: [^'"%}]+ | '(?:[^'\\]|\\.?)* (?:'|\Z) | "(?:[^"\\]|\\.?)* (?:"|\Z) | (?!END) . )*"""
 # What is never closed runs to the end, which keeps the scan linear; Jinja then reports it.
 _TAG = re.compile(
     rf"""\{{ (?:

@@ -11,6 +11,7 @@ from typing import Any
 from jinja2 import Undefined
 from jinja2.runtime import Context
 
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.dbt.environment import DbtContext
 from airflow_incremental.model.dbt.relations import TableReference
 from airflow_incremental.model.project import shortcut
@@ -21,6 +22,8 @@ _ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\}\}).)*?)-?\}\}\s*", re.DOTALL)
 
 
 class Values(Rendering):
+    _expanding: tuple[str, ...] = ()
+
     @cached_property
     def jinja_context(self) -> Context:
         return DbtContext(self._environment, self.context, None, {})
@@ -45,7 +48,13 @@ class Values(Rendering):
         if not (isinstance(value, str) and "{" in value):
             # A template is rendered several times, and may append to the list that it gets.
             return deepcopy(value) if isinstance(value, list | dict) else value
-        found = self.value(value, f"var({name!r})")
+        if name in (outer := self._expanding):
+            raise IncrementalError(f"var({name!r}) is defined by itself.", "Give it a value.")
+        self._expanding = (*outer, name)
+        try:
+            found = self.value(value, f"var({name!r})")
+        finally:
+            self._expanding = outer
         return found if isinstance(found, TableReference) else str(found)
 
     def _evaluate(self, expression: str, origin: str) -> Any:
