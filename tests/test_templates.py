@@ -1,8 +1,11 @@
 """dbt's Jinja."""
 
 import pytest
+from airflow.sdk import DAG
 
 from airflow_incremental import IncrementalError
+from airflow_incremental.model.model import Definition
+from airflow_incremental.model.template import Template
 
 
 @pytest.mark.parametrize(
@@ -47,6 +50,22 @@ def test_a_secret_with_a_tab_or_several_lines_stays_out_of_an_error(db, run, mon
     with pytest.raises(IncrementalError, match="missing") as caught:
         run("select '{{ env_var('SHOP_PASSWORD') }}' as v,\tmissing")
     assert "hidden" not in f"{caught.value} {db.rows('table _incremental_runs')}"
+
+
+def test_a_dag_s_macros_win_over_dbt_s_helper_names(db, hook):
+    names = ("model", "dbt", "log", "hash")
+    dag = DAG("shop", user_defined_macros={name: name.upper() for name in names})
+    sql = "select '{{ model }} {{ dbt }} {{ log }} {{ hash }}' as v"
+    hook.run(Definition(Template.load(sql, dag.get_template_env(force_sandboxed=True)), "t", {}))
+    assert db.value("table t") == "MODEL DBT LOG HASH"
+
+
+def test_an_edit_counts_that_only_postgres_would_take_for_a_comment(sqlite_app, pull):
+    sqlite_app.execute("create table src (id integer)")
+    sqlite_app.execute("insert into src values (1), (2)")
+    sql = "select id from src /* /* */ where id > {} -- */"
+    pull(sql.format(1), checkpoint_column="id")
+    assert pull(sql.format(0), checkpoint_column="id").rows_inserted == 1
 
 
 def test_an_argument_wins_over_config(db, run):

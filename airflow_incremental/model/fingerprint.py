@@ -12,6 +12,11 @@ def words(sql: str) -> list[str]:
     return [token.text for token in lexer.tokens(sql) if token.text != ";"]
 
 
+def foreign_words(sql: str) -> list[str]:
+    """Another database may run what Postgres takes for a comment, so only the margins of the lines are left out."""
+    return [line for line in map(str.strip, sql.splitlines()) if line] + words(sql)
+
+
 def row_choosing_words(sql: str, checkpoint_column: str) -> list[str]:
     """Leave out where a run's own values are harmless: the outer select list, and a ceiling on the checkpoint."""
     kept: list[str] = []

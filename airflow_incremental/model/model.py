@@ -127,7 +127,7 @@ class Model:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Changes when the model could store other rows from the same source; comments and layout do not count."""
+        """Changes when the model could store other rows from the same source."""
 
         def sql(*, incremental: bool) -> str:
             checkpoint = "null" if incremental else None
@@ -137,7 +137,8 @@ class Model:
         # Only where they are set, since a changed fingerprint costs a full read.
         applied += [{name: value} for name in _RARER_OPTIONS if (value := getattr(self.options, name))]
         if not (self.names & airflow.keys() - _STEADY_NAMES or self._asks_database):
-            return fingerprint.digest([applied, *(fingerprint.words(sql(incremental=mode)) for mode in (False, True))])
+            words = fingerprint.words if self._source_quoting is quoting.POSTGRES else fingerprint.foreign_words
+            return fingerprint.digest([applied, *(words(sql(incremental=mode)) for mode in (False, True))])
         # The SQL differs from one run to the next. Only part of it counts, beside whatever the user can edit.
         params = airflow.get("params", {}) if "params" in self.names else {}
         return fingerprint.digest(
@@ -157,6 +158,10 @@ class Model:
     @cached_property
     def _asks_database(self) -> bool:
         return bool(self.names & _ASKING_NAMES) or any(template.words & _ASKING_WORDS for template in self._templates)
+
+    @property
+    def _source_quoting(self) -> quoting.Quoting:
+        return self._quoting_of(self.source_conn_id) if self.source_conn_id else quoting.POSTGRES
 
     @property
     def _any_window(self) -> Window | None:
@@ -216,5 +221,5 @@ class Model:
             **changes,
         )
         this = TableReference.of(self.target, self._connection["database"])
-        with quoting.in_force(self._quoting_of(elsewhere) if elsewhere else quoting.POSTGRES):
+        with quoting.in_force(self._source_quoting if is_query else quoting.POSTGRES):
             return self._scope.render(template, occasion, this, config, self.definition.arguments.get("vars") or {})

@@ -17,6 +17,8 @@ from airflow_incremental.model.dbt.snapshots import SnapshotBlock
 ENCODING = "utf-8-sig"
 # The context's entry for a project's macros. No template can spell it.
 MACROS = "project macros"
+# A DAG's user_defined_macros win over these names of dbt's, though the context needs its own.
+_YIELDING_NAMES = ("model", "builtins", "dbt")
 
 
 class Returned(Exception):
@@ -75,6 +77,8 @@ class Absent(jinja2.Undefined):
 class DbtContext(Context):
     def resolve_or_missing(self, key: str) -> Any:
         """A project's macros win over the built-in names, and are compiled only once something mentions them."""
+        if key in _YIELDING_NAMES and key in self.environment.globals and key not in self.vars:
+            return self.environment.globals[key]
         macros = None if key in self.vars else self.parent.get(MACROS)
         found = macros and macros.resolve(key)
         return super().resolve_or_missing(key) if found is None else found
