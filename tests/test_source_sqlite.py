@@ -129,7 +129,7 @@ def test_a_time_checkpoint_uses_the_index(app, pull, monkeypatch):
 
 
 def test_a_union_rounds_no_integer(db, app, pull):
-    app.execute("create table src (x real); insert into src values (1.5)")
+    app.execute("create table src as select cast(1.5 as real) as x")
     with pytest.raises(IncrementalError, match="a UNION may have rounded"):
         pull("select x from src union all select 9007199254740993")
     pull("select +x as x from src union all select 9007199254740993")
