@@ -240,8 +240,9 @@ def test_a_secret_that_only_yaml_reads_is_hidden(cli, monkeypatch):
 def test_a_snapshot_stays_one_whatever_is_given_for_all_models(db, tmp_path):
     sql = "{{ config(unique_key='id', strategy='check', check_cols='all') }} select 1 as id"
     files = {
-        "a.sql": f"{{% snapshot a %}}{sql}{{% endsnapshot %}}",
-        "b.sql": "{{ config(materialized='snapshot') }}" + sql,
+        **DBT,
+        "snapshots/a.sql": f"{{% snapshot a %}}{sql}{{% endsnapshot %}}",
+        "models/b.sql": "{{ config(materialized='snapshot') }}" + sql,
     }
     run = SimpleNamespace(conf={}, dag_id="shop", run_id="one", run_after=datetime.now(timezone.utc), start_date=None)
     for given in ({"overrides": {"*": {"materialized": "table"}}}, {"default_args": {"materialized": "table"}}):
