@@ -333,11 +333,15 @@ def test_a_checkpoint_is_dropped_when_a_macro_a_var_or_an_ephemeral_parent_chang
         assert build(edit)["m"]["rows_inserted"] == 1
 
 
-@pytest.mark.parametrize("config", ["", "materialized='table'"])
+IN_BATCHES = """materialized='incremental', incremental_strategy='microbatch', event_time='at', batch_size='year',
+    begin='2025-01-01', on_schema_change='sync_all_columns'"""
+
+
+@pytest.mark.parametrize("config", ["", "materialized='table'", IN_BATCHES], ids=["view", "table", "microbatch"])
 def test_a_column_can_be_renamed_under_the_project_s_own_views(db, cli, build, config):
     def models(column):
         return {
-            "models/a.sql": f"{{{{ config({config}) }}}} select 1 as {column}",
+            "models/a.sql": f"{{{{ config({config}) }}}} select 1 as {column}, current_date as at",
             "models/b.sql": f"select {column} as id from {{{{ ref('a') }}}}",
             "models/c.sql": model("b"),
         }

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from airflow_incremental.engine import build, checkpoint, grants, history, load
+from airflow_incremental.engine import build, checkpoint, grants, history, load, outdated_views
 from airflow_incremental.engine.context import Run, Turn
 from airflow_incremental.engine.hook_objects import HookObjects
 from airflow_incremental.engine.prepare import Prepared, sorts_alike
@@ -17,6 +17,7 @@ from airflow_incremental.postgres.names import Relation, commas
 def fill(run: Run, prepared: Prepared, turn: Turn) -> dict[str, Any] | None:
     """Returns what the next run of a model with a checkpoint needs to resume."""
     query, table, mark, kept = prepared.query, prepared.plan.kept_table, None, None
+    outdated_views.drop(run, prepared.plan, query.columns)
     if query.checkpoint:
         with run.report.step("checkpoint"):
             if prepared.plan.mode != "backfill":

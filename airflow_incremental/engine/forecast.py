@@ -72,7 +72,7 @@ def foresee_table(run: Run, prepared: Prepared, windows: list[Window], found: Fo
     _foresee_reading(run, prepared, windows, found)
     found.also = _further_steps(run, prepared)
     columns, is_new = set(described.columns), True
-    gone = [] if run.options.strategy == "microbatch" else outdated_views.find(run, plan, described.columns)
+    gone = outdated_views.find(run, plan, described.columns)
     if table := plan.kept_table:
         # With those views gone, nothing reads the columns that are dropped.
         free = [change for change in prepared.changes if gone and change.action == "drop"]

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from airflow_incremental.engine import failure, fill, history, microbatch, outdated_views, view
+from airflow_incremental.engine import failure, fill, history, microbatch, view
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.hook_objects import HookObjects
 from airflow_incremental.engine.plan import appends_blindly, decide, plan_after_hooks
@@ -48,7 +48,6 @@ def _in_one_transaction(run: Run, entry: history.Entry) -> None:
         with run.report.step("plan"):
             prepared = prepare(run, plan)
         fill.announce(run, prepared)
-        outdated_views.drop(run, prepared.plan, prepared.query.columns)
         entry.resume = fill.fill(run, prepared, turn)
     fill.conclude(run, entry)
 
