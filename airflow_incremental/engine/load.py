@@ -5,14 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from airflow_incremental.engine import (
-    checks,
-    indexes,
-    partitions,
-    schema_change,
-    staging,
-    strategies,
-)
+from airflow_incremental.engine import checks, indexes, partitions, schema_change, staging, strategies
 from airflow_incremental.engine.checks import Subject
 from airflow_incremental.engine.context import NeedsWholeTable, Run, Turn
 from airflow_incremental.engine.prepare import Prepared
@@ -73,13 +66,12 @@ def make_ready(
             size -= strategy.tidy(run, STAGE, described, list(loaded.values())) if found.has_duplicates else 0
         taken, flagged = removal.take_flagged(run, described)
         lacking = partitions.lacking(run, described, table, STAGE)
-    columns = alteration.columns
     if turn.is_shared and (lacking or alteration.changes_table or _needs_upkeep(run, described, table)):
         raise NeedsWholeTable
     present = indexes.drop_outdated(run, described, table)
     later = [
         index
-        for index in indexes.missing(run, described, columns, present)
+        for index in indexes.missing(run, described, alteration.columns, present)
         if not indexes.try_to_create(run, table, index)
     ]
     partitions.add(run, table, lacking)
