@@ -71,6 +71,10 @@ def grid_name(options: Options) -> str:
     return f"{options.event_time} {options.batch_size} {options.batch_timezone}"
 
 
+def counted(windows: list[Window], options: Options) -> str:
+    return f"{len(windows):,} batch{'es' * (len(windows) > 1)} of one {options.batch_size}"
+
+
 def stored(run: Run) -> Stored | None:
     resume = history.last_progress(run.session, run.target)
     return Stored(**resume["batches"]) if resume and "batches" in resume else None

@@ -93,5 +93,5 @@ def _prepare(run: Run, plan: Plan) -> tuple[Prepared, list[Window]]:
     if prepared.plan.mode == "full_refresh":
         return prepared, batches.schedule(run, prepared.plan, now).windows
     if asked := run.model.definition.backfill:
-        return replace(prepared, plan=Plan("backfill", f"the window {asked} was asked for", plan.existing)), windows
+        return replace(prepared, plan=Plan("backfill", asked.reason, plan.existing)), windows
     return prepared, windows

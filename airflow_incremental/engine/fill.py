@@ -50,8 +50,7 @@ def announce(run: Run, prepared: Prepared) -> None:
     start, report = prepared.start, run.report
     report.mode(prepared.plan.mode, prepared.plan.reason)
     if run.options.keeps_rows:
-        key = commas(name.label for name in prepared.query.key)
-        report.say(f"Strategy: {run.options.strategy}, {f'by {key}' if key else 'with no key'}")
+        report.say(f"Strategy: {run.options.strategy}, {prepared.query.key_in_words}")
     if (name := prepared.query.checkpoint) and prepared.plan.mode != "backfill":
         if prepared.plan.is_incremental and str(run.target) in prepared.rendered.sql:
             report.warn(

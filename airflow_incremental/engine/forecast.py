@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from airflow_incremental.engine import (
+    batches,
     build,
     indexes,
     outdated_views,
@@ -107,14 +108,13 @@ def foresee_table(run: Run, prepared: Prepared, windows: list[Window], found: Fo
 def _foresee_reading(run: Run, prepared: Prepared, windows: list[Window], found: Forecast) -> None:
     start, described = prepared.start, prepared.query
     if run.options.keeps_rows:
-        key = commas(name.label for name in described.key)
-        found.strategy = f"{run.options.strategy}, {f'by {key}' if key else 'with no key'}"
+        found.strategy = f"{run.options.strategy}, {described.key_in_words}"
     found.reads = "every row of the query"
     if window := prepared.window:
         lowest, before = (windows[0].start, windows[-1].end) if windows else (window.lowest, window.before)
         found.reads = f"{window.column.name.label} from {lowest} up to {before}"
         if windows:
-            found.reads += f", in {len(windows):,} batch{'es' * (len(windows) > 1)} of one {run.options.batch_size}"
+            found.reads += f", in {batches.counted(windows, run.options)}"
     elif described.checkpoint and start.point and start.span:
         found.checkpoint = start.point.text
         found.reads = f"{described.checkpoint.label} >= {start.span.lowest}, and NULLs"

@@ -45,7 +45,7 @@ def materialize(run: Run, entry: history.Entry) -> None:
         with run.report.step("plan"):
             schedule = batches.schedule(run, plan, turn.clock)
     asked = run.model.definition.backfill
-    run.report.mode(*(("backfill", f"the window {asked} was asked for") if asked else (plan.mode, plan.reason)))
+    run.report.mode(*(("backfill", asked.reason) if asked else (plan.mode, plan.reason)))
     run.report.result.checkpoint_before = schedule.highest
     loader = _Loader(run, schedule, entry.attempt)
     loader.load_all()
@@ -96,7 +96,7 @@ class _Loader:
 
     def load_all(self) -> None:
         run, windows = self._run, self._schedule.windows
-        count = f"{len(windows):,} batch{'es' * (len(windows) > 1)} of one {run.options.batch_size}"
+        count = batches.counted(windows, run.options)
         run.report.say(f"Strategy: microbatch, {count} from {windows[0].start} to {windows[-1].end}")
         obstacle = self._why_one_at_a_time()
         if obstacle and run.options.concurrent_batches > 1:

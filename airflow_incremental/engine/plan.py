@@ -57,7 +57,7 @@ def decide(run: Run, *, may_rebuild: bool = True) -> Plan:
     if plan.mode == "create" and not run.options.checkpoint_column:
         # Later runs would take the one window for all that there is.
         return replace(plan, reason=f"{plan.reason}, so all rows are loaded and not only the window {window}")
-    return Plan("backfill", f"the window {window} was asked for", plan.existing)
+    return Plan("backfill", window.reason, plan.existing)
 
 
 def _ordinary_plan(run: Run, may_rebuild: bool) -> Plan:

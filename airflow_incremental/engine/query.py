@@ -17,7 +17,7 @@ from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.model.model import Rendered
 from airflow_incremental.model.options import Options
 from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.names import Name, check_length, literal, match, readings
+from airflow_incremental.postgres.names import Name, check_length, commas, literal, match, readings
 from airflow_incremental.postgres.types import TIMESTAMP, TIMESTAMPTZ
 
 _DELETED_AT = "_deleted_at"
@@ -63,6 +63,10 @@ class Query:
     def blank(self) -> list[Name]:
         """The provider's columns that are NULL in rows as they are read."""
         return [name for name in self.columns if name not in self.reader.columns and name != self.stamp]
+
+    @property
+    def key_in_words(self) -> str:
+        return f"by {commas(name.label for name in self.key)}" if self.key else "with no key"
 
     def is_live(self, alias: str, table: Table | None = None) -> str:
         """

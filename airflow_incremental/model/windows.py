@@ -110,6 +110,11 @@ class Backfill:
             )
         return cls(str(pair[0]).strip(), str(pair[1]).strip(), is_optional)
 
+    @property
+    def reason(self) -> str:
+        """Why a run is a backfill."""
+        return f"the window {self} was asked for"
+
     def moments(self, zone: str) -> tuple[datetime, datetime]:
         try:
             start, end = (in_zone(values.moment(text), zone) for text in (self.start, self.end))
