@@ -7,7 +7,7 @@ from typing import Any
 
 from airflow_incremental.cli import console
 from airflow_incremental.cli.setting import quietly_as_a_server
-from airflow_incremental.engine.history_reader import Audience, Record
+from airflow_incremental.engine.history.reader import Audience, Record
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.monitoring import survey
 from airflow_incremental.monitoring.health import Table, headline

@@ -11,8 +11,9 @@ from datetime import datetime
 from decimal import Decimal
 from typing import Any, cast
 
-from airflow_incremental.engine import history, spans
+from airflow_incremental.engine import spans
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.history import store
 from airflow_incremental.engine.plan import Plan
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.options import Options
@@ -76,7 +77,7 @@ def counted(windows: list[Window], options: Options) -> str:
 
 
 def stored(run: Run) -> Stored | None:
-    resume = history.last_progress(run.session, run.target)
+    resume = store.last_progress(run.session, run.target)
     return Stored(**resume["batches"]) if resume and "batches" in resume else None
 
 

@@ -17,11 +17,12 @@ from airflow_incremental.engine.strategies.batch import STAGE, Counts
 from airflow_incremental.engine.strategies.keys import SOURCE
 from airflow_incremental.engine.view import replacing
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.postgres import catalog, locks, planner, swap
+from airflow_incremental.postgres import catalog, locks, planner
 from airflow_incremental.postgres.catalog import Index, Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Relation, commas, suffixed
 from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.tables import swap
 
 
 def build(run: Run, prepared: Prepared, turn: Turn) -> tuple[Counts, Relation]:

@@ -13,8 +13,8 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any, NamedTuple
 
-from airflow_incremental.engine import history
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.history import store
 from airflow_incremental.engine.sources.selection import Span, typed
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import activity
@@ -165,7 +165,7 @@ def advance(
 
 
 def _stored_for(session: Session, table: Table, written: str) -> tuple[Stored, Column] | None:
-    name, last = match(written, table.columns), history.last_success(session, table.relation)
+    name, last = match(written, table.columns), store.last_success(session, table.relation)
     if name is None or last is None or last.resume is None or "point" not in last.resume:
         return None
     stored, column = Stored(**last.resume), table.columns[name]

@@ -6,17 +6,18 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 
-from airflow_incremental.engine import user_sql
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query, find_column
 from airflow_incremental.engine.result import CHECK_FAILED
+from airflow_incremental.engine.sources import user_sql
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.options import CheckOption
 from airflow_incremental.model.windows import Window
-from airflow_incremental.postgres import lexer, planner
+from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, commas
 from airflow_incremental.postgres.nulls import has_null, null_test
+from airflow_incremental.sql import lexer
 
 _SAMPLE_ROWS = 3
 _SAMPLE_WIDTH = 300

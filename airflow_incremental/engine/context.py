@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cache
 
-from airflow_incremental.engine.report import Report
+from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.sources.base import Source
+from airflow_incremental.engine.sources.warehouse import SessionWarehouse
 from airflow_incremental.engine.task import Task
-from airflow_incremental.engine.warehouse import SessionWarehouse
 from airflow_incremental.model.model import Definition, Model
 from airflow_incremental.model.options import Options
 from airflow_incremental.postgres import locks
@@ -50,7 +50,7 @@ class Connections:
 
     name: str
     database: Database
-    open_source: Callable[[str, Session, Report], AbstractContextManager[Source]]
+    open_source: Callable[[str, Session, RunLog], AbstractContextManager[Source]]
 
 
 @dataclass(frozen=True)
@@ -62,13 +62,13 @@ class Run:
     remote: Source | None
     model: Model
     target: Relation
-    report: Report
+    report: RunLog
     task: Task | None
 
     @classmethod
     @contextmanager
     def start(
-        cls, connections: Connections, definition: Definition, report: Report, task: Task | None
+        cls, connections: Connections, definition: Definition, report: RunLog, task: Task | None
     ) -> Iterator[Run]:
         with ExitStack() as stack:
             session = stack.enter_context(connections.database.session())

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine import history
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.history import store
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import locks
 from airflow_incremental.postgres.errors import DatabaseError
@@ -77,7 +77,7 @@ def _grant(run: Run, message: str) -> str:
 
 
 def _relation_grant(run: Run, name: Name, to_read: str) -> str:
-    needed = {run.target: "SELECT, INSERT, UPDATE, DELETE", history.table_for(run.target): "SELECT, INSERT, DELETE"}
+    needed = {run.target: "SELECT, INSERT, UPDATE, DELETE", store.table_for(run.target): "SELECT, INSERT, DELETE"}
     # The message leaves out the schema, so look for a relation of that name on which something is lacking.
     rows = run.session.rows(f"""
         select nspname, array(

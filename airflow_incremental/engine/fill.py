@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
-from airflow_incremental.engine import build, checkpoint, grants, history, load, outdated_views
+from airflow_incremental.engine import build, checkpoint, grants, load, outdated_views
 from airflow_incremental.engine.context import Run, Turn
+from airflow_incremental.engine.history import store
 from airflow_incremental.engine.hook_objects import HookObjects
 from airflow_incremental.engine.prepare import Prepared, sorts_alike
 from airflow_incremental.engine.sources.selection import typed
-from airflow_incremental.engine.user_sql import run_hooks
+from airflow_incremental.engine.sources.user_sql import run_hooks
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Relation, commas
 
@@ -32,7 +33,7 @@ def fill(run: Run, prepared: Prepared, turn: Turn) -> dict[str, Any] | None:
         return _resume_state(run, prepared, mark, batch)
 
 
-def conclude(run: Run, entry: history.Entry) -> None:
+def conclude(run: Run, entry: store.Entry) -> None:
     grants.apply(run)
     objects = HookObjects(run)
     run_hooks(
@@ -43,7 +44,7 @@ def conclude(run: Run, entry: history.Entry) -> None:
         around=objects.noting,
     )
     entry.hook_objects = objects.made
-    history.record_success(run, entry)
+    store.record_success(run, entry)
 
 
 def announce(run: Run, prepared: Prepared) -> None:

@@ -21,9 +21,9 @@ from airflow_incremental.engine.plan import Plan
 from airflow_incremental.engine.prepare import Prepared
 from airflow_incremental.engine.result import Mode, SchemaChange
 from airflow_incremental.model.windows import Window
-from airflow_incremental.postgres import swap, views
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.names import commas
+from airflow_incremental.postgres.tables import swap, views
 
 
 @dataclass

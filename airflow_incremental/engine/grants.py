@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.postgres import belongings, catalog
-from airflow_incremental.postgres.belongings import Grant
+from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Name, match, readings
+from airflow_incremental.postgres.tables import metadata
+from airflow_incremental.postgres.tables.metadata import Grant
 
 
 def apply(run: Run) -> None:
@@ -18,7 +19,7 @@ def apply(run: Run) -> None:
         session, [name for each in declared.values() for role in each for name in readings(role)]
     )
     wanted = {Grant(privilege, _role(role, roles)) for privilege, each in declared.items() for role in each}
-    now = belongings.read(session, table.oid)
+    now = metadata.read(session, table.oid)
     held = {Grant(grant.privilege, grant.grantee) for grant in now.grants if grant.column is None}
     statements = [grant.sql(run.target) for grant in wanted - held]
     statements += [

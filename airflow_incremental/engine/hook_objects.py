@@ -12,11 +12,12 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from airflow_incremental.engine import history
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.history import store
 from airflow_incremental.model.options import HookOption
-from airflow_incremental.postgres import catalog, lexer, locks
+from airflow_incremental.postgres import catalog, locks
 from airflow_incremental.postgres.names import literal
+from airflow_incremental.sql import lexer
 
 
 class HookObjects:
@@ -24,7 +25,7 @@ class HookObjects:
 
     def __init__(self, run: Run) -> None:
         self._run = run
-        last = history.last_success(run.session, run.target) if run.options.post_hook else None
+        last = store.last_success(run.session, run.target) if run.options.post_hook else None
         earlier = last.hook_objects if last else {}
         self.made = {key: earlier.get(key, []) for key in map(_key, run.options.post_hook)}
 

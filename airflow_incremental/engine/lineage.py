@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from airflow_incremental.postgres import catalog, lexer
+from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.names import Name, Relation, literal, temporary
 from airflow_incremental.postgres.session import Session
+from airflow_incremental.sql import lexer
 
 
 def tables_read(session: Session, sql: str) -> list[Table]:

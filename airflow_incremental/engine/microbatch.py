@@ -13,12 +13,13 @@ from itertools import islice
 from threading import Lock
 from typing import Any
 
-from airflow_incremental.engine import batches, checks, fill, grants, history
+from airflow_incremental.engine import batches, checks, fill, grants
 from airflow_incremental.engine.batches import Schedule
 from airflow_incremental.engine.context import NeedsWholeTable, Run, Turn
+from airflow_incremental.engine.history import store
+from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.plan import decide, plan_after_hooks
 from airflow_incremental.engine.prepare import prepare
-from airflow_incremental.engine.report import Report
 from airflow_incremental.engine.result import COUNTS, Result
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.windows import Window
@@ -33,7 +34,7 @@ class _NoRebuild(Exception):
     """Rolls back a rebuild that turns out not to be due."""
 
 
-def materialize(run: Run, entry: history.Entry) -> None:
+def materialize(run: Run, entry: store.Entry) -> None:
     plan = decide(run)
     if plan.mode == "full_refresh" or (plan.existing and run.options.on_schema_change == "full_refresh"):
         with suppress(_NoRebuild):
@@ -55,7 +56,7 @@ def materialize(run: Run, entry: history.Entry) -> None:
         fill.conclude(run, entry)
 
 
-def _rebuild(run: Run, entry: history.Entry) -> None:
+def _rebuild(run: Run, entry: store.Entry) -> None:
     """All windows go into one transaction, so that readers see the old rows or the new."""
     with run.session.transaction():
         turn = run.take_turn()
@@ -195,10 +196,10 @@ class _Loader:
         fill.fill(run, prepared, turn)
         if plan.existing is None:
             grants.apply(run)
-        history.record_progress(run, self._attempt, self.resume(run, window))
+        store.record_progress(run, self._attempt, self.resume(run, window))
 
-    def _report(self) -> Report:
-        return Report(self._run.target.label, self._log, self._run.report.redact)
+    def _report(self) -> RunLog:
+        return RunLog(self._run.target.label, self._log, self._run.report.redact)
 
     def _count(self, title: str, window: Window, batch: Result) -> None:
         with self._lock:
@@ -217,7 +218,7 @@ class _Loader:
 class _Once:
     """A log for batches, which passes on to the run's report only what it has not heard before."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: RunLog) -> None:
         self._report = report
         self._heard: set[str] = set()
 

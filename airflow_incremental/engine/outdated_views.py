@@ -6,11 +6,12 @@ from collections.abc import Mapping
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.plan import Plan
-from airflow_incremental.postgres import locks, views
+from airflow_incremental.postgres import locks
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas
 from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.tables import views
 
 
 def drop(run: Run, plan: Plan, columns: Mapping[Name, Column]) -> None:

@@ -10,10 +10,10 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.windows import Grid, Window
-from airflow_incremental.postgres import partitions
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Relation
-from airflow_incremental.postgres.partitions import Range
+from airflow_incremental.postgres.tables import partitions
+from airflow_incremental.postgres.tables.partitions import Range
 from airflow_incremental.postgres.types import TIMESTAMPTZ
 
 # A run locks each partition and its indexes, and Postgres by default has room for a few thousand locks.

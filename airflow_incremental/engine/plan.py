@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from airflow_incremental.engine import history
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.history import store
 from airflow_incremental.engine.result import Mode
-from airflow_incremental.engine.user_sql import run_hooks
+from airflow_incremental.engine.sources.user_sql import run_hooks
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.postgres import catalog
@@ -71,12 +71,12 @@ def _ordinary_plan(run: Run, may_rebuild: bool) -> Plan:
         return Plan("full_refresh", f"the model is materialized as a {options.materialized}", existing)
     if existing.is_view:
         return Plan("full_refresh", "the target is a view and must become a table", existing, rebuild_key)
-    if asked and may_rebuild and not (run.task and history.has_rebuilt(run.session, run.target, run.task)):
+    if asked and may_rebuild and not (run.task and store.has_rebuilt(run.session, run.target, run.task)):
         return Plan("full_refresh", "a full refresh was asked for", existing, rebuild_key)
     if catalog.is_empty(run.session, run.target):
         return Plan("create", "the target is empty", existing, rebuild_key)
     plan = Plan("incremental", _why_not_rebuilt(run), existing, rebuild_key)
-    if run.task and appends_blindly(run, plan) and history.has_appended(run.session, run.target, run.task):
+    if run.task and appends_blindly(run, plan) and store.has_appended(run.session, run.target, run.task):
         return replace(
             plan, reason="this task instance has appended its rows before: nothing to do", already_applied=True
         )
@@ -135,7 +135,7 @@ def _check_usable(run: Run, existing: Table) -> None:
     if existing.is_table and run.options.materialized == "view":
         if not run.options.allow_full_refresh:
             raise IncrementalError("a view cannot replace this table, which is protected.", PROTECTED_REMEDY)
-        if not run.options.full_refresh and history.last_success(run.session, run.target) is None:
+        if not run.options.full_refresh and store.last_success(run.session, run.target) is None:
             raise IncrementalError(
                 "the model is a view, but the target is a table that no recorded run built.",
                 "Run once with full_refresh to drop the table and its rows, or choose another target.",

@@ -16,7 +16,7 @@ from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import split_table
 from airflow_incremental.postgres.session import Session
-from airflow_incremental.postgres.views import View
+from airflow_incremental.postgres.tables.views import View
 
 
 def diff_schema(run: Run) -> SchemaDiff:

@@ -7,17 +7,17 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal
 
-from airflow_incremental.engine import history
-from airflow_incremental.engine.report import Report
-from airflow_incremental.engine.user_sql import query_text
+from airflow_incremental.engine.history import store
+from airflow_incremental.engine.log import RunLog
+from airflow_incremental.engine.sources.user_sql import query_text
 from airflow_incremental.errors import IncrementalError, about
+from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
 from airflow_incremental.model.options import parse
-from airflow_incremental.model.project.node import Node
-from airflow_incremental.model.project.project import Project
-from airflow_incremental.model.rendering import Occasion, Rendered
-from airflow_incremental.postgres import lexer
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.session import Session
+from airflow_incremental.project.node import Node
+from airflow_incremental.project.project import Project
+from airflow_incremental.sql import lexer
 
 _SAMPLE_ROWS = 5
 _SAMPLE_WIDTH = 500
@@ -37,8 +37,8 @@ class Outcome:
 class ProjectSql:
     project: Project
     session: Session
-    occasion: Occasion
-    report: Report
+    render_context: RenderContext
+    report: RunLog
 
     def test(self, tests: Sequence[Node]) -> list[Outcome]:
         """Run them all, so that one failure does not hide the next."""
@@ -62,14 +62,14 @@ class ProjectSql:
 
         :param models: those that the run builds. The hooks may count on their schemas.
         """
-        targets = [self.occasion.locate(*name) for name in {node.schema: node.table for node in models}.items()]
+        targets = [self.render_context.locate(*name) for name in {node.schema: node.table for node in models}.items()]
         for target in targets:
-            history.ensure(self.session, target, parse({}).lock_wait)
+            store.ensure(self.session, target, parse({}).lock_wait)
         schemas = [target.schema.text for target in targets]
-        pairs = [(self.occasion.connection["database"], schema) for schema in schemas]
+        pairs = [(self.render_context.connection["database"], schema) for schema in schemas]
         for node in self.project.operations(key):
             with about(key), self.report.step(key):
-                hook = self.project.render(node, self.occasion, schemas=schemas, database_schemas=pairs)
+                hook = self.project.render(node, self.render_context, schemas=schemas, database_schemas=pairs)
                 if lexer.statements(hook.sql):
                     self.report.sql(key, hook.sql)
                     with _located(hook, 0):
@@ -77,7 +77,7 @@ class ProjectSql:
 
     def _judge(self, test: Node) -> Outcome:
         config = {key: value for key, value in test.config.items() if value is not None}
-        rendered = self.project.render(test, self.occasion)
+        rendered = self.project.render(test, self.render_context)
         rows = f"({query_text(rendered)}\n{'limit ' + str(config['limit']) if 'limit' in config else ''}) failing"
         measure = config.get("fail_calc", "count(*)")
         warn_if, error_if = (f"{measure} {config.get(key, '!= 0')}" for key in ("warn_if", "error_if"))

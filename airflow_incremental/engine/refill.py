@@ -15,10 +15,10 @@ from airflow_incremental.engine.schema_change import Alteration
 from airflow_incremental.engine.strategies import by_value, keys, merge
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts
 from airflow_incremental.engine.strategies.keys import DEST, SOURCE
-from airflow_incremental.postgres import casts, deletes
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas
+from airflow_incremental.postgres.tables import casts, deletes
 
 
 def refill(run: Run, prepared: Prepared, table: Table, turn: Turn) -> Counts:

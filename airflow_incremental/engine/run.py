@@ -6,21 +6,22 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from airflow_incremental.engine import failure, fill, history, microbatch, view
+from airflow_incremental.engine import failure, fill, microbatch, view
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.history import store
 from airflow_incremental.engine.hook_objects import HookObjects
 from airflow_incremental.engine.plan import appends_blindly, decide, plan_after_hooks
 from airflow_incremental.engine.prepare import prepare
 from airflow_incremental.engine.result import Result
-from airflow_incremental.engine.user_sql import run_hooks
+from airflow_incremental.engine.sources.user_sql import run_hooks
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.errors import DatabaseError
 
 
 def materialize(run: Run) -> Result:
-    entry = history.Entry()
+    entry = store.Entry()
     with _failure_recorded(run, entry):
-        history.ensure(run.session, run.target, run.options.lock_wait)
+        store.ensure(run.session, run.target, run.options.lock_wait)
         _before_transaction(run)
         if run.options.strategy == "microbatch":
             microbatch.materialize(run, entry)
@@ -32,14 +33,14 @@ def materialize(run: Run) -> Result:
     return run.report.result
 
 
-def _in_one_transaction(run: Run, entry: history.Entry) -> None:
+def _in_one_transaction(run: Run, entry: store.Entry) -> None:
     turn = run.take_turn()
     plan = plan_after_hooks(run)
     entry.rebuild_key, entry.applied_once = plan.rebuild_key, bool(run.task) and appends_blindly(run, plan)
     if plan.already_applied:
         run.report.mode(plan.mode, plan.reason)
         entry.hook_objects = HookObjects(run).made
-        history.record_success(run, entry)
+        store.record_success(run, entry)
         return
     if run.options.materialized == "view":
         run.report.mode(plan.mode, plan.reason)
@@ -68,7 +69,7 @@ def _after_transaction(run: Run) -> None:
 
 
 @contextmanager
-def _failure_recorded(run: Run, entry: history.Entry) -> Iterator[None]:
+def _failure_recorded(run: Run, entry: store.Entry) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
@@ -79,7 +80,7 @@ def _failure_recorded(run: Run, entry: history.Entry) -> Iterator[None]:
         is_recorded = True
         # The old session may be lost or cancelled. If this one fails too, the first error is the one to show.
         with suppress(IncrementalError), replace(run.connections.database).session() as session:
-            is_recorded = history.record_failure(session, run, entry.attempt, message)
+            is_recorded = store.record_failure(session, run, entry.attempt, message)
         if is_recorded or not isinstance(error, IncrementalError):
             raise
         run.report.say("The reply to COMMIT was lost, but the history shows that it went through")

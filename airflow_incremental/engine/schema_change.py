@@ -11,10 +11,10 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import SchemaChange
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.postgres import casts, views
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas
 from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.tables import casts, views
 from airflow_incremental.postgres.types import ColumnType
 
 _REBUILD = "or rebuild the table with full_refresh"

@@ -7,12 +7,14 @@ from contextlib import contextmanager
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine import checks, outdated_views, query, user_sql
+from airflow_incremental.engine import checks, outdated_views, query
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.plan import Plan
-from airflow_incremental.postgres import belongings, locks, swap, views
+from airflow_incremental.engine.sources import user_sql
+from airflow_incremental.postgres import locks
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.tables import metadata, swap, views
 
 
 def publish(run: Run, plan: Plan) -> None:
@@ -38,11 +40,11 @@ def replacing(run: Run, old: Table) -> Iterator[None]:
     """Drop the old relation, and give the one that the block makes its owner, grants, comments and views."""
     if old.is_view:
         views.check_bare(run.session, old)
-    saved, dependents = belongings.read(run.session, old.oid), views.dependents(run.session, old)
+    saved, dependents = metadata.read(run.session, old.oid), views.dependents(run.session, old)
     drop = f"drop {'view' if old.is_view else 'table'} {old.relation}"
     with views.set_aside(run.session, old, dependents, drop, run.options.lock_wait):
         yield
-        belongings.restore(run.session, old.relation, saved)
+        metadata.restore(run.session, old.relation, saved)
 
 
 def _replace_in_place(run: Run, old: Table, definition: str) -> bool:

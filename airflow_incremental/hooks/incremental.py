@@ -12,29 +12,30 @@ from typing import Any
 
 from airflow.sdk import BaseHook
 
-from airflow_incremental.engine import changes, lineage, preview
+from airflow_incremental.engine import lineage, preview
 from airflow_incremental.engine.context import Connections, Run
 from airflow_incremental.engine.dry_run import Compiled, compile_query, forecast
 from airflow_incremental.engine.forecast import Forecast
+from airflow_incremental.engine.history import changes
+from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.project_sql import ProjectSql
-from airflow_incremental.engine.report import Report
 from airflow_incremental.engine.result import Result, SchemaDiff
 from airflow_incremental.engine.run import materialize
+from airflow_incremental.engine.sources.warehouse import SessionWarehouse
 from airflow_incremental.engine.task import Task
-from airflow_incremental.engine.warehouse import SessionWarehouse
 from airflow_incremental.errors import about
 from airflow_incremental.hooks import secrets
 from airflow_incremental.hooks.connection import connector
 from airflow_incremental.hooks.sources import open_source
+from airflow_incremental.model.jinja.rendering import RenderContext
+from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
-from airflow_incremental.model.project.project import Project
-from airflow_incremental.model.rendering import Occasion
-from airflow_incremental.model.template import Template
-from airflow_incremental.model.values import read_flag
+from airflow_incremental.model.options.values import read_flag
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Relation
 from airflow_incremental.postgres.session import Database, Session
+from airflow_incremental.project.project import Project
 
 
 class IncrementalHook(BaseHook):
@@ -134,12 +135,14 @@ class IncrementalHook(BaseHook):
     @contextmanager
     def project_sql(self, project: Project, context: Mapping[str, Any]) -> Iterator[ProjectSql]:
         """A connection for a project's tests and hooks."""
-        report = Report("", self.log, secrets.hidden)
+        report = RunLog("", self.log, secrets.hidden)
         with self._database() as database, database.session() as session:
             database.on_wait = report.progress
             warehouse = SessionWarehouse(session, self.conn_id)
-            occasion = Occasion(warehouse.connection, cache(warehouse.locate), context, secrets.mask, warehouse)
-            yield ProjectSql(project, session, occasion, report)
+            render_context = RenderContext(
+                warehouse.connection, cache(warehouse.locate), context, secrets.mask, warehouse
+            )
+            yield ProjectSql(project, session, render_context, report)
 
     @contextmanager
     def _session(self) -> Iterator[Session]:
@@ -148,7 +151,7 @@ class IncrementalHook(BaseHook):
 
     @contextmanager
     def _started(self, definition: Definition, task: Task | None) -> Iterator[Run]:
-        report = Report(definition.target, self.log, secrets.hidden)
+        report = RunLog(definition.target, self.log, secrets.hidden)
         definition = replace(definition, on_env_var=secrets.mask)
         with self._database() as database:
             database.on_wait = report.progress

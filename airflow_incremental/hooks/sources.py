@@ -11,19 +11,19 @@ from typing import Any
 
 from airflow.sdk import Connection
 
-from airflow_incremental.engine.report import Report
+from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.sources.base import Source
-from airflow_incremental.engine.sources.foreign import Foreign
-from airflow_incremental.engine.sources.mysql import MySQL
-from airflow_incremental.engine.sources.postgres import Postgres
+from airflow_incremental.engine.sources.dbapi.mysql import MySQL
+from airflow_incremental.engine.sources.dbapi.source import Foreign
+from airflow_incremental.engine.sources.dbapi.sqlite import SQLite
+from airflow_incremental.engine.sources.postgres.source import Postgres
 from airflow_incremental.engine.sources.remote import Receiver
-from airflow_incremental.engine.sources.sqlite import SQLite
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.hooks.connection import connector, look_up
 from airflow_incremental.postgres.session import Session
 
 
-def open_source(conn_id: str, session: Session, report: Report) -> AbstractContextManager[Source]:
+def open_source(conn_id: str, session: Session, report: RunLog) -> AbstractContextManager[Source]:
     """:param session: the target's. Cancelling it stops the source's work too."""
     connection, receiver = look_up(conn_id), Receiver(conn_id, session, report)
     kind = (connection.conn_type or "").lower()

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 
-from airflow_incremental.postgres import lexer
+from airflow_incremental.sql import lexer
 
 
 def words(sql: str) -> list[str]:

@@ -8,16 +8,17 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model import conflicts, fingerprint, quoting
-from airflow_incremental.model.dbt.adapter import Warehouse
-from airflow_incremental.model.dbt.helpers import ANY_TIME
-from airflow_incremental.model.dbt.relations import TableReference
-from airflow_incremental.model.functions import Config
-from airflow_incremental.model.options import parse
-from airflow_incremental.model.rendering import Occasion
-from airflow_incremental.model.rendering import Rendered as Rendered
-from airflow_incremental.model.scope import Scope
-from airflow_incremental.model.template import Template
+from airflow_incremental.model import fingerprint
+from airflow_incremental.model.jinja import quoting
+from airflow_incremental.model.jinja.dbt.adapter import Warehouse
+from airflow_incremental.model.jinja.dbt.helpers import ANY_TIME
+from airflow_incremental.model.jinja.dbt.relations import TableReference
+from airflow_incremental.model.jinja.functions import Config
+from airflow_incremental.model.jinja.rendering import RenderContext
+from airflow_incremental.model.jinja.rendering import Rendered as Rendered
+from airflow_incremental.model.jinja.template import Template
+from airflow_incremental.model.namespace import Namespace
+from airflow_incremental.model.options import conflicts, parse
 from airflow_incremental.model.windows import Backfill, Grid, Window
 from airflow_incremental.postgres.names import Relation, split_table
 
@@ -51,7 +52,7 @@ class Definition:
     context: Mapping[str, Any] = field(default_factory=dict)
     on_env_var: Callable[[str, str], None] = lambda value, name: None
     backfill: Backfill | None = None
-    scope: Scope = field(default_factory=Scope)
+    scope: Namespace = field(default_factory=Namespace)
 
 
 class Model:
@@ -75,7 +76,7 @@ class Model:
         self._name_in_source = cache(name_in_source)
         self._quoting_of = quoting_of
         self._connection = warehouse.connection
-        self._occasion = Occasion(self._connection, self._locate, definition.context, definition.on_env_var)
+        self._render_context = RenderContext(self._connection, self._locate, definition.context, definition.on_env_var)
         given = self.options = parse(self._scope.settings(None, definition.arguments))
         first = self._read_config(_ANY_WINDOW)
         # config() may have moved the target or the query, and may itself have mentioned `this`.
@@ -192,11 +193,11 @@ class Model:
         return rendered
 
     def _render_dry(
-        self, config: Config, incremental: bool, checkpoint: str | None, window: Window | None, **occasion: Any
+        self, config: Config, incremental: bool, checkpoint: str | None, window: Window | None, **render_context: Any
     ) -> Rendered:
         """Render the query without running any SQL of its own, which may have side effects or need the target."""
-        occasion |= {"warehouse": None, "is_lenient": self._asks_database}
-        return self._render(self.template, config, incremental, checkpoint, window, is_query=True, **occasion)
+        render_context |= {"warehouse": None, "is_lenient": self._asks_database}
+        return self._render(self.template, config, incremental, checkpoint, window, is_query=True, **render_context)
 
     def _render(
         self,
@@ -210,8 +211,8 @@ class Model:
         **changes: Any,
     ) -> Rendered:
         options, elsewhere = self.options, self.source_conn_id if is_query else None
-        occasion = replace(
-            self._occasion,
+        render_context = replace(
+            self._render_context,
             warehouse=changes.pop("warehouse", self._warehouse),
             incremental=incremental,
             full_refresh=options.full_refresh and options.allow_full_refresh and not incremental,
@@ -222,4 +223,6 @@ class Model:
         )
         this = TableReference.of(self.target, self._connection["database"])
         with quoting.in_force(self._source_quoting if is_query else quoting.POSTGRES):
-            return self._scope.render(template, occasion, this, config, self.definition.arguments.get("vars") or {})
+            return self._scope.render(
+                template, render_context, this, config, self.definition.arguments.get("vars") or {}
+            )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
@@ -9,7 +10,6 @@ from typing import Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
-from airflow_incremental.model import values
 
 BatchSize = Literal["hour", "day", "month", "year"]
 Unit = Literal["hour", "day", "week", "month", "year"]
@@ -117,7 +117,7 @@ class Backfill:
 
     def moments(self, zone: str) -> tuple[datetime, datetime]:
         try:
-            start, end = (in_zone(values.moment(text), zone) for text in (self.start, self.end))
+            start, end = (in_zone(read_moment(text), zone) for text in (self.start, self.end))
         except ValueError as error:
             raise IncrementalError(f"cannot backfill from {self.start!r} to {self.end!r}: {error}.") from None
         if start >= end:
@@ -138,11 +138,27 @@ def backfill_windows(
     if size not in get_args(Unit):
         raise IncrementalError(f"size cannot be {size!r}.", did_you_mean(str(size), get_args(Unit)))
     try:
-        grid = Grid(size, values.zone(batch_timezone))
+        grid = Grid(size, read_zone(batch_timezone))
     except ValueError as error:
         raise IncrementalError(f"batch_timezone cannot be {batch_timezone!r}: {error}.") from None
     first, last = Backfill(str(start), str(end)).moments(grid.zone)
     return [[str(max(each.start, first)), str(min(each.end, last))] for each in grid.windows(first, last)]
+
+
+def read_moment(value: Any) -> datetime:
+    """A plain ``datetime``, which has a zone only if the value names one."""
+    text = value.isoformat() if isinstance(value, date) else str(value).strip().upper()
+    try:
+        return datetime.fromisoformat(re.sub("Z$", "+00:00", text))
+    except ValueError:
+        raise ValueError("expected a date or a time, such as '2024-03-01' or '2024-03-01 12:00'") from None
+
+
+def read_zone(value: Any) -> str:
+    try:
+        return ZoneInfo(str(value)).key
+    except (KeyError, ValueError, OSError):
+        raise ValueError("expected the name of a time zone, such as 'Europe/Berlin'") from None
 
 
 def in_zone(moment: datetime, zone: str) -> datetime:

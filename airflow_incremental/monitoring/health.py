@@ -9,7 +9,7 @@ from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import Literal, get_args
 
-from airflow_incremental.engine.history_reader import Record
+from airflow_incremental.engine.history.reader import Record
 from airflow_incremental.engine.result import SchemaChange
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.monitoring import schedule

@@ -9,8 +9,8 @@ from functools import partial
 
 from airflow.utils.session import create_session
 
-from airflow_incremental.engine import history_reader
-from airflow_incremental.engine.history_reader import STATUSES, Audience, Record, SchemaEvent
+from airflow_incremental.engine.history import reader
+from airflow_incremental.engine.history.reader import STATUSES, Audience, Record, SchemaEvent
 from airflow_incremental.monitoring import databases, writers
 from airflow_incremental.monitoring.health import WORST_FIRST, Table
 from airflow_incremental.monitoring.writers import Scope
@@ -33,7 +33,7 @@ def tables(audience: Audience, scope: Scope) -> list[Table]:
     """The tables that those tasks load, each once, the worst off first."""
     with create_session() as session:
         found = writers.find(session, audience.dag_ids, scope)
-    question = partial(history_reader.latest, audience=audience, limit=RECENT_RUNS)
+    question = partial(reader.latest, audience=audience, limit=RECENT_RUNS)
     answers = databases.ask({place for place, _ in found if place}, question)
     now, by_identity = datetime.now(timezone.utc), dict[object, Table]()
     for place, writer in found:
@@ -56,10 +56,10 @@ def past(
 
     def question(session: Session, targets: list[Relation]) -> dict[Relation, Past]:
         [target] = targets
-        found = history_reader.latest(
-            session, targets, audience, limit + 1, statuses=statuses, before=before, in_full=True
-        )[target]
-        events = history_reader.schema_events(session, target, audience)
+        found = reader.latest(session, targets, audience, limit + 1, statuses=statuses, before=before, in_full=True)[
+            target
+        ]
+        events = reader.schema_events(session, target, audience)
         return {target: Past(found[:limit], len(found) > limit, events)}
 
     if table.place and not table.problem:

@@ -20,7 +20,7 @@ from airflow_incremental.engine.result import COUNTS, Result
 from airflow_incremental.postgres.names import Relation, readings, split_table
 
 if TYPE_CHECKING:
-    from airflow_incremental.engine.changes import Changes
+    from airflow_incremental.engine.history.changes import Changes
     from airflow_incremental.engine.task import Task
     from airflow_incremental.hooks.incremental import IncrementalHook
 

@@ -14,11 +14,11 @@ from airflow.sdk import BaseOperator, TaskGroup
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.hooks import secrets
 from airflow_incremental.model.options import OPTION_NAMES, is_inert
-from airflow_incremental.model.project import settings
-from airflow_incremental.model.project.project import Project
-from airflow_incremental.model.project.steps import Step
 from airflow_incremental.operators import params
 from airflow_incremental.operators.project import ProjectHookOperator, ProjectModelOperator, ProjectTestOperator
+from airflow_incremental.project import settings
+from airflow_incremental.project.project import Project
+from airflow_incremental.project.steps import Step
 
 _CONFIG_KEYS = {*OPTION_NAMES, *settings.PLACING_KEYS, *settings.TEST_KEYS, *settings.UNSUPPORTED_KEYS}
 # The project reads these two, and has put them into the table's name and the model's SQL.

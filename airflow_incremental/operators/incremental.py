@@ -13,18 +13,18 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from airflow.sdk import DAG, BaseOperator, XComArg
 
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
-from airflow_incremental.model import conflicts
+from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
 from airflow_incremental.model.options import (
     OPTION_NAMES,
     OnSchemaChange,
     Strategy,
     combine,
+    conflicts,
     is_inert,
     parse,
 )
-from airflow_incremental.model.template import Template
-from airflow_incremental.model.values import read_flag
+from airflow_incremental.model.options.values import read_flag
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.operators import assets, metrics, params
 from airflow_incremental.operators.link import TableLink

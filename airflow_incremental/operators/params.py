@@ -10,7 +10,7 @@ from typing import Any
 from airflow.sdk import DAG, Param
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.values import read_flag
+from airflow_incremental.model.options.values import read_flag
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.operators.choosing import Choice
 

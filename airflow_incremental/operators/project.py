@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.model.model import Definition
-from airflow_incremental.model.project.node import Node
-from airflow_incremental.model.project.project import Project
 from airflow_incremental.operators import params
 from airflow_incremental.operators.incremental import IncrementalOperator, known_now
 from airflow_incremental.operators.task import CancellableOperator, failing_clearly, with_start
+from airflow_incremental.project.node import Node
+from airflow_incremental.project.project import Project
 
 if TYPE_CHECKING:
     from airflow.sdk import Context

@@ -12,7 +12,7 @@ from airflow.models.dag import DagModel
 from airflow.utils.session import create_session
 from sqlalchemy import select
 
-from airflow_incremental.engine.history_reader import Audience
+from airflow_incremental.engine.history.reader import Audience
 
 
 class Viewer:

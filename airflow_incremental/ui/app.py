@@ -14,7 +14,7 @@ from fastapi.responses import HTMLResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
-from airflow_incremental.engine.history_reader import STATUSES
+from airflow_incremental.engine.history.reader import STATUSES
 from airflow_incremental.monitoring import survey
 from airflow_incremental.monitoring.health import WORST_FIRST, Health, Table, headline
 from airflow_incremental.monitoring.writers import Scope

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from airflow_incremental.engine.history_reader import Record
+from airflow_incremental.engine.history.reader import Record
 from airflow_incremental.monitoring.survey import RECENT_RUNS
 
 TREND_HEIGHT = 24

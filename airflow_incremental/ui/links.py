@@ -8,7 +8,7 @@ from urllib.parse import quote, urlencode, urlsplit
 from airflow.configuration import conf
 
 if TYPE_CHECKING:
-    from airflow_incremental.engine.history_reader import Record
+    from airflow_incremental.engine.history.reader import Record
     from airflow_incremental.monitoring.instances import Instance
     from airflow_incremental.monitoring.writers import Writer
 

@@ -18,7 +18,11 @@ NEEDS_ONE_DATABASE = re.compile(r"\{\{ (this|ref)\b|materialized=.view|by hand")
 
 
 def pytest_generate_tests(metafunc):
-    if metafunc.module.__name__.removeprefix("tests.test_") in CORE and "hook" in metafunc.fixturenames:
+    if (
+        metafunc.module.__name__.rpartition(".test_")[2] in CORE
+        and "properties" not in metafunc.module.__name__
+        and "hook" in metafunc.fixturenames
+    ):
         metafunc.parametrize("query_runs", ["locally", "remotely"], indirect=True)
 
 

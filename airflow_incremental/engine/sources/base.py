@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from airflow_incremental.engine.sources.selection import Selection
+from airflow_incremental.model.jinja.quoting import POSTGRES, Quoting
 from airflow_incremental.model.model import Rendered
-from airflow_incremental.model.quoting import POSTGRES, Quoting
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.postgres.session import Session

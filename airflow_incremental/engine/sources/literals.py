@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import replace
 
-from airflow_incremental.engine import user_sql
+from airflow_incremental.engine.sources import user_sql
 from airflow_incremental.model.model import Rendered
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError

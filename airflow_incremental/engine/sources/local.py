@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from airflow_incremental.engine import user_sql
 from airflow_incremental.engine.checkpoint import Mark, Start
 from airflow_incremental.engine.context import Turn
-from airflow_incremental.engine.sources import literals, marks, selecting
+from airflow_incremental.engine.sources import literals, selecting, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Into, Reader, Source
 from airflow_incremental.engine.sources.selection import Selection, typed
 from airflow_incremental.model.model import Rendered
@@ -55,7 +54,7 @@ class _View(Reader):
         return question(self._session, self.peek(selection))
 
     def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
-        return marks.fix_mark(self._session, turn, self.peek(selection), column, start)
+        return watermarks.fix_mark(self._session, turn, self.peek(selection), column, start)
 
     def close(self) -> None:
         # It would outlive the transaction, and stand in the way of changes to the target.

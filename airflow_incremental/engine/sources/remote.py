@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from itertools import count
 
 from airflow_incremental.engine.checkpoint import Mark
-from airflow_incremental.engine.report import Report
+from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.sources import selecting
 from airflow_incremental.engine.sources.base import Into, Reader
 from airflow_incremental.engine.sources.selection import EVERYTHING, Selection
@@ -34,7 +34,7 @@ class Receiver:
 
     conn_id: str
     session: Session
-    report: Report
+    report: RunLog
 
     def on_wait(self) -> None:
         """While the source thinks: keeps the transaction from idling out, and raises if it is cancelled or lost."""

@@ -5,9 +5,9 @@ from __future__ import annotations
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, end
 from airflow_incremental.engine.strategies.images import image
-from airflow_incremental.postgres import deletes
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import literal, temporary
+from airflow_incremental.postgres.tables import deletes
 
 UNMATCHED = temporary("unmatched")
 UNMATCHED_STORED = f"select home, place from {UNMATCHED} where stored"

@@ -8,7 +8,7 @@ from airflow_incremental.engine.sources.selection import Selection, Span
 from airflow_incremental.engine.strategies import by_value, joins
 from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, Strategy, predicates
 from airflow_incremental.engine.strategies.keys import DEST, SOURCE
-from airflow_incremental.postgres import deletes
+from airflow_incremental.postgres.tables import deletes
 
 
 class DeleteInsert(Strategy):

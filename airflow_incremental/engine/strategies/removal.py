@@ -8,8 +8,8 @@ from airflow_incremental.engine.sources.selection import is_set
 from airflow_incremental.engine.strategies import joins, keys, snapshot
 from airflow_incremental.engine.strategies.batch import STAGE, Batch
 from airflow_incremental.engine.strategies.keys import DEST, KeyList
-from airflow_incremental.postgres import deletes
 from airflow_incremental.postgres.names import commas, temporary
+from airflow_incremental.postgres.tables import deletes
 
 _FLAGGED = temporary("deleted")
 

@@ -1,0 +1,1 @@
+"""The table ``_incremental_runs``: writing it, and reading it back."""

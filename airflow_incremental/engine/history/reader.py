@@ -1,0 +1,150 @@
+"""Reading ``_incremental_runs`` for people. The cost of a read follows what it returns, not what is stored."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, NamedTuple
+
+from airflow_incremental.engine.history import store
+from airflow_incremental.engine.result import CHECK_FAILED, SchemaChange
+from airflow_incremental.postgres import catalog
+from airflow_incremental.postgres.names import Relation, commas, literal
+from airflow_incremental.postgres.session import Session
+
+STATUSES = ("success", "failed")
+_SCHEMA_EVENTS = 100
+
+
+@dataclass(frozen=True)
+class Audience:
+    """
+    Whose runs a reader may see.
+
+    :param dag_ids: None for every run.
+    :param sees_hooks: also runs that name no DAG.
+    """
+
+    dag_ids: Collection[str] | None = None
+    sees_hooks: bool = True
+
+    @property
+    def condition(self) -> str:
+        if self.dag_ids is None:
+            return "true"
+        return f"(dag_id = any({_array(self.dag_ids)}) or dag_id is null and {self.sees_hooks})"
+
+
+class Record(NamedTuple):
+    """One run, by the names of the history's columns."""
+
+    target: str
+    id: int
+    status: str
+    finished_at: datetime
+    materialized: str
+    strategy: str | None
+    mode: str | None
+    reason: str | None
+    rows_read: int | None
+    rows_inserted: int | None
+    rows_updated: int | None
+    rows_deleted: int | None
+    rows_unchanged: int | None
+    checkpoint_before: str | None
+    checkpoint_after: str | None
+    duration: float | None
+    error: str | None
+    dag_id: str | None
+    run_id: str | None
+    task_id: str | None
+    map_index: int | None
+    try_number: int | None
+    schema_changes: list[dict[str, Any]] | None
+    warnings: list[str] | None
+    timings: dict[str, float] | None = None
+    compiled_sql: str | None = None
+
+    @property
+    def succeeded(self) -> bool:
+        return self.status == "success"
+
+    @property
+    def rows_changed(self) -> int:
+        return (self.rows_inserted or 0) + (self.rows_updated or 0) + (self.rows_deleted or 0)
+
+    @property
+    def changes(self) -> list[SchemaChange]:
+        return [SchemaChange(**change) for change in self.schema_changes or ()]
+
+    @property
+    def failed_checks(self) -> list[str]:
+        return [warning for warning in self.warnings or () if warning.startswith(CHECK_FAILED)]
+
+
+class SchemaEvent(NamedTuple):
+    """A change that one run made, or a difference that ``runs`` runs met and left as it was."""
+
+    change: SchemaChange
+    succeeded: bool
+    first_seen: datetime
+    last_seen: datetime
+    runs: int
+
+
+def latest(
+    session: Session,
+    targets: Sequence[Relation],
+    audience: Audience,
+    limit: int,
+    *,
+    statuses: Sequence[str] = STATUSES,
+    before: int | None = None,
+    in_full: bool = False,
+) -> dict[Relation, list[Record]]:
+    """
+    Each target's last ``limit`` runs, newest first, and as many successes, which failures thus never crowd out.
+
+    :param targets: tables of one schema.
+    :param before: only runs with a lower id.
+    :param in_full: with their timings and SQL.
+    """
+    table, found = store.table_for(targets[0]), {target.name.text: list[Record]() for target in targets}
+    if catalog.exists(session, table):
+        names = [name for name in Record._fields if in_full or name not in Record._field_defaults]
+        # Nearly all of these lists are empty, and not worth decoding.
+        columns = commas(f"nullif({name}, '[]')" if name in ("schema_changes", "warnings") else name for name in names)
+        # With the status as a range and in the order, only the index on (target, status, id) fits. Given an
+        # equality, the planner may walk the primary key backwards through the runs of every other table.
+        rows = session.rows(f"""
+            select {columns} from unnest({_array(found)}) wanted_target, lateral (
+                select run.*, row_number() over (order by id desc) as age
+                from unnest({_array(statuses)}) wanted_status, lateral (
+                    select {commas(names)} from {table}
+                    where target = wanted_target and status between wanted_status and wanted_status
+                        and {audience.condition} {"" if before is None else f"and id < {before:d}"}
+                    order by status desc, id desc limit {limit:d}) run) ranked
+            where age <= {limit:d} or status = 'success' order by id desc""")
+        for row in rows:
+            found[row[0]].append(Record(*row))
+    return {target: found[target.name.text] for target in targets}
+
+
+def schema_events(session: Session, target: Relation, audience: Audience) -> list[SchemaEvent]:
+    table = store.table_for(target)
+    if not catalog.exists(session, table):
+        return []
+    # A batch that altered the table stays committed even if its run fails.
+    is_made = "status <> 'failed' and change->>'action' not in ('skip', 'keep', 'fit', 'cast')"
+    rows = session.rows(f"""
+        select change, status <> 'failed', min(finished_at), max(finished_at), count(*)
+        from {table}, jsonb_array_elements(schema_changes) change
+        where target = {literal(target.name.text)} and (status <> 'progress' or {is_made}) and {audience.condition}
+        group by change, status, case when {is_made} then id end
+        order by max(id) desc, change->>'column' limit {_SCHEMA_EVENTS}""")
+    return [SchemaEvent(SchemaChange(**change), *rest) for change, *rest in rows]
+
+
+def _array(texts: Collection[str]) -> str:
+    return f"array[{commas(map(literal, texts))}]::text[]"

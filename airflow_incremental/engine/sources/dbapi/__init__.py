@@ -1,0 +1,1 @@
+"""MySQL, MariaDB and SQLite as the source, through their DB-API drivers."""

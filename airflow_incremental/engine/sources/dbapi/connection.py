@@ -1,0 +1,117 @@
+"""One interruptible connection to a database that is not Postgres."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from itertools import chain
+from threading import Thread
+from typing import Any
+
+from sqlalchemy import Connection, CursorResult, create_engine
+from sqlalchemy.exc import DBAPIError
+from sqlalchemy.pool import NullPool
+
+from airflow_incremental.engine.sources.dbapi.dialect import Dialect
+from airflow_incremental.engine.sources.remote import Receiver
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.copy import Pipe
+from airflow_incremental.postgres.session import Row
+from airflow_incremental.postgres.worker import Job, T, Worker
+
+# Few enough that memory stays small when the rows turn out to be large.
+_ROWS_AT_ONCE = 16
+_INTERRUPT_SECONDS = 3
+
+
+class Link:
+    """Every statement is a transaction of its own, and runs as written."""
+
+    def __init__(self, receiver: Receiver, dialect: Dialect, connect: Callable[[], Any]) -> None:
+        self.receiver = receiver
+        self._dialect = dialect
+        self._worker = Worker()
+        self._interrupt: Callable[[], None] = lambda: None
+        self._connection = self._worker.start(partial(self._open, connect)).future.result()
+
+    def rows(self, sql: str) -> list[Row]:
+        """Bytes come as text."""
+
+        def fetch(result: CursorResult[Any]) -> list[Row]:
+            return [[_decoded(value) for value in row] for row in result] if result.returns_rows else []
+
+        return self._start(sql, fetch).result(self.receiver.on_wait)
+
+    def inspect(self, sql: str, look: Callable[[Any], T]) -> T:
+        """Run a SELECT that has no rows, and look at the driver's cursor."""
+
+        def fetch(result: CursorResult[Any]) -> T:
+            seen = look(result.cursor)
+            result.all()
+            return seen
+
+        return self._start(sql, fetch).result(self.receiver.on_wait)
+
+    def send(self, sql: str, pipe: Pipe) -> Job[None]:
+        """Start sending the values of a SELECT of one column."""
+
+        def produce(file: Any) -> None:
+            result = self._connection.exec_driver_sql(sql, execution_options={"stream_results": True})
+            rows = chain.from_iterable(iter(partial(result.fetchmany, _ROWS_AT_ONCE), []))
+            try:
+                deque(map(file.write, chain.from_iterable(rows)), maxlen=0)
+            except OSError:
+                # Otherwise the driver would read the remaining rows before it let go of the cursor.
+                self._cancel()
+                with suppress(Exception):
+                    result.close()
+                raise
+
+        return self._run(lambda: pipe.send(produce))
+
+    def close(self) -> None:
+        self._worker.close(self._connection.invalidate)
+
+    def _start(self, sql: str, fetch: Callable[[CursorResult[Any]], T]) -> Job[T]:
+        return self._run(lambda: fetch(self._connection.exec_driver_sql(sql)))
+
+    def _run(self, work: Callable[[], T]) -> Job[T]:
+        def blamed() -> T:
+            try:
+                return work()
+            except DBAPIError as error:
+                message, retryable = self._dialect.explain(error.orig or error)
+            # Raised out here, so that SQLAlchemy's copy of the whole statement stays out of the traceback.
+            raise self.receiver.blame(f"{message.rstrip('.')}.", "", retryable=retryable)
+
+        return self._worker.start(blamed, self._cancel)
+
+    def _cancel(self) -> None:
+        def interrupt() -> None:
+            # If the server cannot be reached, closing the connection is all that is left to do.
+            with suppress(Exception):
+                self._interrupt()
+
+        # A server that has stopped answering would hold this thread too.
+        thread = Thread(target=interrupt, daemon=True)
+        thread.start()
+        thread.join(_INTERRUPT_SECONDS)
+
+    def _open(self, connect: Callable[[], Any]) -> Connection:
+        try:
+            connection = create_engine(self._dialect.url, creator=connect, poolclass=NullPool).connect()
+            connection = connection.execution_options(isolation_level="AUTOCOMMIT", no_parameters=True)
+            self._interrupt = self._dialect.prepare(connection.connection.driver_connection, connect)
+        # The hook is another package's, and raises errors of many kinds.
+        except Exception as error:
+            message, _ = self._dialect.explain(getattr(error, "orig", error))
+            raise IncrementalError(
+                f"cannot connect: {message}", "Check the Airflow connection and that the server is up.", retryable=True
+            ) from None
+        return connection
+
+
+def _decoded(value: object) -> object:
+    return value.decode(errors="replace") if isinstance(value, bytes | bytearray) else value

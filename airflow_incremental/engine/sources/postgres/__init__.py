@@ -1,0 +1,1 @@
+"""Another Postgres database as the source."""

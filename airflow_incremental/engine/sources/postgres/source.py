@@ -1,0 +1,187 @@
+"""A query that runs in another Postgres database, to which it writes nothing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from psycopg2 import errorcodes
+
+from airflow_incremental.engine.checkpoint import Mark, Start
+from airflow_incremental.engine.context import Turn
+from airflow_incremental.engine.sources import literals, selecting, user_sql, watermarks
+from airflow_incremental.engine.sources.base import Reader, Source
+from airflow_incremental.engine.sources.lazy_connection import Line
+from airflow_incremental.engine.sources.postgres import bad_values
+from airflow_incremental.engine.sources.postgres.types import Mapped, map_columns
+from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, Keys, Receiver, RemoteReader, Transfer
+from airflow_incremental.engine.sources.selection import Selection, typed
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.model import Rendered
+from airflow_incremental.postgres import activity, catalog, fields
+from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.copy import Pipe
+from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.fields import Field
+from airflow_incremental.postgres.names import Name, commas, literal
+from airflow_incremental.postgres.session import Connect, Database, Session
+from airflow_incremental.postgres.types import TEXT
+from airflow_incremental.postgres.worker import Job
+
+# A large table is then read from its start each time, so that a refused row can be found again by its number.
+_IN_ORDER = "set local synchronize_seqscans = off"
+
+
+class Postgres(Source):
+    def __init__(self, receiver: Receiver, connect: Connect) -> None:
+        self.receiver = receiver
+        self._line = Line(receiver, Database(connect, receiver.on_wait).session)
+        # It connects while the run looks at the target.
+        self._line.dial()
+
+    def table_name(self, schema: str, table: str) -> str:
+        with self.transaction() as session:
+            return str(catalog.locate(session, schema, table))
+
+    def literal(self, text: str, column: Column) -> str:
+        return typed(text, column)
+
+    def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
+        text = f"({user_sql.query_text(query)}\n)"
+        with self.transaction(zone) as session:
+            found = _fields(session, query)
+            self.receiver.check_names([field.name for field in found])
+            mapped = map_columns(session, self.receiver.session, text, found)
+            columns = {each.column.name: each.column for each in mapped}
+            return _Query(self, query, zone, found, mapped, literals.noted(session, query, columns, stored))
+
+    def close(self) -> None:
+        self._line.close()
+
+    @contextmanager
+    def transaction(self, zone: str | None = None) -> Iterator[Session]:
+        """Each step has a short one of its own, so that the source is not held while the target works."""
+        with self._line.use() as session:
+            session.begin()
+            # Dates and intervals printed in these styles are read the same under any.
+            session.later("set transaction read only; set local datestyle = iso; set local intervalstyle = postgres")
+            if zone:
+                session.later(f"set local timezone = {literal(zone)}")
+            try:
+                yield session
+                session.execute("commit")
+            except DatabaseError as error:
+                if error.session is not session:
+                    raise
+                if error.line and error.code in bad_values.BAD_LETTER:
+                    raise
+                remedy, retryable = error.remedy, error.retryable
+                if error.code == errorcodes.INSUFFICIENT_PRIVILEGE:
+                    remedy = f"There, the role {Name(session.info.user).label} needs SELECT on what the query reads."
+                elif error.code == errorcodes.READ_ONLY_SQL_TRANSACTION:
+                    remedy, retryable = "A source is only read: take what writes out of the query.", False
+                raise self.receiver.blame(error.cause, remedy, sample=error.sample, retryable=retryable) from None
+
+
+class _Query(RemoteReader):
+    def __init__(
+        self,
+        source: Postgres,
+        query: Rendered,
+        zone: str | None,
+        found: list[Field],
+        mapped: list[Mapped],
+        columns: dict[Name, Column],
+    ) -> None:
+        super().__init__(source.receiver, columns)
+        self._source, self._query, self._zone, self._fields = source, query, zone, found
+        self._built_in = {each.column.name for each in mapped if each.is_built_in}
+        outputs = (
+            f"{each.column.name}{f'::{each.cast}' if each.cast else ''} as {each.column.name}" for each in mapped
+        )
+        self._sql = f"(select {commas(outputs)} from ({user_sql.query_text(query)}\n) as query)"
+
+    def examine(self, selection: Selection, question: Callable[[Session, str], list[str]]) -> list[str]:
+        with self._source.transaction(self._zone) as session:
+            return question(session, self._rows(selection, None))
+
+    def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
+        rows, run = self._rows(selection, None), activity.identity(self._receiver.session)
+        with self._source.transaction(self._zone) as session:
+            is_replica, server = session.row("select pg_is_in_recovery(), pg_postmaster_start_time()")
+
+            def writers(session: Session) -> list[activity.Transaction]:
+                # A replica sees none of them. On the target's own server, this very run is among the transactions.
+                found = [] if is_replica else activity.open_transactions(session)
+                return [each for each in found if each.has_written or (server, each.pid) != run]
+
+            mark = watermarks.fix_mark(session, Turn.now(session), rows, column, start, writers)
+            if column.type.is_time or column.type.is_number:
+                return mark
+            highest = session.rows(f"""
+                select top::text from (select distinct {column.name} as top from {rows} as r) t
+                where top is not null order by t.top desc limit {SAMPLE_SIZE}""")
+        return self._if_sorted_alike(mark, column, [value for (value,) in highest])
+
+    def _transfer(self, transfer: Transfer) -> int:
+        try:
+            with self._receiver.session.savepoint():
+                return self._send(transfer)
+        except DatabaseError as error:
+            if error.line and error.is_about_values:
+                columns = [column for column in transfer.columns if column.name not in transfer.constants]
+                rows = self._rows(transfer.selection, transfer.keys)
+                # The error is worth more than its place.
+                with suppress(IncrementalError), self._source.transaction(self._zone) as session:
+                    session.later(_IN_ORDER)
+                    bad_values.locate(error, session, rows, columns, self._receiver)
+            raise
+
+    def _send(self, transfer: Transfer) -> int:
+        constants = transfer.constants
+        with self._source.transaction(self._zone) as session:
+            session.later(_IN_ORDER)
+            # From here on the source's tables are locked against changes of type, which binary data would not show.
+            if _fields(session, self._query) != self._fields:
+                raise self._receiver.changed_meanwhile()
+            # A newer server has values, such as an infinite interval, that an older one refuses only as text.
+            is_binary = session.info.server_version // 10000 <= self._receiver.session.info.server_version // 10000
+            is_binary &= all(
+                column.type.is_time and not column.type.is_domain
+                if column.name in constants
+                else column.name in self._built_in
+                for column in transfer.columns
+            )
+            rows = self._rows(transfer.selection, transfer.keys)
+            # As text, a constant needs no type, which the source may lack.
+            columns = [c if is_binary else Column(c.name, TEXT) for c in transfer.columns]
+            options = f"format {'binary' if is_binary else 'text'}"
+            statement = f"copy ({selecting.select(rows, columns, constants)}) to stdout ({options})"
+
+            def start(pipe: Pipe) -> Job[None]:
+                def send(cursor: Any) -> None:
+                    pipe.send(lambda file: cursor.copy_expert(statement, file))
+
+                return session.start(send)
+
+            return self._stream(transfer.table, options, start)
+
+    def _rows(self, selection: Selection, keys: Keys | None) -> str:
+        return selecting.rows(self._sql, self.columns, selection, _as_values(keys) if keys else "")
+
+
+def _fields(session: Session, query: Rendered) -> list[Field]:
+    with user_sql.ending_with(query, "select * from") as select:
+        return fields.of(session, f"{select} as query limit 0")
+
+
+def _as_values(keys: Keys) -> str:
+    rows = (
+        commas(
+            f"{literal(value)}::{column.type.unconstrained}" for value, column in zip(row, keys.columns, strict=True)
+        )
+        for row in keys.rows
+    )
+    names = commas(column.name for column in keys.columns)
+    return f"(select * from (values {commas(f'({row})' for row in rows)}) as keys({names}))"

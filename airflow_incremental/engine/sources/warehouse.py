@@ -1,0 +1,69 @@
+"""What a model's template may ask of the target's database."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from functools import cached_property, partial
+from typing import Any
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.jinja.dbt.adapter import Answer
+from airflow_incremental.model.jinja.dbt.relations import Column
+from airflow_incremental.postgres import catalog
+from airflow_incremental.postgres.names import Relation, literal
+from airflow_incremental.postgres.session import Session
+from airflow_incremental.sql import lexer
+
+_KINDS = {"v": "view", "m": "materialized_view"}
+_TRANSACTION_WORDS = {"begin", "start", "commit", "rollback", "abort"}
+
+
+class SessionWarehouse:
+    """:param name: the connection's name, which templates know as ``target.name``."""
+
+    def __init__(self, session: Session, name: str) -> None:
+        info = session.info
+        self._session = session
+        self.connection: Mapping[str, Any] = {
+            **{"name": name, "type": "postgres", "database": info.dbname, "dbname": info.dbname},
+            **{"user": info.user, "host": info.host, "port": str(info.port)},
+        }
+
+    @cached_property
+    def database(self) -> str:
+        return str(self._session.value("select current_database()"))
+
+    def locate(self, schema: str | None, table: str) -> Relation:
+        return catalog.locate(self._session, schema, table)
+
+    def kind_of(self, relation: Relation) -> str | None:
+        table = catalog.inspect(self._session, relation)
+        return _KINDS.get(table.kind, "table") if table else None
+
+    def columns_of(self, relation: Relation) -> list[Column]:
+        # information_schema would call a type ARRAY or USER-DEFINED, to which no macro can cast.
+        rows = self._session.rows(f"""
+            select attname, format_type(atttypid, null), information_schema._pg_char_max_length(atttypid, atttypmod),
+                information_schema._pg_numeric_precision(atttypid, atttypmod),
+                information_schema._pg_numeric_scale(atttypid, atttypmod)
+            from pg_attribute join pg_class c on c.oid = attrelid join pg_namespace n on n.oid = relnamespace
+            where nspname = {literal(relation.schema.text)} and relname = {literal(relation.name.text)}
+                and attnum > 0 and not attisdropped
+            order by attnum""")
+        return [Column(*row) for row in rows]
+
+    def ask(self, sql: str) -> Answer:
+        statements = lexer.statements(sql)
+        first_words = [statement[0].text.lower() for statement in statements]
+        if ending := _TRANSACTION_WORDS.intersection(first_words):
+            raise IncrementalError(
+                f"the template runs {min(ending).upper()}, which would end the run's transaction.", "Remove it."
+            )
+        return self._session.call(partial(_answer, sql)) if statements else Answer((), (), 0)
+
+
+def _answer(sql: str, cursor: Any) -> Answer:
+    cursor.execute(sql)
+    if cursor.description is None:
+        return Answer((), (), cursor.rowcount)
+    return Answer([column.name for column in cursor.description], cursor.fetchall(), cursor.rowcount)

@@ -1,0 +1,1 @@
+"""Loading and rendering a model's Jinja."""

@@ -1,0 +1,121 @@
+"""Teaching a sandboxed Jinja environment dbt's dialect."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
+
+import jinja2
+from jinja2.runtime import Context, Macro
+from jinja2.utils import missing
+
+from airflow_incremental.model.jinja import quoting
+from airflow_incremental.model.jinja.dbt.snapshots import SnapshotBlock
+
+ENCODING = "utf-8-sig"
+# The context's entry for a project's macros. No template can spell it.
+MACROS = "project macros"
+# A DAG's user_defined_macros win over these names of dbt's, though the context needs its own.
+_YIELDING_NAMES = ("model", "builtins", "dbt")
+
+
+class Returned(Exception):
+    """Carries the value of ``return()`` out of a macro."""
+
+    def __init__(self, value: Any) -> None:
+        super().__init__("return() is outside any macro")
+        self.value = value
+
+
+class Unknown(jinja2.Undefined):
+    """
+    While only ``config()`` and ``ref()`` are being collected, whatever the database or a DAG run would provide.
+
+    Anything done with it gives itself again.
+    """
+
+    def _itself(self, *arguments: Any, **keywords: Any) -> Any:
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        # Python, Jinja and its sandbox probe for these.
+        if name.startswith("__") or name in ("jinja_pass_arg", "unsafe_callable", "alters_data"):
+            raise AttributeError(name)
+        return self
+
+    def __int__(self) -> int:  # type: ignore[override]
+        return 0
+
+    __index__ = __int__
+    __call__ = __getitem__ = __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _itself
+    __truediv__ = __floordiv__ = __mod__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _itself
+
+
+class Absent(jinja2.Undefined):
+    """
+    As packages expect, it is false in a condition, and a macro's argument that was left out is empty.
+
+    Unlike in dbt, an unknown name or attribute never prints as nothing.
+    """
+
+    def __str__(self) -> str:
+        if not self._is_argument():
+            self._fail_with_undefined_error()
+        return ""
+
+    def __iter__(self) -> Iterator[Any]:
+        if self._undefined_obj is missing and not self._is_argument():
+            self._fail_with_undefined_error()
+        return iter(())
+
+    def _is_argument(self) -> bool:
+        return (self._undefined_hint or "").startswith("parameter")
+
+
+class DbtContext(Context):
+    def resolve_or_missing(self, key: str) -> Any:
+        """A project's macros win over the built-in names, and are compiled only once something mentions them."""
+        if key in _YIELDING_NAMES and key in self.environment.globals and key not in self.vars:
+            return self.environment.globals[key]
+        macros = None if key in self.vars else self.parent.get(MACROS)
+        found = macros and macros.resolve(key)
+        return super().resolve_or_missing(key) if found is None else found
+
+    def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        try:
+            return super().call(function, *arguments, **keywords)
+        except Returned as returned:
+            # The body of a {% call %} block is a macro too, but one without a name.
+            if isinstance(function, Macro) and function.name:
+                return returned.value
+            raise
+
+
+def prepared(environment: jinja2.Environment, undefined: type[jinja2.Undefined]) -> jinja2.Environment:
+    environment.undefined = undefined
+    environment.context_class = DbtContext
+    for extension in ("jinja2.ext.do", "jinja2.ext.loopcontrols", SnapshotBlock):
+        environment.add_extension(extension)
+    environment.filters = {**_FILTERS, **environment.filters}
+    if isinstance(environment.loader, jinja2.FileSystemLoader):
+        environment.loader.encoding = ENCODING
+    return environment
+
+
+def _native(value: Any) -> Any:
+    with suppress(ValueError, SyntaxError):
+        return ast.literal_eval(value.strip()) if isinstance(value, str) else value
+    return value
+
+
+_FILTERS: dict[str, Any] = {
+    # Asking for the context keeps Jinja from applying them to a constant once and for all databases.
+    "literal": jinja2.pass_context(lambda context, value: quoting.string(value)),
+    "identifier": jinja2.pass_context(lambda context, value: quoting.identifier(value)),
+    "as_text": str,
+    "as_native": _native,
+    "as_number": _native,
+    "as_bool": lambda value: _native(value.capitalize() if isinstance(value, str) else value),
+}

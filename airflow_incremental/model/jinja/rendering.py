@@ -1,0 +1,206 @@
+"""One rendering of a template: what it is for, the names that it sees, and the SQL that comes of it."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from functools import lru_cache, partial
+from typing import Any
+from uuid import NAMESPACE_URL, uuid4, uuid5
+
+from jinja2 import Environment
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.jinja.dbt.adapter import Adapter, Statements, Warehouse
+from airflow_incremental.model.jinja.dbt.environment import MACROS
+from airflow_incremental.model.jinja.dbt.helpers import ANY_TIME, HELPERS, RAISERS, STOPPED_MODULES
+from airflow_incremental.model.jinja.dbt.macros import Library, Macros
+from airflow_incremental.model.jinja.dbt.relations import TableReference
+from airflow_incremental.model.jinja.functions import (
+    Checkpoint,
+    Config,
+    Elsewhere,
+    IsIncremental,
+    ModelFacts,
+    Var,
+    env_var,
+)
+from airflow_incremental.model.jinja.template import Template
+from airflow_incremental.model.windows import Window
+from airflow_incremental.postgres.names import Name, Relation
+
+log = logging.getLogger(__name__)
+
+_snippet = lru_cache(maxsize=1024)(Template)
+
+
+@dataclass(frozen=True)
+class RenderContext:
+    """
+    :param connection: what ``target`` says of the connection.
+    :param warehouse: None is dbt's ``execute`` being false: the template's own queries do not run.
+    :param is_lenient: unknown names pass, since they may come from those queries or from a DAG run.
+    :param is_timeless: the clock and the run's id are pinned, so that two renderings can be compared.
+    :param checkpoint: the SQL that ``{{ checkpoint }}`` prints.
+    :param name_in_source: gives SQL for a schema and a table, if the query runs on another database.
+    """
+
+    connection: Mapping[str, Any]
+    locate: Callable[[str | None, str], Relation]
+    airflow: Mapping[str, Any] = field(default_factory=dict)
+    on_env_var: Callable[[str, str], None] = lambda value, name: None
+    warehouse: Warehouse | None = None
+    is_lenient: bool = False
+    is_timeless: bool = False
+    incremental: bool = False
+    full_refresh: bool = False
+    checkpoint: str | None = None
+    window: Window | None = None
+    name_in_source: Callable[[str, str], str] | None = None
+    started_at: datetime = field(default_factory=lambda: datetime.now(timezone.utc))
+    invocation: str = field(default_factory=lambda: str(uuid4()))
+
+    def reference(self, schema: str | None, table: str) -> TableReference:
+        return TableReference.of(self.locate(schema, table), self.connection["database"])
+
+
+@dataclass(frozen=True)
+class Rendered:
+    """
+    :param filters_itself: it printed ``{{ checkpoint }}``.
+    :param added: the start and the length of the CTEs that were put into the template's own text.
+    :param parts: where in ``sql`` each ephemeral model starts.
+    """
+
+    sql: str
+    filters_itself: bool
+    template: Template
+    context: Mapping[str, Any]
+    added: tuple[int, int] = (0, 0)
+    parts: Sequence[tuple[int, Rendered]] = ()
+
+    def excerpt(self, position: int) -> str:
+        for start, part in self.parts:
+            if start <= position <= start + len(part.sql):
+                return part.excerpt(position - start)
+        start, length = self.added
+        own = self.sql[:start] + self.sql[start + length :]
+        return self.template.excerpt(self.context, own, max(position - length, min(position, start)))
+
+
+class Rendering:
+    """
+    The context of a model that stands alone. A project adds its macros, and its own ``ref`` and ``source``.
+
+    :param facts: what ``model`` says.
+    """
+
+    def __init__(
+        self,
+        render_context: RenderContext,
+        environment: Environment,
+        this: TableReference,
+        config: Config,
+        variables: Mapping[str, Any],
+        facts: Mapping[str, Any],
+        library: Library = Library(),  # noqa: B008
+    ) -> None:
+        self.render_context = render_context
+        self._environment = environment
+        self.context: dict[str, Any] = {**HELPERS, "run_started_at": render_context.started_at}
+        self._this = this
+        self._checkpoint = Checkpoint(render_context.checkpoint)
+        self._statements = statements = Statements(render_context.warehouse, self._complete)
+        self._macros = Macros(
+            library, facts.get("package_name", ""), self.context, is_lenient=render_context.is_lenient
+        )
+        adapter, say = Adapter(render_context.warehouse, statements, self._macros.dispatch), self._say
+        dag_run = render_context.airflow.get("dag_run")
+        self.context |= {
+            "execute": render_context.warehouse is not None,
+            "adapter": adapter,
+            "run_query": statements.run_query,
+            "statement": statements.statement,
+            "load_result": statements.load_result,
+            "load_relation": adapter.load_relation,
+            "load_cached_relation": adapter.load_relation,
+            "get_columns_in_relation": adapter.get_columns_in_relation,
+            "get_columns_in_query": self._columns_in,
+            "log": lambda msg, info=False: say(logging.INFO if info else logging.DEBUG, msg),
+            "print": lambda msg: say(logging.INFO, msg),
+            "exceptions": {**RAISERS, "warn": lambda msg, node=None: say(logging.WARNING, msg)},
+            "flags": {
+                "FULL_REFRESH": render_context.full_refresh,
+                "WHICH": "run",
+                "EMPTY": False,
+                "STORE_FAILURES": False,
+            },
+            "should_full_refresh": lambda: render_context.full_refresh,
+            "invocation_id": invocation_of(dag_run) if dag_run else render_context.invocation,
+            "render": lambda string: self.text(string, "the text given to render()"),
+            # A DAG's user_defined_macros keep their meaning.
+            **environment.globals,
+            **render_context.airflow,
+        }
+        if render_context.is_timeless:
+            self.context |= {"run_started_at": ANY_TIME, "invocation_id": "", "modules": STOPPED_MODULES}
+        own = {
+            "config": config,
+            "is_incremental": IsIncremental(render_context.incremental),
+            "checkpoint": self._checkpoint,
+            "this": Elsewhere("this") if render_context.name_in_source else this,
+            "source": self._source,
+            "ref": self._ref,
+            "var": Var(variables, config, render_context.airflow.get("var", {}), self._expand),
+            "env_var": partial(env_var, render_context.on_env_var),
+            "target": {**render_context.connection, "schema": this.schema},
+            "model": ModelFacts(facts, render_context.window),
+        }
+        self.context |= {**own, "builtins": own, MACROS: self._macros}
+
+    def render(self, template: Template) -> Rendered:
+        sql = template.render(self.context, is_lenient=self.render_context.is_lenient)
+        self._statements.is_replay = True
+        return Rendered(sql, self._checkpoint.used, template, self.context)
+
+    def text(self, source: str, origin: str, **names: Any) -> str:
+        template = _snippet(source, self._environment, origin)
+        return template.render({**self.context, **names}, is_lenient=self.render_context.is_lenient)
+
+    def _source(self, source_name: str, table_name: str) -> Any:
+        return (self.render_context.name_in_source or self.render_context.reference)(source_name, table_name)
+
+    def _ref(self, *names: str, **version: Any) -> Any:
+        refuse_version(names, version)
+        if self.render_context.name_in_source:
+            return Elsewhere(f"ref({names[-1]!r})")
+        return self.render_context.reference(str(Name(str(self._this.schema))), names[-1])
+
+    def _expand(self, name: str, value: Any) -> Any:
+        return value
+
+    def _complete(self, sql: str) -> str:
+        return sql
+
+    def _columns_in(self, select_sql: str) -> list[str]:
+        table = self._statements.run_query(f"select * from ({select_sql}\n) described limit 0")
+        return [] if table is None else list(table.column_names)
+
+    def _say(self, level: int, message: object) -> str:
+        if self.render_context.warehouse and not self._statements.is_replay:
+            log.log(level, "%s", message)
+        return ""
+
+
+def refuse_version(names: Sequence[str], version: Mapping[str, Any]) -> None:
+    if any(value is not None for value in version.values()):
+        raise IncrementalError(
+            f"ref({names[-1]!r}) names a version, and model versions are not supported.", "Refer to the file's name."
+        )
+
+
+def invocation_of(dag_run: Any) -> str:
+    """One id for all the tasks of a DAG run, as for all the models of one ``dbt run``."""
+    return str(uuid5(NAMESPACE_URL, f"{dag_run.dag_id} {dag_run.run_id} {dag_run.run_after.timestamp()}"))

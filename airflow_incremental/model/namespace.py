@@ -1,0 +1,46 @@
+"""Where a model's names and settings come from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from airflow_incremental.model.jinja.dbt.relations import TableReference
+from airflow_incremental.model.jinja.functions import Config
+from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Rendering
+from airflow_incremental.model.jinja.template import Template
+from airflow_incremental.model.options import combine
+
+
+class Namespace:
+    """A model that stands alone has only its own file and its arguments. A project gives it more."""
+
+    def config(self, arguments: Mapping[str, Any]) -> Config:
+        return Config(arguments)
+
+    def settings(self, config: Config | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """:param config: None until the template has been read."""
+        return combine(config.settings if config else {}, arguments)
+
+    def templates(self, template: Template) -> list[Template]:
+        """The template, and every other that could have a part in its SQL."""
+        return [template]
+
+    def variables(self, template: Template) -> list[tuple[str, Any]]:
+        """The values, beyond the ``vars`` option, that could have a part in its SQL."""
+        return []
+
+    def views_below(self) -> list[tuple[str, str]]:
+        """The schema and the name, as written, of each view that a model downstream builds."""
+        return []
+
+    def render(
+        self,
+        template: Template,
+        render_context: RenderContext,
+        this: TableReference,
+        config: Config,
+        variables: Mapping[str, Any],
+    ) -> Rendered:
+        facts = {"name": this.identifier, "alias": this.identifier, "schema": this.schema, "config": config}
+        return Rendering(render_context, template.environment, this, config, variables, facts).render(template)

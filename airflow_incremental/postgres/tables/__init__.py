@@ -1,0 +1,1 @@
+"""Changing a table, and keeping what hangs on it."""

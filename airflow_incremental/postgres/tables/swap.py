@@ -1,0 +1,149 @@
+"""Replacing a table with one built beside it, carrying over its indexes, constraints, grants and comments."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from datetime import timedelta
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.names import Name, Relation, commas, literal
+from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.tables import metadata, views
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """An index or constraint of the old table: SQL to put it on the new one, and to give it its name once free."""
+
+    name: Name
+    create: str
+    finish: str
+
+
+def obstacle(session: Session, table: Table, *, moves_views: bool = False) -> str | None:
+    """
+    Name something on the table that a swap would not carry over exactly. Anything unforeseen counts.
+
+    :param moves_views: views on the table may be dropped and made again, which can hold up their readers.
+    """
+    found: str | None = session.value(f"""
+        select coalesce(
+            (select pg_describe_object(d.classid, d.objid, 0) from pg_depend d
+             where (d.refclassid = 'pg_class'::regclass and d.refobjid = c.oid
+                    or d.refclassid = 'pg_type'::regclass and d.refobjid in (t.oid, t.typarray))
+                and d.deptype <> 'i'
+                and not (d.classid = 'pg_rewrite'::regclass and exists (
+                    select from pg_rewrite r join pg_class own on own.oid = r.ev_class
+                    where r.oid = d.objid and r.rulename = '_RETURN'
+                        and ({moves_views} or own.relnamespace = pg_my_temp_schema())))
+                and not (d.classid = 'pg_class'::regclass
+                    and d.objid in (select indexrelid from pg_index where indrelid = c.oid))
+                and not (d.classid = 'pg_constraint'::regclass
+                    and d.objid in (select oid from pg_constraint where conrelid = c.oid and contype <> 'f'))
+             limit 1),
+            case
+                when c.relkind = 'p' or c.relispartition or exists (select from pg_inherits where inhrelid = c.oid)
+                    then 'partitioning or inheritance'
+                when exists (select from pg_attribute where attrelid = c.oid and attidentity <> '' and not attisdropped)
+                    then 'its identity column'
+                when c.relrowsecurity or c.relforcerowsecurity then 'row security'
+                when exists (select from pg_publication where puballtables)
+                    or exists (select from pg_publication_namespace where pnnspid = c.relnamespace)
+                    or exists (select from pg_subscription_rel where srrelid = c.oid) then 'logical replication'
+                when not (pg_has_role(c.relowner, 'usage') and has_schema_privilege(c.relnamespace, 'create')
+                    and has_schema_privilege(c.relowner, c.relnamespace, 'create')) then 'its ownership'
+                when exists (select from aclexplode(c.relacl) where grantor <> c.relowner)
+                    or exists (
+                        select from pg_attribute, aclexplode(attacl) where attrelid = c.oid and grantor <> c.relowner)
+                    then 'a grant made by another role'
+                when c.relreplident <> 'd' or c.reltablespace <> 0 or c.reloftype <> 0
+                    or c.relam <> (select oid from pg_am where amname = current_setting('default_table_access_method'))
+                    or (select reloptions is not null from pg_class where oid = c.reltoastrelid)
+                    or exists (select from pg_seclabel where objoid = c.oid)
+                    or exists (
+                        select from pg_index i join pg_class ic on ic.oid = i.indexrelid where i.indrelid = c.oid
+                        and (i.indisclustered or ic.reltablespace <> 0 or not i.indisvalid
+                            or ic.reloptions is not null
+                                and exists (select from pg_constraint where conindid = ic.oid)))
+                    or exists (
+                        select from pg_attribute a join pg_type at on at.oid = a.atttypid
+                        where a.attrelid = c.oid and a.attnum > 0 and (a.attoptions is not null
+                            or a.attstattarget >= 0 or a.attstorage <> at.typstorage or a.attcompression <> ''))
+                    then 'its storage settings'
+            end)
+        from pg_class c join pg_type t on t.oid = c.reltype where c.oid = {table.oid}""")
+    return found
+
+
+def storage_clause(session: Session, table: Table) -> str:
+    options = session.value(f"select array_to_string(reloptions, ', ') from pg_class where oid = {table.oid}")
+    return f"with ({options})" if options else ""
+
+
+def fixtures(session: Session, old: Table, new: Table) -> list[Fixture]:
+    """The old table's indexes and constraints. One on a column that is gone goes with it, as under DROP COLUMN."""
+    gone = commas(column.number for column in old.columns.values() if column.name not in new.columns) or "null"
+    rows = session.rows(f"""
+        select name, is_index, is_unique, has_index, definition, comment, index_comment from (
+            select 'pg_constraint'::regclass as class, oid, conname as name, false as is_index, false as is_unique,
+                conindid <> 0 as has_index, pg_get_constraintdef(oid) as definition,
+                obj_description(oid, 'pg_constraint') as comment, obj_description(conindid, 'pg_class') as index_comment
+            from pg_constraint where conrelid = {old.oid}
+            union all
+            select 'pg_class'::regclass, ic.oid, ic.relname, true, i.indisunique, true,
+                substr(pg_get_indexdef(ic.oid), 1 + length(format('CREATE %sINDEX %I ON %I.%I ',
+                    case when i.indisunique then 'UNIQUE ' end, ic.relname,
+                    {literal(old.relation.schema.text)}, {literal(old.relation.name.text)}))),
+                null, obj_description(ic.oid, 'pg_class')
+            from pg_index i join pg_class ic on ic.oid = i.indexrelid
+            where i.indrelid = {old.oid} and not exists (select from pg_constraint where conindid = ic.oid)
+        ) fixture
+        where not exists (
+            select from pg_depend d where d.classid = class and d.objid = fixture.oid
+                and d.refobjid = {old.oid} and d.refobjsubid in ({gone}))
+        order by oid""")
+    found = []
+    for position, (text, is_index, is_unique, has_index, definition, comment, index_comment) in enumerate(rows):
+        name = Name(text)
+        # Index names are unique within a schema, and the old table still has them.
+        interim = Name(f"_incremental_{new.oid}_{position}") if has_index else name
+        if is_index:
+            create = f"create {'unique ' * is_unique}index {interim} on {new.relation} {definition}"
+            finish = []
+        else:
+            create = f"alter table {new.relation} add constraint {interim} {definition}"
+            finish = [f"comment on constraint {interim} on {old.relation} is {literal(comment)}"]
+        if has_index:
+            index = Relation(old.relation.schema, interim)
+            finish += [f"comment on index {index} is {literal(index_comment)}", f"alter index {index} rename to {name}"]
+        found.append(Fixture(name, create, ";".join(finish)))
+    return found
+
+
+def carry_over(session: Session, old: Table, new: Table, carried: list[Fixture]) -> None:
+    for fixture in carried:
+        try:
+            session.execute(fixture.create)
+        except DatabaseError as error:
+            if not error.retryable:
+                error.cause = f"the index or constraint {fixture.name.label} does not fit the new table: {error.cause}"
+                error.remedy = "Fix the query or the data, or drop it."
+            raise
+    required = [column.name for column in old.columns.values() if column.not_null and column.name in new.columns]
+    if required:
+        session.execute(f"alter table {new.relation} {commas(f'alter {name} set not null' for name in required)}")
+
+
+def exchange(
+    session: Session, old: Table, new: Table, carried: list[Fixture], lock_wait: timedelta, *, moves_views: bool
+) -> None:
+    in_the_way = views.dependents(session, old) if moves_views else []
+    with views.set_aside(session, old, in_the_way, f"lock table {old.relation}", lock_wait):
+        if newcomer := obstacle(session, old):
+            raise IncrementalError(f"{newcomer} appeared during the rebuild.", "Run it again.", retryable=True)
+        saved = metadata.read(session, old.oid)
+        renames = "".join(f"; {fixture.finish}" for fixture in carried)
+        session.execute(f"drop table {old.relation}; alter table {new.relation} rename to {old.relation.name}{renames}")
+        metadata.restore(session, old.relation, saved)

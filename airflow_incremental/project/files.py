@@ -1,0 +1,111 @@
+"""The files of a project."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from pathspec import GitIgnoreSpec
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.jinja.dbt.environment import ENCODING
+
+MAX_BYTES = 20_000_000
+
+
+@dataclass(frozen=True)
+class File:
+    """
+    :param label: its path from the project's folder.
+    :param folders: those between the searched folder and the file.
+    """
+
+    path: str
+    label: str
+    folders: tuple[str, ...] = ()
+
+    @property
+    def stem(self) -> str:
+        return self.label.rpartition("/")[2].rpartition(".")[0]
+
+    @property
+    def suffix(self) -> str:
+        return self.label.rpartition(".")[2].lower().replace("yaml", "yml")
+
+    def is_named(self, name: str) -> bool:
+        return f"{self.stem.lower()}.{self.suffix}" == name
+
+    @cached_property
+    def text(self) -> str:
+        try:
+            with open(self.path, "rb") as file:  # noqa: PTH123
+                if os.fstat(file.fileno()).st_size > MAX_BYTES:
+                    raise IncrementalError(f"{self.label} is larger than {MAX_BYTES:,} bytes.", "Split it.")
+                return file.read().decode(ENCODING).replace("\r\n", "\n")
+        except (UnicodeDecodeError, OSError) as error:
+            raise IncrementalError(f"cannot read {self.label}: {error}.", "Save it as a readable UTF-8 file.") from None
+
+    def line_of(self, *words: str) -> int | None:
+        """The line of the last word, where each is looked for after the one before."""
+        position = 0
+        for word in words:
+            found = re.compile(rf"(?<!\w){re.escape(word)}(?!\w)").search(self.text, position)
+            if not found:
+                return None
+            position = found.start()
+        return self.text.count("\n", 0, position) + 1
+
+    def place_of(self, *words: str) -> str:
+        line = self.line_of(*words)
+        return f"line {line} of {self.label}" if line else self.label
+
+
+class Folder:
+    """:param label: its path from the project's folder, with a closing slash unless it is that folder."""
+
+    def __init__(self, path: Path, label: str = "") -> None:
+        self.path = path
+        self.label = label
+        ignore = self.file(".dbtignore")
+        self._ignored = _patterns(ignore)
+
+    def file(self, name: str) -> File | None:
+        """One that lies in the folder itself, however its name is spelt."""
+        files = (File(str(path), self.label + path.name) for path in sorted(self.path.glob("*")) if path.is_file())
+        return next((file for file in files if file.is_named(name)), None)
+
+    def walk(self, start: str) -> Iterator[File]:
+        """Every file under a subfolder, hidden ones apart. A link is followed unless it leads back."""
+        top = self.path / start
+        prefix = "".join(f"{part}/" for part in Path(start).parts)
+        seen: set[str] = set()
+        for parent, children, names in os.walk(top, onerror=_unreadable, followlinks=True) if top.is_dir() else ():
+            seen.add(os.path.realpath(parent))
+            # A link to a folder above this one would bring in the rest of the disk.
+            children[:] = [
+                child
+                for child in sorted(children)
+                if not child.startswith(".")
+                and (real := os.path.realpath(f"{parent}/{child}")) not in seen
+                and not top.resolve().is_relative_to(real)
+            ]
+            folders = Path(parent).relative_to(top).parts
+            for name in sorted(names):
+                relative = prefix + "/".join((*folders, name))
+                if not name.startswith(".") and not self._ignored.match_file(relative):
+                    yield File(f"{parent}/{name}", self.label + relative, folders)
+
+
+def _patterns(file: File | None) -> GitIgnoreSpec:
+    try:
+        return GitIgnoreSpec.from_lines(file.text.splitlines() if file else ())
+    except ValueError as error:
+        raise IncrementalError(f"cannot read {file and file.label}: {error}.", "Write it like a .gitignore.") from None
+
+
+def _unreadable(error: OSError) -> None:
+    raise IncrementalError(f"cannot read the folder {error.filename}: {error.strerror}.", "Let Airflow's user read it.")

@@ -1,0 +1,87 @@
+"""A project's nodes: finding one by name, and walking from it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from graphlib import CycleError, TopologicalSorter
+
+from airflow_incremental.errors import IncrementalError, did_you_mean
+from airflow_incremental.project.node import Node
+from airflow_incremental.project.package import Package
+
+_MAX_LISTED = 20
+
+
+class Graph:
+    """:param nodes: disabled ones too."""
+
+    def __init__(self, root: Package, nodes: Sequence[Node]) -> None:
+        self.root = root
+        self.declared = nodes
+        self._named: dict[tuple[bool, str], list[Node]] = {}
+        for node in nodes:
+            if not node.is_test and node.kind != "operation":
+                self._named.setdefault((node.kind == "source", node.name), []).append(node)
+
+    def named(self, name: str, *, is_source: bool = False) -> list[Node]:
+        return [node for node in self._named.get((is_source, name), ()) if node.is_enabled]
+
+    def find(self, asker: Node, names: Sequence[str], *, is_source: bool) -> Node | None:
+        """What the arguments of a ``ref()`` or a ``source()`` mean. Disabled only if nothing else has the name."""
+        found = self._named.get((is_source, ".".join(names) if is_source else names[-1]), [])
+        if len(names) > 1 and not is_source:
+            found = [node for node in found if node.package.name == names[0]]
+        return min(
+            found,
+            key=lambda node: (not node.is_enabled, node.package is not self.root, node.package is not asker.package),
+            default=None,
+        )
+
+    def missing(self, asker: Node, names: Sequence[str], *, is_source: bool) -> IncrementalError:
+        call = f"{'source' if is_source else 'ref'}({', '.join(map(repr, names))}) at {asker.place_of(names[-1])}"
+        if disabled := self.find(asker, names, is_source=is_source):
+            return IncrementalError(
+                f"{call} names what {disabled.file.label} defines, and that is disabled.", "Enable it, or disable both."
+            )
+        known = [name for kind, name in self._named if kind == is_source]
+        hint = did_you_mean(".".join(names) if is_source else names[-1], known)
+        if not known or (hint.startswith("Choose") and len(known) > _MAX_LISTED):
+            hint = "Declare it in a YAML file." if is_source else "Add its file, or its package with dbt deps."
+        return IncrementalError(f"{call} names nothing in the project.", hint)
+
+    def refuse_twins(self) -> None:
+        for namesakes in self._named.values():
+            seen: dict[Package, Node] = {}
+            for node in namesakes:
+                if node.is_enabled and seen.setdefault(node.package, node) is not node:
+                    files = f"{seen[node.package].file.label} and {node.file.label}"
+                    raise IncrementalError(f"{files} both define {node.name}.", "Rename one, or disable it.")
+
+    def ordered(self) -> list[Node]:
+        """The enabled nodes, parents first."""
+        try:
+            parents = {node: node.parents for node in self.declared if node.is_enabled}
+            nodes = list(TopologicalSorter(parents).static_order())
+        except CycleError as error:
+            files = [node.file.label for node in reversed(error.args[1])]
+            shown = files if len(files) <= _MAX_LISTED else [*files[: _MAX_LISTED - 1], "...", files[-1]]
+            raise IncrementalError(
+                f"the models form a cycle, in which each refers to the next: {' -> '.join(shown)}.",
+                "Remove one of these ref() calls. A model reads its own table as {{ this }}.",
+            ) from None
+        for position, node in enumerate(nodes):
+            node.position = position
+            for parent in node.parents:
+                parent.children.append(node)
+        return nodes
+
+
+def reach(start: Iterable[Node], step: Callable[[Node], Iterable[Node]], depth: int | None = None) -> set[Node]:
+    """The start, and whatever is up to ``depth`` steps from it."""
+    found = set(start)
+    level = set(found)
+    while level and depth != 0:
+        level = {neighbour for node in level for neighbour in step(node)} - found
+        found |= level
+        depth = depth and depth - 1
+    return found

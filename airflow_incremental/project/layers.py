@@ -1,0 +1,126 @@
+"""What dbt_project.yml, the YAML files and the group's arguments say about a node."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from fnmatch import fnmatchcase
+from typing import Any
+
+from jinja2 import Environment
+
+from airflow_incremental.model import documents
+from airflow_incremental.model.jinja.dbt.relations import TableReference
+from airflow_incremental.model.jinja.functions import Config
+from airflow_incremental.model.jinja.rendering import RenderContext
+from airflow_incremental.postgres.names import Name, Relation
+from airflow_incremental.project.node import Node
+from airflow_incremental.project.package import PROJECT_FILE, Package
+from airflow_incremental.project.settings import HOOKS, merged
+from airflow_incremental.project.unknown import UnknownFact
+from airflow_incremental.project.values import Values
+
+_SECTIONS = {"test": ("tests", "data_tests"), "operation": ()}
+
+
+class Layers:
+    """
+    :param target: what ``target`` says before there is a connection.
+    :param variables: the group's ``vars``.
+    :param overrides: config by the name of a node, or by a pattern.
+    """
+
+    def __init__(
+        self,
+        root: Package,
+        environment: Environment,
+        target: Mapping[str, Any],
+        variables: Mapping[str, Any],
+        overrides: Mapping[str, Mapping[str, Any]],
+        on_env_var: Callable[[str, str], None],
+    ) -> None:
+        unknown = {name: UnknownFact(name) for name in ("database", "dbname", "user", "host", "port")}
+        self.offline = RenderContext(
+            {**unknown, **target}, lambda schema, table: Relation(Name(schema or ""), Name(table)), {}, on_env_var
+        )
+        self._root = root
+        self._environment = environment
+        self._given = variables
+        self._overrides = overrides
+        self._patterns = [key for key in overrides if set(key) & set("*?[")]
+        self._variables: dict[Package, dict[str, Any]] = {}
+        self._values: dict[Package | None, Values] = {}
+        self._levels: dict[int, dict[str, Any]] = {}
+
+    def overriding(self, name: str) -> list[str]:
+        """The keys of ``overrides`` that apply to a name: patterns in their order, then the name itself."""
+        return [key for key in self._patterns if fnmatchcase(name, key)] + [name] * (name in self._overrides)
+
+    def variables(self, node: Node) -> Mapping[str, Any]:
+        own = [self._overrides[key].get("vars") or {} for key in self.overriding(node.name)]
+        shared = self._variables_of(node.package)
+        return {name: value for each in (shared, *own) for name, value in each.items()} if any(own) else shared
+
+    def config(self, node: Node, calls: Sequence[Mapping[str, Any]] = ()) -> dict[str, Any]:
+        """:param calls: the arguments of its template's ``config()`` calls."""
+        described = self._described(node)
+        # A generic test's own config() gives only defaults.
+        own = [*calls, *described] if node.generic else [*described, *calls]
+        outer = self._folders(self._root, node) if node.package is not self._root else []
+        forced = [self._overrides[key] for key in self.overriding(node.name)] if node.kind != "source" else []
+        is_snapshot = node.kind == "snapshot" or any(call.get("materialized") == "snapshot" for call in calls)
+        snapshot = [{"materialized": "snapshot"}] * is_snapshot
+        default = [{"materialized": "view" if self._root.file else "incremental"}] * (node.kind == "model")
+        return merged([*default, *self._folders(node.package, node), *own, *outer, *forced, *snapshot])
+
+    def values(self, package: Package | None) -> Values:
+        """Renders a package's YAML files, or for None any dbt_project.yml, which as in dbt sees only given vars."""
+        if package not in self._values:
+            this = TableReference(None, self.offline.connection["schema"], None)
+            variables = self._variables_of(package) if package else self._given
+            self._values[package] = Values(self.offline, self._environment, this, Config({}), variables, {})
+        return self._values[package]
+
+    def _variables_of(self, package: Package) -> dict[str, Any]:
+        if package not in self._variables:
+            found: dict[str, Any] = {}
+            for declared in (package.section("vars"), self._root.section("vars"), self._given):
+                scoped = declared.get(package.name)
+                found |= {**declared, **(scoped if isinstance(scoped, dict) else {})}
+            self._variables[package] = found
+        return self._variables[package]
+
+    def _described(self, node: Node) -> list[dict[str, Any]]:
+        file, layers = node.described_in or node.file, []
+        for entry in (node.properties["source"], node.properties) if node.kind == "source" else (node.properties,):
+            beside = {key: entry[key] for key in ("tags", "meta", "database") if entry.get(key)}
+            if config := {**beside, **documents.section(entry, "config", file.label)}:
+                layers.append(self._rendered(config, node.package, file.label))
+        return layers
+
+    def _folders(self, package: Package, node: Node) -> list[dict[str, Any]]:
+        layers = []
+        for key in _SECTIONS.get(node.kind, (f"{node.kind}s",)):
+            level: Any = package.section(key)
+            for part in (*node.fqn, None):
+                if not level or not isinstance(level, dict):
+                    break
+                if id(level) not in self._levels:
+                    # Without a +, a mapping is a subfolder and anything else is config.
+                    own = {
+                        str(name).lstrip("+ "): value
+                        for name, value in level.items()
+                        if str(name).startswith("+") or not isinstance(value, dict)
+                    }
+                    self._levels[id(level)] = self._rendered(own, None, package.folder.label + PROJECT_FILE)
+                layers.append(self._levels[id(level)])
+                level = level.get(part)
+        return layers
+
+    def _rendered(self, config: Mapping[str, Any], package: Package | None, origin: str) -> dict[str, Any]:
+        late = ("meta", "docs", "description", "sql_header", "incremental_predicates", "where", *HOOKS)
+        return {
+            key: value
+            if str(key).replace("-", "_") in late
+            else self.values(package).value(value, f"{key} in {origin}")
+            for key, value in config.items()
+        }

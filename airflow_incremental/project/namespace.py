@@ -1,0 +1,121 @@
+"""A node of a project, as the engine's ``Model`` needs it."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+from jinja2 import Undefined
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.jinja.dbt.adapter import check_database
+from airflow_incremental.model.jinja.dbt.relations import TableReference
+from airflow_incremental.model.jinja.functions import Config
+from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
+from airflow_incremental.model.jinja.template import Template
+from airflow_incremental.model.namespace import Namespace
+from airflow_incremental.model.options import OPTION_NAMES, conflicts, parse
+from airflow_incremental.project import settings
+from airflow_incremental.project.graph import reach
+from airflow_incremental.project.node import Node
+from airflow_incremental.project.rendering import ProjectContext
+from airflow_incremental.project.running import Running
+
+
+class NodeNamespace(Namespace):
+    def __init__(self, around: ProjectContext, node: Node) -> None:
+        self._around = around
+        self._node = node
+
+    def config(self, arguments: Mapping[str, Any]) -> Config:
+        given = {name: value for name, value in arguments.items() if value is not None}
+        return Config({**self._node.config, **given})
+
+    def settings(self, config: Config | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if config is None:
+            return super().settings(None, arguments)
+        node = self._node
+        merged = self._around.layers.config(node, config.calls)
+        for key in (*settings.PLACING_KEYS, "materialized"):
+            if "database" not in key and merged.get(key) != node.config.get(key):
+                raise IncrementalError(
+                    f"{key} is {merged.get(key)!r} now, but was {node.config.get(key)!r} when the DAG was parsed.",
+                    "Keep it independent of the DAG run and the connection, or give the group a target.",
+                )
+        return self._options(merged, arguments)
+
+    def check(self, arguments: Mapping[str, Any]) -> None:
+        """Fail now on what would fail the run, as far as that is known without one."""
+        node = self._node
+        known = {key: value for key, value in node.config.items() if not _is_unknown(value)}
+        options = self._options(known, arguments)
+        try:
+            parsed = parse(options)
+            if len(known) == len(node.config):
+                conflicts.check(parsed)
+        except IncrementalError as error:
+            named = [word for word in re.findall(r"\w+", error.cause) if word in OPTION_NAMES]
+            error.cause = f"{node.place_of(named[0]) if named else node.file.label}: {error.cause}"
+            raise
+
+    def templates(self, template: Template) -> list[Template]:
+        return self._reached[0]
+
+    def variables(self, template: Template) -> list[tuple[str, Any]]:
+        return sorted(self._reached[1].items())
+
+    def views_below(self) -> list[tuple[str, str]]:
+        below = reach(self._node.children, lambda node: node.children)
+        return [(node.schema, node.table) for node in below if node.table and node.config.get("materialized") == "view"]
+
+    def render(
+        self,
+        template: Template,
+        render_context: RenderContext,
+        this: TableReference,
+        config: Config,
+        variables: Mapping[str, Any],
+    ) -> Rendered:
+        node = self._node
+        if node.is_built:
+            check_database(
+                node.config.get("database") or node.config.get("target_database"), render_context.warehouse, node.name
+            )
+        return Running(self._around, node, render_context, this, config, variables).render(template)
+
+    def _options(self, config: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+        if config.get("materialized") == "snapshot":
+            # Meant for all models, it would replace the history with the current rows.
+            arguments = {**arguments, "materialized": None}
+        is_dbt = self._around.graph.root.file is not None
+        return settings.options_of(
+            self._node, config, arguments, lambda key: key in self._around.own_keys, is_dbt=is_dbt
+        )
+
+    @cached_property
+    def _reached(self) -> tuple[list[Template], dict[str, Any]]:
+        """The templates and the vars that its words, and theirs in turn, could stand for."""
+        inlined = reach([self._node], lambda node: [parent for parent in node.parents if parent.is_ephemeral])
+        templates = dict.fromkeys(node.template for node in sorted(inlined, key=lambda node: node.unique_id))
+        known = {name: value for node in inlined for name, value in self._around.layers.variables(node).items()}
+        known |= self._around.layers.variables(self._node)
+        used: dict[str, Any] = {}
+        pending = list(templates)
+        while pending:
+            for word in sorted(pending.pop().words):
+                found = [macro for macro in self._around.library.called(word) if macro not in templates]
+                if word in known and word not in used:
+                    used[word] = value = known[word]
+                    if isinstance(value, str) and "{" in value:
+                        found.append(Template(value, self._node.environment, f"var({word!r})"))
+                templates |= dict.fromkeys(found)
+                pending += found
+        return list(templates), used
+
+
+def _is_unknown(value: Any) -> bool:
+    if isinstance(value, list | dict):
+        return any(map(_is_unknown, value.values() if isinstance(value, dict) else value))
+    return isinstance(value, Undefined)

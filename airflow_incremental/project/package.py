@@ -1,0 +1,155 @@
+"""The project itself or one of its packages: dbt_project.yml, and the files that it points to."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from jinja2 import Environment
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model import documents
+from airflow_incremental.model.jinja.dbt.macros import DEFINED_AS
+from airflow_incremental.model.jinja.template import Template
+from airflow_incremental.model.options.values import listed
+from airflow_incremental.project import tags
+from airflow_incremental.project.files import File, Folder
+
+PROJECT_FILE = "dbt_project.yml"
+KINDS = ("model", "snapshot", "seed", "test", "macro")
+
+_OLD_KEYS = {"model": "source-paths", "seed": "data-paths"}
+_PLAIN_KINDS = {"macros": "macro", "tests": "test", "seeds": "seed", "dbt_packages": "package"}
+_OURS = ("default", "postgres")
+# dbt calls these to build a model. Where dbt-postgres has a variant, a project's default__ one is not used.
+_TABLE_MACROS = "(postgres__)?create_table_as"
+_ANY_VARIANT = "(postgres__|default__)?"
+_BUILDING_MACROS = {
+    "view": f"{_ANY_VARIANT}create_view_as",
+    "table": _TABLE_MACROS,
+    "incremental": f"{_TABLE_MACROS}|{_ANY_VARIANT}get_(incremental_)?(append|merge|delete_insert(_merge)?)_sql",
+    "snapshot": f"(postgres__)?snapshot_(get_time|merge_sql)|{_ANY_VARIANT}snapshot_(hash_arguments|staging_table)",
+}
+
+
+class Builder(NamedTuple):
+    name: str
+    place: str
+
+
+@dataclass(frozen=True, eq=False)
+class Package:
+    """:param file: its dbt_project.yml, which a plain folder lacks."""
+
+    name: str
+    folder: Folder
+    file: File | None
+    settings: Mapping[str, Any]
+
+    @classmethod
+    def read(cls, folder: Folder) -> Package:
+        file = folder.file(PROJECT_FILE)
+        if file is None:
+            return cls("this folder", folder, None, {})
+        settings = documents.load(file.text, file.label)
+        if not isinstance(settings.get("name"), str):
+            raise IncrementalError(f"{file.label} has no name.", "Add name: my_project.")
+        return cls(settings["name"], folder, file, settings)
+
+    def section(self, key: str) -> dict[str, Any]:
+        return documents.section(self.settings, key, self.folder.label + PROJECT_FILE)
+
+    def files(self, kind: str) -> list[File]:
+        """:param kind: one of ``KINDS``."""
+        return self._files[kind]
+
+    def installed(self) -> list[Package]:
+        place = str(self.settings.get("packages-install-path", "dbt_packages"))
+        folders = (Folder(path, f"{place}/{path.name}/") for path in sorted(Path(self.folder.path, place).glob("*")))
+        found = [Package.read(folder) for folder in folders if folder.file(PROJECT_FILE)]
+        for file in filter(None, map(self.folder.file, ("packages.yml", "dependencies.yml"))):
+            wanted = documents.load(file.text, file.label).get("packages")
+            # A package's own name is not in that list, so dbt too can only count.
+            if isinstance(wanted, list) and len(wanted) > len(found):
+                raise IncrementalError(
+                    f"packages are missing: {file.label} lists {len(wanted)}, but {place} has {len(found)}.",
+                    "Run dbt deps when you deploy, or remove those that the project does not use.",
+                )
+        return found
+
+    def refuse_near_miss(self) -> None:
+        """Read as a plain folder, a dbt project's views would be tables that append all their rows on every run."""
+        if self.file:
+            return
+        path = self.folder.path.resolve()
+        above = (Folder(each.parent).file(PROJECT_FILE) for each in (path, *path.parents) if each.name == "models")
+        below = (file for file in self.files("model") if file.is_named(PROJECT_FILE))
+        if file := next(filter(None, (*above, *below)), None):
+            raise IncrementalError(
+                f"{path} has no {PROJECT_FILE}, but its models belong to {file.path}.",
+                "Give the folder of that file. To run a part of it, use select.",
+            )
+
+    def macros(self, environment: Environment) -> dict[str, Template]:
+        found: dict[str, Template] = {}
+        for file, block in self._definitions:
+            if block.keyword == "materialization":
+                continue
+            name = f"test_{block.name}" if block.keyword == "test" else block.name
+            if name in found:
+                raise IncrementalError(
+                    f"the macro {name} is defined twice, in {found[name].origin} and in {file.label}.", "Rename one."
+                )
+            opening = "\n" * (block.line - 1) + f"{{% macro {DEFINED_AS}{name}{block.header}"
+            source = opening + block.body + block.closing.replace(block.keyword, "macro")
+            found[name] = Template(source, environment, file.label, f"{file.path} {name}")
+        return found
+
+    @cached_property
+    def own_builders(self) -> dict[str, Builder]:
+        """By materialization, what it defines in place of dbt's way to build that on Postgres."""
+        found = {}
+        for file, block in self._definitions:
+            place = f"line {block.line} of {file.label}"
+            if block.keyword == "materialization" and any(adapter in block.header for adapter in _OURS):
+                found[block.name] = Builder(f"{block.name} materialization", place)
+            elif block.keyword == "macro":
+                kinds = (kind for kind, names in _BUILDING_MACROS.items() if re.fullmatch(names, block.name))
+                found |= dict.fromkeys(kinds, Builder(block.name, place))
+        return found
+
+    @cached_property
+    def _definitions(self) -> list[tuple[File, tags.Block]]:
+        files = [*self.files("macro"), *filter(is_generic_test, self.files("test"))]
+        kinds = ("macro", "test", "materialization")
+        return [(file, block) for file in files if file.suffix == "sql" for block in tags.blocks(file, *kinds)]
+
+    @cached_property
+    def _files(self) -> dict[str, list[File]]:
+        if self.file:
+            return {kind: list(self._walk(kind)) for kind in KINDS}
+        found: dict[str, list[File]] = {kind: [] for kind in (*KINDS, "package")}
+        for file in self.folder.walk(""):
+            if file.folders and file.folders[0] in _PLAIN_KINDS:
+                found[_PLAIN_KINDS[file.folders[0]]].append(File(file.path, file.label, file.folders[1:]))
+            elif file.suffix != "py":
+                found["model"].append(file)
+        return found
+
+    def _walk(self, kind: str) -> Iterator[File]:
+        paths = listed(self.settings.get(f"{kind}-paths", self.settings.get(_OLD_KEYS.get(kind, ""), [f"{kind}s"])))
+        if not isinstance(paths, list) or not all(isinstance(path, str) and "{" not in path for path in paths):
+            raise IncrementalError(
+                f"{kind}-paths in {self.folder.label}{PROJECT_FILE} cannot be {paths!r}.",
+                "List folders, without Jinja.",
+            )
+        for path in paths:
+            yield from self.folder.walk(path)
+
+
+def is_generic_test(file: File) -> bool:
+    return file.folders[:1] == ("generic",)

@@ -1,0 +1,174 @@
+"""A folder, read: the one way into this package."""
+
+from __future__ import annotations
+
+import hashlib
+import inspect
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from jinja2.sandbox import SandboxedEnvironment
+
+from airflow_incremental.errors import IncrementalError, about, did_you_mean
+from airflow_incremental.model.jinja.dbt.environment import Absent, prepared
+from airflow_incremental.model.jinja.dbt.macros import Library
+from airflow_incremental.model.jinja.dbt.relations import TableReference
+from airflow_incremental.model.jinja.dbt.snapshots import SnapshotBlock
+from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
+from airflow_incremental.project import selection, settings, steps
+from airflow_incremental.project.discovery import Discovery
+from airflow_incremental.project.files import Folder
+from airflow_incremental.project.graph import Graph, reach
+from airflow_incremental.project.layers import Layers
+from airflow_incremental.project.namespace import NodeNamespace
+from airflow_incremental.project.node import Node
+from airflow_incremental.project.package import PROJECT_FILE, Package
+from airflow_incremental.project.parsing import Parser
+from airflow_incremental.project.rendering import ProjectContext
+from airflow_incremental.project.running import Running
+
+
+class Project:
+    """
+    :param target: what templates see as ``target``; it has at least a ``name`` and a ``schema``.
+    :param overrides: config that wins over the project's, by the name of a node or by a pattern.
+    :ivar identity: equal for two readings of one folder that build the same tables.
+    :param jinja_names: a DAG's ``user_defined_macros``. Likewise ``jinja_filters``.
+    :param on_env_var: told the value and the name of each variable that is read, so that secrets can be hidden.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        target: Mapping[str, Any],
+        *,
+        variables: Mapping[str, Any] | None = None,
+        overrides: Mapping[str, Mapping[str, Any]] | None = None,
+        tests: bool = True,
+        jinja_names: Mapping[str, Any] | None = None,
+        jinja_filters: Mapping[str, Any] | None = None,
+        on_env_var: Callable[[str, str], None] = lambda value, name: None,
+    ) -> None:
+        if not path.is_dir():
+            raise IncrementalError(f"{path} is not a folder.", f"Give the folder of your models or of {PROJECT_FILE}.")
+        if not isinstance(target["schema"], str) or not target["schema"] or "{" in target["schema"]:
+            raise IncrementalError(
+                f"schema cannot be {target['schema']!r}.",
+                "Name the schema for the models. It is needed while the DAG is parsed, so it cannot be a template.",
+            )
+        root = Package.read(Folder(path))
+        root.refuse_near_miss()
+        packages = [root, *(package for package in root.installed() if package.name != root.name)]
+        # Jinja compiles in what a filter makes of a constant, and a DAG's own filter can change unnoticed.
+        kept = None if jinja_filters else _bytecode_cache()
+        environment = SandboxedEnvironment(loader=jinja2.FileSystemLoader(path), bytecode_cache=kept)
+        environment.globals.update(jinja_names or {})
+        environment.filters.update(jinja_filters or {})
+        prepared(environment, Absent if root.file else jinja2.StrictUndefined)
+        library = Library(root.name, {each.name: each.macros(environment) for each in packages}, _search_orders(root))
+        target = {"type": "postgres", **target}
+        self.identity = (path, target["name"], target["schema"])
+        self._graph = Graph(root, Discovery(environment, with_tests=tests).nodes(packages))
+        self._layers = Layers(root, environment, target, variables or {}, overrides or {}, on_env_var)
+        self._around = ProjectContext(self._graph, library, self._layers, target)
+        self._refuse_unused(overrides or {})
+        Parser(self._around).parse()
+        self.nodes = self._graph.ordered()
+        self._refuse_shared_tables()
+        if not any(node.kind in ("model", "snapshot") for node in self._graph.declared):
+            raise IncrementalError(f"{path} has no models.", f"Give the folder of your models or of {PROJECT_FILE}.")
+
+    def __deepcopy__(self, memo: object) -> Project:
+        """Airflow copies tasks freely, and nothing changes a project once it is read."""
+        return self
+
+    def steps(self, select: selection.Selectors = None, exclude: selection.Selectors = None) -> list[steps.Step]:
+        """What to run, in order. Fails if any of it cannot run."""
+        selected = selection.select(self._graph, select, exclude)
+        running = [node for node in selected if node.is_built or node.is_test]
+        needed = reach(running, lambda node: [each for each in node.parents if each.is_ephemeral or not each.table])
+        for node in self.nodes:
+            if node in needed or node.kind == "operation":
+                self._check(node)
+        return steps.arrange(self.nodes, selected)
+
+    def operations(self, key: str) -> list[Node]:
+        """The hooks under ``on-run-start`` or ``on-run-end``: those of the packages, then the project's own."""
+        found = [node for node in self._graph.declared if node.kind == "operation" and node.name == key]
+        return sorted((node for node in found if node.is_enabled), key=lambda node: node.package is self._graph.root)
+
+    def overriding(self, node: Node) -> list[str]:
+        return self._layers.overriding(node.name)
+
+    def named(self, name: str, *, with_descendants: bool = False) -> set[Node]:
+        """The models, seeds or sources of that name."""
+        found = self._graph.named(name) or self._graph.named(name.removeprefix("source:"), is_source=True)
+        return reach(found, lambda node: node.children, None if with_descendants else 0)
+
+    def scope(self, node: Node) -> NodeNamespace:
+        return NodeNamespace(self._around, node)
+
+    def render(self, node: Node, render_context: RenderContext, **names: Any) -> Rendered:
+        """The SQL of a test or an operation."""
+        this = TableReference(render_context.connection["database"], self._around.target["schema"], node.name)
+        rendering = Running(self._around, node, render_context, this, self.scope(node).config({}), {})
+        rendering.context |= names
+        return rendering.render(node.template)
+
+    def _check(self, node: Node) -> None:
+        if node.problem:
+            raise node.problem
+        with about(node.name):
+            settings.refuse_unsupported(node, node.config)
+            if own := self._graph.root.own_builders.get(node.config.get("materialized", "")):
+                raise IncrementalError(
+                    f"the project's own {own.name} is not supported, at {own.place}.",
+                    "Remove it, or list its file in .dbtignore.",
+                )
+
+    def _refuse_unused(self, overrides: Mapping[str, Any]) -> None:
+        nodes = self._graph.declared if overrides else ()
+        for key in overrides.keys() - {key for node in nodes for key in self.overriding(node)}:
+            names = (node.name for node in nodes if not node.is_test)
+            raise IncrementalError(f"overrides names {key!r}, which matches nothing.", did_you_mean(key, names))
+
+    def _refuse_shared_tables(self) -> None:
+        builders: dict[tuple[str, ...], Node] = {}
+        for node in self.nodes:
+            if (node.is_built or node.kind == "seed") and node.table:
+                other = builders.setdefault(node.folded_name, node)
+                if other is not node:
+                    raise IncrementalError(
+                        f"{other.file.label} and {node.file.label} would both be {node.target}.",
+                        "Give one of them another alias or schema.",
+                    )
+
+
+def _search_orders(root: Package) -> dict[str, list[str]]:
+    entries = root.settings.get("dispatch") or []
+    try:
+        return {entry["macro_namespace"]: list(entry["search_order"]) for entry in entries}
+    except (KeyError, TypeError):
+        raise IncrementalError(
+            f"dispatch in {PROJECT_FILE} cannot be {entries!r}.",
+            "Give each entry a macro_namespace and a search_order.",
+        ) from None
+
+
+@cache
+def _bytecode_cache() -> jinja2.BytecodeCache | None:
+    """
+    Jinja keeps it in a temporary folder that only this user can enter, and checks each entry against its source.
+
+    The name changes with whatever else decides the compiled code: Jinja's release and our own tag and filters.
+    """
+    ours = b"".join(Path(inspect.getfile(each)).read_bytes() for each in (prepared, SnapshotBlock))
+    compiler = hashlib.sha256(jinja2.__version__.encode() + ours).hexdigest()[:12]
+    # Jinja refuses a folder that is somebody else's. Parsing is then only slower.
+    with suppress(RuntimeError, OSError):
+        return jinja2.FileSystemBytecodeCache(pattern=f"incremental-{compiler}-%s")
+    return None

@@ -1,0 +1,138 @@
+"""dbt's layers of config, and the options that they come to here."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+from airflow_incremental.errors import IncrementalError, did_you_mean
+from airflow_incremental.model.options import OPTION_NAMES, combine, is_inert
+from airflow_incremental.model.options.values import listed, lowered, read_flag
+from airflow_incremental.project.node import Node
+
+HOOKS = ("pre_hook", "post_hook")
+# These shape the graph or name the table, so they are settled when the project is parsed.
+PLACING_KEYS = ("enabled", "alias", "schema", "database", "target_schema", "target_database", "quoting")
+TEST_KEYS = ("severity", "where", "limit", "warn_if", "error_if", "fail_calc")
+UNSUPPORTED_KEYS = ("contract", "sql_header", "store_failures", "store_failures_as")
+
+_MATERIALIZATIONS = ("view", "table", "incremental", "snapshot", "ephemeral")
+# What dbt-postgres reads past, beyond the keys that do nothing for any model here.
+_IDLE_KEYS = frozenset(
+    """on_configuration_change column_types static_analysis freshness packages python_version submission_method
+    table_format table_type format catalog catalog_name external_volume base_location_root base_location_subpath
+    target_lag refresh_mode initialize row_access_policy table_tag snowflake_initialization_warehouse partitioned_by
+    bucketed_by bucket_count s3_data_dir s3_data_naming write_compression table_properties properties options engine
+    order_by ttl distribution as_columnstore databricks_tags databricks_compute auto_liquid_cluster compression
+    include_full_name_in_path grant_access_to enable_refresh refresh_interval_minutes max_staleness resource_tags
+    labels_from_meta enable_list_inference intermediate_format reservation""".split()  # noqa: SIM905
+)
+_COLUMN = r'\w+|"[^"]+"'
+_COLUMN_LIST = re.compile(rf"\s*(?:(?:{_COLUMN})\s*,\s*)+(?:{_COLUMN})\s*")
+_MICROBATCH = ("batch_size", "begin", "concurrent_batches")
+_MERGE = ("merge_update_columns", "merge_exclude_columns")
+_SNAPSHOT = ("strategy", "updated_at", "check_cols", "dbt_valid_to_current", "snapshot_meta_column_names")
+_INCREMENTAL = ("incremental_strategy", "incremental_predicates", "on_schema_change", "lookback", *_MERGE, *_MICROBATCH)
+_REBUILT = (*_INCREMENTAL, *_SNAPSHOT, "unique_key", "allow_full_refresh", "hard_deletes", "event_time")
+# dbt passes over these, and a folder's config often hands them to models that have no use for them.
+_IGNORED_BY = {
+    "view": (*_REBUILT, "indexes", "unlogged"),
+    "table": _REBUILT,
+    "snapshot": (*_INCREMENTAL, "event_time"),
+    "incremental": _SNAPSHOT,
+    "append": (*_MICROBATCH, *_MERGE, "unique_key", "incremental_predicates"),
+    "delete+insert": (*_MICROBATCH, *_MERGE),
+    "merge": _MICROBATCH,
+    "timestamp": ("check_cols",),
+}
+
+
+def merged(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """Later layers win, except that tags and hooks add up, and that meta and grants merge by key."""
+    config: dict[str, Any] = {}
+    for layer in layers:
+        for written, value in layer.items():
+            key = str(written).replace("-hook", "_hook")
+            if key in ("tags", *HOOKS):
+                config[key] = [*config.get(key, ()), *_as_list(value)]
+            elif not (isinstance(value, Mapping) and isinstance(config.get(key), Mapping | None)):
+                config[key] = lowered(value) if key == "materialized" else value
+            elif key == "grants":
+                config[key] = grants = dict(config.get(key) or {})
+                for privilege, roles in value.items():
+                    name = str(privilege).lstrip("+")
+                    grants[name] = [*(grants.get(name, ()) if name != privilege else ()), *_as_list(roles)]
+            elif key in ("meta", "quoting", "contract"):
+                config[key] = {**(config.get(key) or {}), **value}
+            else:
+                config[key] = value
+    return config
+
+
+def refuse_unsupported(node: Node, config: Mapping[str, Any]) -> None:
+    for key in UNSUPPORTED_KEYS:
+        value = config.get(key)
+        if value.get("enforced") if isinstance(value, Mapping) else value:
+            raise node.unsupported(key, key, f"Remove it, or do without: overrides={{'*': {{{key!r}: None}}}}.")
+    if "versions" in node.properties:
+        raise node.unsupported("a versioned model", "versions")
+    if node.is_test and lowered(config.get("severity")) not in (None, "error", "warn"):
+        raise node.unsupported(f"severity={config['severity']!r}", "severity", "Use error or warn.")
+    materialized = config.get("materialized")
+    if not node.is_test and materialized not in (None, *_MATERIALIZATIONS):
+        remedy = did_you_mean(str(materialized), _MATERIALIZATIONS)
+        raise node.unsupported(f"materialized={materialized!r}", str(materialized), remedy)
+
+
+def options_of(
+    node: Node,
+    config: Mapping[str, Any],
+    arguments: Mapping[str, Any],
+    is_read_by_macros: Callable[[str], bool],
+    *,
+    is_dbt: bool,
+) -> dict[str, Any]:
+    """:param is_read_by_macros: whether the project gives a key a meaning of its own, through ``config.get()``."""
+    kept = {}
+    for key, value in config.items():
+        if key in (*PLACING_KEYS, *TEST_KEYS, *UNSUPPORTED_KEYS) or key in _IDLE_KEYS or is_inert(key, value):
+            continue
+        if key in (*OPTION_NAMES, "predicates", "invalidate_hard_deletes"):
+            kept[key] = value
+        elif value is not None and not is_read_by_macros(key):
+            raise IncrementalError(
+                f"unknown option {key!r} at {node.place_of(key)}.",
+                f"{did_you_mean(key, (*OPTION_NAMES, *PLACING_KEYS))} A key of your own goes under meta.",
+            )
+    options = combine(kept, {**arguments, "schema": None})
+    return _as_dbt_reads(options) if is_dbt else options
+
+
+def is_enabled(config: Mapping[str, Any]) -> bool:
+    return config.get("enabled") is None or read_flag("enabled", config["enabled"])
+
+
+def _as_dbt_reads(options: dict[str, Any]) -> dict[str, Any]:
+    materialized = lowered(options.setdefault("materialized", "view"))
+    variant = lowered(options.get("strategy")) if materialized == "snapshot" else None
+    if not (isinstance(options.get("partition_by"), Mapping) and "column" in options["partition_by"]):
+        options.pop("partition_by", None)
+    if materialized == "incremental":
+        variant = lowered(options.get("incremental_strategy"))
+        if variant in (None, "default", "merge", "delete+insert"):
+            keyed = "merge" if variant == "merge" else "delete+insert"
+            options["incremental_strategy"] = variant = keyed if options.get("unique_key") else "append"
+        key = options.get("unique_key")
+        # Under these, dbt pastes the text into a list of columns.
+        if variant in ("delete+insert", "microbatch") and isinstance(key, str) and _COLUMN_LIST.fullmatch(key):
+            options["unique_key"] = re.findall(_COLUMN, key)
+        if variant != "microbatch" and not options.get("checkpoint_column"):
+            options.pop("lookback", None)
+    ignored = (*_IGNORED_BY.get(str(materialized), ()), *_IGNORED_BY.get(str(variant), ()))
+    return {key: value for key, value in options.items() if key not in ignored and value not in ([], "")}
+
+
+def _as_list(value: Any) -> list[Any]:
+    items = listed(value) or []
+    return list(items) if isinstance(items, list | tuple) else [items]

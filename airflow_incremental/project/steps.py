@@ -1,0 +1,110 @@
+"""From the selected nodes to the steps that run them, and the order among those."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
+
+from airflow_incremental.project.node import Node
+
+# Airflow allows 250 characters, the group's id included.
+_MAX_ID = 150
+
+
+@dataclass(eq=False)
+class Step:
+    """
+    One model, or tests that run together.
+
+    :param subject: the model, or what the tests are about.
+    """
+
+    id: str
+    subject: Node
+    tests: list[Node] = field(default_factory=list)
+    after: set[Step] = field(default_factory=set, repr=False)
+
+
+def arrange(nodes: Sequence[Node], selected: set[Node]) -> list[Step]:
+    """
+    :param nodes: the whole graph, parents first.
+    :return: steps, each after those that it waits for.
+    """
+    ancestors = _ancestors(nodes)
+    namesakes = Counter(node.name for node in nodes if not node.is_test)
+    steps: dict[str, Step] = {}
+
+    def step(subject: Node, suffix: str = "") -> Step:
+        name = f"{subject.package.name}.{subject.name}" if namesakes[subject.name] > 1 else subject.name
+        key = re.sub(r"[^\w.-]", "_", name)[:_MAX_ID] + suffix
+        while key in steps and steps[key].subject is not subject:
+            key += "_"
+        return steps.setdefault(key, Step(key, subject))
+
+    built = {node: step(node) for node in nodes if node.is_built and node in selected}
+    guards: dict[Node, Step] = {}
+    apart: list[Step] = []
+    for test in nodes:
+        if test.is_test and test in selected:
+            last = max(test.parents, key=lambda node: node.position, default=None)
+            if last and test.owner in (None, last) and all(_is_above(each, last, ancestors) for each in test.parents):
+                guards[last] = step(last, ".test")
+                guards[last].tests.append(test)
+            else:
+                apart.append(step(test, ".test"))
+                apart[-1].tests.append(test)
+
+    # What a reader of each node waits for. Ephemeral and unselected nodes hand on what they would wait for.
+    done: dict[Node, set[Step]] = {}
+    for node in nodes:
+        waits = {each for parent in node.parents for each in done[parent]}
+        for own in filter(None, (built.get(node), guards.get(node))):
+            own.after, waits = waits, {own}
+        done[node] = waits
+    for each in apart:
+        each.after = set(done[each.subject])
+    return _hold_back(list(steps.values()), apart, built, ancestors)
+
+
+def _hold_back(steps: list[Step], apart: list[Step], built: dict[Node, Step], ancestors: dict[Node, int]) -> list[Step]:
+    """Put a test of several models before the readers of the tested one, except those that it must itself wait for."""
+    optional: set[tuple[Step, Step]] = set()
+    for step in apart:
+        test = step.subject
+        tested = [node for node in test.parents if test.owner is None or _is_above(test.owner, node, ancestors)]
+        seen, pending = set(tested), list(tested)
+        while pending:
+            for child in set(pending.pop().children) - seen:
+                seen.add(child)
+                if child in built and not _is_above(child, test, ancestors):
+                    built[child].after.add(step)
+                    optional.add((step, built[child]))
+                else:
+                    pending.append(child)
+    while True:
+        try:
+            graph = {step: sorted(step.after, key=lambda each: each.id) for step in steps}
+            return list(TopologicalSorter(graph).static_order())
+        except CycleError as error:
+            # Two such tests can each hold back a model that the other reads.
+            step, held = next(edge for edge in pairwise(error.args[1]) if edge in optional)
+            held.after.remove(step)
+
+
+def _ancestors(nodes: Sequence[Node]) -> dict[Node, int]:
+    """Each node's own bit and those of its ancestors, by position: a set apiece would be quadratic in a long chain."""
+    bits: dict[Node, int] = {}
+    for node in nodes:
+        bits[node] = 0 if node.is_test else 1 << node.position
+        for parent in node.parents:
+            bits[node] |= bits[parent]
+    return bits
+
+
+def _is_above(node: Node, other: Node, ancestors: dict[Node, int]) -> bool:
+    """Whether it is the other node or one of its ancestors."""
+    return bool(ancestors[other] >> node.position & 1)

@@ -1,0 +1,1 @@
+"""Reading Postgres's SQL. Opens no connection."""
