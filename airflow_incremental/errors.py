@@ -15,6 +15,7 @@ class IncrementalError(Exception):
     :param remedy: what the user can do about it.
     :param sample: row data that illustrates the cause. It is shown, but never stored in the history.
     :param retryable: whether the same run could succeed later with nothing changed by the user.
+    :ivar step: that of the run, in which it was raised.
     """
 
     def __init__(
@@ -26,6 +27,7 @@ class IncrementalError(Exception):
         self.sample = sample
         self.retryable = retryable
         self.model = model
+        self.step = ""
 
     def __str__(self) -> str:
         return self.message(with_sample=True)
@@ -42,6 +44,16 @@ def about(model: str) -> Iterator[None]:
         yield
     except IncrementalError as error:
         error.model = error.model or model
+        raise
+
+
+@contextmanager
+def prefaced(preface: str) -> Iterator[None]:
+    """Put words before the cause of any error."""
+    try:
+        yield
+    except IncrementalError as error:
+        error.cause = f"{preface}: {error.cause}"
         raise
 
 

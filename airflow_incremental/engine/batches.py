@@ -1,133 +1,150 @@
-"""
-Which batches of a microbatch model are due.
-
-A window is *settled* once it has been loaded while older than the lookback. A run loads every window that is not.
-"""
+"""Running a schedule's batches, one unit of work each, side by side where they cannot touch each other."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
-from datetime import datetime
-from decimal import Decimal
-from typing import Any, cast
+import time
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
+from datetime import timedelta
+from functools import partial
+from threading import Lock
 
-from airflow_incremental.engine import spans
-from airflow_incremental.engine.context import Run
-from airflow_incremental.engine.history import store
-from airflow_incremental.engine.plan import Plan
-from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.options import Options
-from airflow_incremental.model.windows import MAX_WINDOWS, Grid, Window, in_zone
-from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.names import match
-from airflow_incremental.postgres.types import TIMESTAMPTZ
+from airflow_incremental.engine import scopes
+from airflow_incremental.engine.context import Run, RunLock
+from airflow_incremental.engine.log import RunLog
+from airflow_incremental.engine.planning import mode
+from airflow_incremental.engine.result import Counts
+from airflow_incremental.engine.scopes.base import Outcome, Scope, Unit
+from airflow_incremental.engine.scopes.batches import AfterBatches, Batch
+from airflow_incremental.engine.scopes.schedule import Schedule
+from airflow_incremental.engine.table import checks
+from airflow_incremental.errors import IncrementalError, prefaced
 
+RunUnit = Callable[[Run, Unit], Outcome]
 
-@dataclass(frozen=True)
-class Stored:
-    """
-    What the ``resume`` value of a history row holds under ``batches``. Times are in ISO format.
-
-    :param grid: how the run cut its windows.
-    :param settled_from: all windows from here up to ``settled_until`` are settled.
-    :param highest: the table's latest event time, to notice when its newest rows are gone.
-    """
-
-    grid: str
-    column: str
-    settled_from: str
-    settled_until: str
-    highest: str | None
+_MAX_WARNINGS = 20
 
 
-@dataclass(frozen=True)
-class Schedule:
-    """
-    :param settled: the span of the settled windows before the run.
-    :param reach: what that span becomes once all the windows are done. None for a backfill, which settles nothing.
-    """
-
-    windows: list[Window]
-    settled: tuple[datetime, datetime]
-    reach: tuple[datetime, datetime] | None
-    highest: datetime | None = None
-
-    def resume(self, run: Run, column: Column, first_undone: Window | None) -> dict[str, Any]:
-        start, end = self.settled
-        if self.reach and first_undone is None:
-            start, end = self.reach
-        elif self.reach and first_undone and first_undone.start >= end:
-            start, end = self.reach[0], min(first_undone.start, self.reach[1])
-        run.report.result.checkpoint_after = top = _highest(run, column)
-        grid, highest = grid_name(run.options), top.isoformat() if top else None
-        return {"batches": asdict(Stored(grid, column.name.text, start.isoformat(), end.isoformat(), highest))}
+def run_all(scope: Scope, schedule: Schedule, run_unit: RunUnit) -> None:
+    """Run the batches that the scope has left for later, and then the unit that ends the run."""
+    run = scope.run
+    wanted, is_backfill = run.options.concurrent_batches, scope.decision.mode == "backfill"
+    obstacle = _why_one_at_a_time(run) if wanted > 1 or is_backfill else None
+    if obstacle and wanted > 1:
+        run.log.say(f"Batches run one at a time, because {obstacle}")
+    workers = 1 if obstacle else min(wanted, len(schedule.windows) - 1)
+    # The windows of a mapped backfill come in separate runs.
+    queue = _Queue(run, schedule, run_unit, may_share=not obstacle and (workers > 1 or is_backfill))
+    with run.log.step("batches"):
+        queue.run_next(run)
+        if workers > 1:
+            queue.run_side_by_side(workers)
+        queue.run_rest(run)
+    lock_part = None if run.options.grants or run.options.post_hook else "conclusion"
+    with prefaced("the batches are committed, but the run could not be concluded"):
+        run_unit(run, Unit(partial(AfterBatches, scope), lock_part, queue.counts))
 
 
-def grid_of(options: Options) -> Grid:
-    assert options.batch_size
-    return options.grid(options.batch_size)
+def _why_one_at_a_time(run: Run) -> str | None:
+    if run.options.unique_key:
+        return "a key can move from one window to another"
+    if checks.look_at_other_rows(run):
+        return "a check looks at rows of other windows"
+    return "the query reads its own table" if run.reads_target else None
 
 
-def grid_name(options: Options) -> str:
-    return f"{options.event_time} {options.batch_size} {options.batch_timezone}"
+class _Queue:
+    """The batches that have yet to start, and the ``counts`` of those that are done."""
+
+    def __init__(self, run: Run, schedule: Schedule, run_unit: RunUnit, *, may_share: bool) -> None:
+        self._run, self._schedule, self._run_unit, self._may_share = run, schedule, run_unit, may_share
+        self._waiting = deque(range(len(schedule.windows)))
+        self._lock, self._logger, self._started = Lock(), _Once(run.log), time.monotonic()
+        self.counts = Counts()
+
+    def run_side_by_side(self, workers: int) -> None:
+        run = self._run
+
+        def work() -> None:
+            try:
+                with (
+                    run.connections.database.session() as session,
+                    Run.start(run.connections, session, run.model.definition, self._new_log(), run.task) as own,
+                ):
+                    self.run_rest(replace(own, attempt=run.attempt))
+            except BaseException:
+                # The batches under way finish, and no other starts.
+                with self._lock:
+                    self._waiting.clear()
+                raise
+
+        with ThreadPoolExecutor(workers, thread_name_prefix="incremental-batch") as pool:
+            running = [pool.submit(work) for _ in range(workers)]
+            try:
+                wait(running)
+            except BaseException:
+                # A timeout reaches only this thread.
+                run.connections.database.cancelled = True
+                raise
+        for worker in running:
+            worker.result()
+
+    def run_rest(self, run: Run) -> None:
+        while self._waiting:
+            self.run_next(run)
+
+    def run_next(self, run: Run) -> None:
+        with self._lock:
+            if not self._waiting:
+                return
+            position = self._waiting.popleft()
+        windows, whole, log = self._schedule.windows, self._run.log, self._new_log()
+        window = windows[position]
+        which = f"{position + 1:,} of {len(windows):,} ({window})"
+        unit = Unit(partial(self._scope, position), window.start.isoformat() if self._may_share else None)
+        try:
+            with prefaced(f"batch {which} failed, and finished batches are kept"):
+                counts = self._run_unit(replace(run, log=log), unit).counts
+        except IncrementalError:
+            whole.compiled_sql = log.compiled_sql or whole.compiled_sql
+            raise
+        with self._lock:
+            left, known = self._schedule.mark_done(window), whole.result.schema_changes
+            self.counts += counts
+            known += [change for change in log.result.schema_changes if change not in known]
+        seconds = (time.monotonic() - self._started) / (len(windows) - left) * left
+        outlook = f"; about {timedelta(seconds=round(seconds))} left" if left else ""
+        written = counts.inserted + counts.updated + counts.deleted
+        whole.say(f"Batch {which}: {counts.read:,} rows read, {written:,} written{outlook}")
+
+    def _scope(self, position: int, run: Run, lock: RunLock) -> Scope:
+        return scopes.choose(run, mode.decide(run, may_rebuild=False), lock, partial(Batch, self._schedule, position))
+
+    def _new_log(self) -> RunLog:
+        return RunLog(self._run.target.label, self._logger, self._run.log.redact)
 
 
-def counted(windows: list[Window], options: Options) -> str:
-    return f"{len(windows):,} batch{'es' * (len(windows) > 1)} of one {options.batch_size}"
+class _Once:
+    """A logger for batches, which passes on to the run's log only what it has not heard before."""
 
+    def __init__(self, log: RunLog) -> None:
+        self._log = log
+        self._heard: set[str] = set()
 
-def stored(run: Run) -> Stored | None:
-    resume = store.last_progress(run.session, run.target)
-    return Stored(**resume["batches"]) if resume and "batches" in resume else None
+    def info(self, message: str, /, *args: object) -> None:
+        text = message % args if args else message
+        if text.startswith("::") or self._is_news(text):
+            self._log.say(text)
 
+    def warning(self, message: str, /, *args: object) -> None:
+        if self._is_news(text := message % args):
+            self._log.warn(text)
+            # The last one may be that of the check that ends the run.
+            del self._log.result.warnings[_MAX_WARNINGS - 1 : -1]
 
-def schedule(run: Run, plan: Plan, now: datetime) -> Schedule:
-    options, grid, table = run.options, grid_of(run.options), plan.existing if plan.is_incremental else None
-    assert options.begin
-    begin, current = grid.window_at(options.begin).start, grid.window_at(now)
-    column = _event_time(options, table) if table else None
-    highest = _highest(run, column) if column else None
-    settled = _settled(run, column, highest, begin) if column and highest else (begin, begin)
-    if (backfill := run.model.definition.backfill) and plan.mode != "full_refresh":
-        return Schedule(grid.windows(*backfill.moments(grid.zone)), settled, None, highest)
-    if begin >= current.end:
-        raise IncrementalError(f"begin is {options.begin}, which is still to come.", "Set it to a time in the past.")
-    open_from = _look_back(options, current, begin)
-    windows = grid.windows(max(begin, min(settled[1], open_from)), current.end)
-    if column and begin < min(settled[0], windows[0].start):
-        # Nothing is known of these windows. Only the empty ones are loaded: the source may no longer have the rest.
-        filled = set(spans.occupied(run.session, run.target, column, grid, MAX_WINDOWS)[0])
-        windows[:0] = [each for each in grid.windows(begin, min(settled[0], windows[0].start)) if each not in filled]
-    return Schedule(windows, settled, (begin, open_from), highest)
-
-
-def _settled(run: Run, column: Column, highest: datetime, begin: datetime) -> tuple[datetime, datetime]:
-    grid, last = grid_of(run.options), stored(run)
-    newest = grid.window_at(highest)
-    if last is None or last.column != column.name.text:
-        start = _look_back(run.options, newest, begin)
-        return start, start
-    start, end = datetime.fromisoformat(last.settled_from), datetime.fromisoformat(last.settled_until)
-    if last.highest and highest < datetime.fromisoformat(last.highest):
-        end = min(end, newest.start)
-    return min(start, end), end
-
-
-def _look_back(options: Options, window: Window, begin: datetime) -> datetime:
-    for _ in range(1 if options.lookback is None else int(cast(Decimal, options.lookback))):
-        if window.start <= begin:
-            break
-        window = grid_of(options).before(window)
-    return max(begin, window.start)
-
-
-def _event_time(options: Options, table: Table) -> Column | None:
-    name = match(options.event_time or "", table.columns)
-    return table.columns[name] if name and table.columns[name].type.is_time else None
-
-
-def _highest(run: Run, column: Column) -> datetime | None:
-    as_time = "" if column.type.family == TIMESTAMPTZ.family else "::timestamp"
-    found = run.session.value(f"""
-        select max({column.name}){as_time} from {run.target} where {spans.is_in_calendar(column)}""")
-    return in_zone(found, run.options.batch_timezone) if found else None
+    def _is_news(self, text: str) -> bool:
+        is_news = text not in self._heard
+        self._heard.add(text)
+        return is_news

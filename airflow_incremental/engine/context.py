@@ -4,48 +4,73 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
-from dataclasses import dataclass
-from datetime import datetime
-from functools import cache
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from uuid import uuid4
 
 from airflow_incremental.engine.log import RunLog
+from airflow_incremental.engine.result import Mode
+from airflow_incremental.engine.sources import lineage
 from airflow_incremental.engine.sources.base import Source
+from airflow_incremental.engine.sources.local import Local
 from airflow_incremental.engine.sources.warehouse import SessionWarehouse
 from airflow_incremental.engine.task import Task
+from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.model import Definition, Model
 from airflow_incremental.model.options import Options
-from airflow_incremental.postgres import locks
+from airflow_incremental.postgres import activity, locks
+from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.names import Relation
 from airflow_incremental.postgres.session import Database, Session
-
-
-class NeedsWholeTable(Exception):
-    """The work cannot be done in a shared turn. It is rolled back, to be done again in a turn of its own."""
+from airflow_incremental.sql import tables
 
 
 @dataclass(frozen=True)
-class Turn:
+class RunLock(activity.Instant):
     """
-    The server's clock and snapshot at the moment that the run's turn came.
+    The lock by which runs on one table wait for each other, and the moment at which it was granted.
 
     :param is_shared: others may be writing other windows of the target.
+    :param is_held: false for a dry run, which only looks.
     """
 
-    clock: datetime
-    snapshot: str
     is_shared: bool = False
+    is_held: bool = True
 
-    @classmethod
-    def now(cls, session: Session, *, is_shared: bool = False) -> Turn:
-        clock, snapshot = session.row("select clock_timestamp(), pg_current_snapshot()::text")
-        return cls(clock, snapshot, is_shared)
+
+@dataclass(frozen=True)
+class Decision:
+    """
+    A run's mode, and the facts that it was chosen by.
+
+    :param existing: what stands under the target's name.
+    :param is_incremental: the query is to build on the stored rows.
+    :param rebuild_key: the request to rebuild that this run serves, or that an earlier one served.
+    :param applied_once: running this task instance again would append the same rows again.
+    :param already_applied: there is nothing to do, since it has appended them before.
+    """
+
+    mode: Mode
+    reason: str
+    existing: Table | None
+    rebuild_key: str | None = None
+    is_incremental: bool = False
+    applied_once: bool = False
+    already_applied: bool = False
+
+    @property
+    def kept_table(self) -> Table | None:
+        """The table that the rows go into as it stands, unless one is built or rebuilt."""
+        return None if self.mode == "full_refresh" else self.existing
 
 
 @dataclass(frozen=True)
 class Connections:
     """
+    How a run reaches its databases.
+
     :param name: that of the target's connection.
-    :param open_source: connects to a ``source_conn_id``, for a run that has the given session and report.
+    :param open_source: connects to a ``source_conn_id``, for a run that has the given session and log.
     """
 
     name: str
@@ -55,45 +80,61 @@ class Connections:
 
 @dataclass(frozen=True)
 class Run:
-    """:param remote: where the query runs, unless that is the target's database."""
+    """
+    One run of one model.
+
+    :param source: where the query runs.
+    :param attempt: its id in the history.
+    """
 
     connections: Connections
     session: Session
-    remote: Source | None
+    source: Source
     model: Model
     target: Relation
-    report: RunLog
+    log: RunLog
     task: Task | None
+    attempt: str = field(default_factory=lambda: str(uuid4()))
 
     @classmethod
     @contextmanager
     def start(
-        cls, connections: Connections, definition: Definition, report: RunLog, task: Task | None
+        cls, connections: Connections, session: Session, definition: Definition, log: RunLog, task: Task | None
     ) -> Iterator[Run]:
         with ExitStack() as stack:
-            session = stack.enter_context(connections.database.session())
 
             @cache
-            def source(conn_id: str) -> Source:
-                return stack.enter_context(connections.open_source(conn_id, session, report))
+            def remote(conn_id: str) -> Source:
+                return stack.enter_context(connections.open_source(conn_id, session, log))
 
-            warehouse = SessionWarehouse(session, connections.name)
             model = Model(
                 definition,
-                warehouse,
-                lambda conn_id, *name: source(conn_id).table_name(*name),
-                lambda conn_id: source(conn_id).quoting,
+                SessionWarehouse(session, connections.name),
+                lambda conn_id, *name: remote(conn_id).table_name(*name),
+                lambda conn_id: remote(conn_id).quoting,
             )
-            report.result.target = model.target.label
-            remote = source(model.source_conn_id) if model.source_conn_id else None
-            yield cls(connections, session, remote, model, model.target, report, task)
+            log.result.target = model.target.label
+            source = remote(model.source_conn_id) if model.source_conn_id else Local(session)
+            yield cls(connections, session, source, model, model.target, log, task)
 
     @property
     def options(self) -> Options:
         return self.model.options
 
-    def take_turn(self, window: str | None = None) -> Turn:
-        """:param window: wait only for runs that need this window, or the whole table."""
-        with self.report.step("wait for other runs"):
-            locks.take_turn(self.session, self.target, self.options.lock_wait, window)
-            return Turn.now(self.session, is_shared=window is not None)
+    def lock(self, part: str | None = None) -> RunLock:
+        """Wait for other runs on the target: all of them, or those that need this ``part`` or the whole table."""
+        with self.log.step("wait for other runs"):
+            locks.lock_run(self.session, self.target, self.options.lock_wait, part)
+            return RunLock(**vars(activity.now(self.session)), is_shared=part is not None)
+
+    @cached_property
+    def reads_target(self) -> bool:
+        """Whether an incremental run looks at what the target holds, in its SQL or in its template's own queries."""
+        return self.model.asks_about_this or self.is_read_by(self.model.render(incremental=True))
+
+    def is_read_by(self, query: Rendered) -> bool:
+        """Whether the SQL reads the target, under any name."""
+        if self.model.source_conn_id:
+            return False
+        names = tables.named_in(query.sql)
+        return "this" in self.model.names if names is None else lineage.leads_to(self.session, names, self.target)

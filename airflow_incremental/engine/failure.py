@@ -25,7 +25,7 @@ _REMEDY_BY_CODE = {
 
 
 def explain(run: Run, error: DatabaseError) -> None:
-    """Call this after the rollback."""
+    """Say in which step the error arose and what to do about it. Call this after the rollback."""
     # The connection may be gone; the error is worth more than the advice.
     with suppress(IncrementalError):
         if error.code == errorcodes.INSUFFICIENT_PRIVILEGE:
@@ -40,10 +40,9 @@ def explain(run: Run, error: DatabaseError) -> None:
         error.remedy = "Set partition_by, so that partitions are made as needed, or add that partition."
     if error.row:
         error.sample = f"It is in the row with {_row_key(run, error.row)}.\n{error.sample}".strip()
-    step = run.report.current_step
-    if step and not error.is_located:
-        error.cause = f"failed at the step '{step}': {error.cause}"
-    if step == "apply" and error.position is not None and run.options.incremental_predicates:
+    if error.step and not error.is_located:
+        error.cause = f"failed at the step '{error.step}': {error.cause}"
+    if error.step == "apply" and error.position is not None and run.options.incremental_predicates:
         error.remedy = f"Check incremental_predicates. {error.remedy}".strip()
     if not error.remedy:
         error.remedy = "Run it again." if error.retryable else "Fix the query or the data, then run the model again."

@@ -5,69 +5,73 @@ from __future__ import annotations
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Protocol
+from dataclasses import replace
+from typing import Any, Protocol
 
-from airflow_incremental.engine.result import Mode, Result, SchemaChange
+from airflow_incremental.engine.result import Counts, Mode, Result, SchemaChange
+from airflow_incremental.errors import IncrementalError
 
 PROGRESS_SECONDS = 15.0
 
 
-class Log(Protocol):
+class Logger(Protocol):
     def info(self, message: str, /, *args: object) -> object: ...
     def warning(self, message: str, /, *args: object) -> object: ...
 
 
 class RunLog:
     """
-    Logs each fact as it becomes known, and gathers them into the result.
+    Logs each fact as it becomes known, and notes it in the result. No step of a run reads them back.
 
     :param redact: hides secrets in text that leaves the run.
     :ivar detail: says how far the current step has come, if that can be known.
     """
 
-    def __init__(self, target: str, log: Log, redact: Callable[[str], str]) -> None:
+    def __init__(self, target: str, logger: Logger, redact: Callable[[str], str]) -> None:
         self.result = Result(target)
         self.compiled_sql = ""
         self.redact = redact
-        self._log = log
-        self.current_step: str | None = None
+        self._logger = logger
+        self._step = "waiting"
         self.detail: Callable[[], str] | None = None
         self._started = self._step_started = self._last_progress = time.monotonic()
 
     @contextmanager
     def step(self, name: str) -> Iterator[None]:
-        self.current_step = name
-        self._step_started = self._last_progress = time.monotonic()
+        """Time the block, and name it in reports of progress and in an error that it raises."""
+        outer, started = self._step, time.monotonic()
+        self._step, self._step_started, self._last_progress = name, started, started
         try:
             yield
-            # After a failure it stays, to say where that happened.
-            self.current_step = None
+        except IncrementalError as error:
+            error.step = error.step or name
+            raise
         finally:
-            timings = self.result.timings
-            timings[name] = round(timings.get(name, 0) + time.monotonic() - self._step_started, 4)
+            self._step, timings = outer, self.result.timings
+            timings[name] = round(timings.get(name, 0) + time.monotonic() - started, 4)
 
     def progress(self) -> None:
         now = time.monotonic()
         if now - self._last_progress >= PROGRESS_SECONDS:
             self._last_progress = now
             done = f"{self.detail()} in " if self.detail else ""
-            self.say(f"Still working: {self.current_step or 'waiting'}, {done}{now - self._step_started:.0f} s so far")
+            self.say(f"Still working: {self._step}, {done}{now - self._step_started:.0f} s so far")
 
     def say(self, text: str) -> None:
-        self._log.info("%s", self.redact(text))
+        self._logger.info("%s", self.redact(text))
 
     def warn(self, text: str) -> None:
         self.result.warnings.append(text)
-        self._log.warning("%s", text)
+        self._logger.warning("%s", text)
 
     def mode(self, mode: Mode, reason: str) -> None:
         self.result.mode, self.result.reason = mode, reason
         self.say(f"{self.result.target}: {mode} run, because {reason}")
 
     def sql(self, title: str, sql: str) -> None:
-        self._log.info(f"::group::{title}")
+        self._logger.info(f"::group::{title}")
         self.say(sql.strip())
-        self._log.info("::endgroup::")
+        self._logger.info("::endgroup::")
 
     def compiled(self, sql: str) -> None:
         self.compiled_sql = self.redact(sql.strip())
@@ -77,6 +81,9 @@ class RunLog:
         self.result.schema_changes = changes
         for change in changes:
             self.say(f"Schema change: {change}")
+
+    def totals(self, counts: Counts, checkpoint: Any) -> None:
+        self.result = replace(self.result, **counts.by_column(), checkpoint_after=checkpoint)
 
     def stop_clock(self) -> None:
         self.result.duration = round(time.monotonic() - self._started, 4)

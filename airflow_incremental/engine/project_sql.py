@@ -38,20 +38,20 @@ class ProjectSql:
     project: Project
     session: Session
     render_context: RenderContext
-    report: RunLog
+    log: RunLog
 
     def test(self, tests: Sequence[Node]) -> list[Outcome]:
         """Run them all, so that one failure does not hide the next."""
         outcomes = []
         for test in tests:
             try:
-                with self.report.step(test.name), self.session.transaction(commit=False):
+                with self.log.step(test.name), self.session.transaction(commit=False):
                     outcome = self._judge(test)
             except IncrementalError as error:
                 if error.retryable:
                     raise
-                outcome = Outcome(test.name, "error", detail=self.report.redact(error.message(with_sample=False)))
-            say = self.report.say if outcome.status == "pass" else self.report.warn
+                outcome = Outcome(test.name, "error", detail=self.log.redact(error.message(with_sample=False)))
+            say = self.log.say if outcome.status == "pass" else self.log.warn
             say(f"{outcome.status.upper()} {test.name}" + (f": {outcome.detail}" if outcome.detail else ""))
             outcomes.append(outcome)
         return outcomes
@@ -68,10 +68,10 @@ class ProjectSql:
         schemas = [target.schema.text for target in targets]
         pairs = [(self.render_context.connection["database"], schema) for schema in schemas]
         for node in self.project.operations(key):
-            with about(key), self.report.step(key):
+            with about(key), self.log.step(key):
                 hook = self.project.render(node, self.render_context, schemas=schemas, database_schemas=pairs)
                 if lexer.statements(hook.sql):
-                    self.report.sql(key, hook.sql)
+                    self.log.sql(key, hook.sql)
                     with _located(hook, 0):
                         self.session.execute(hook.sql)
 
@@ -87,9 +87,9 @@ class ProjectSql:
         has_failed = should_fail and str(config.get("severity", "error")).lower() == "error"
         if not (has_failed or should_warn):
             return Outcome(test.name, "pass")
-        self.report.sql(f"SQL of {test.name}", rendered.sql)
+        self.log.sql(f"SQL of {test.name}", rendered.sql)
         for (row,) in self.session.rows(f"select to_json(failing.*)::text from {rows} limit {_SAMPLE_ROWS}"):
-            self.report.say(f"Failing row: {self.report.redact(row)[:_SAMPLE_WIDTH]}")
+            self.log.say(f"Failing row: {self.log.redact(row)[:_SAMPLE_WIDTH]}")
         count = int(count) if count == int(count or 0) else float(count or 0)
         detail = f"found {count:,}, at {test.file.place_of(*test.landmarks) if test.landmarks else test.file.label}"
         return Outcome(test.name, "fail" if has_failed else "warn", count, detail)

@@ -1,8 +1,8 @@
-"""What a run and a schema diff give back."""
+"""What a run, a dry run and a schema diff give back."""
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from datetime import date
 from typing import Any, Literal
 
@@ -10,6 +10,7 @@ Mode = Literal["create", "incremental", "full_refresh", "backfill"]
 ChangeKind = Literal["added", "removed", "changed"]
 Action = Literal["add", "skip", "keep", "drop", "widen", "fit", "cast", "alter", "rebuild", "refuse"]
 
+ALTERING_ACTIONS: tuple[Action, ...] = ("add", "drop", "widen", "alter", "rebuild")
 COUNTS = ("rows_read", "rows_inserted", "rows_updated", "rows_deleted", "rows_unchanged")
 # How each warning about a check begins, so that readers of the history can pick them out.
 CHECK_FAILED = "Check failed: "
@@ -50,9 +51,30 @@ class SchemaChange:
         return f"column {self.column} is {self.table_type} in the table and {self.query_type} in the query"
 
 
+@dataclass(frozen=True)
+class Counts:
+    """Rows read and written. ``flagged`` counts the deleted ones that were read, with ``deleted_column`` set."""
+
+    read: int = 0
+    inserted: int = 0
+    updated: int = 0
+    deleted: int = 0
+    flagged: int = 0
+
+    def __add__(self, other: Counts) -> Counts:
+        return Counts(*map(sum, zip(astuple(self), astuple(other), strict=True)))
+
+    def by_column(self) -> dict[str, Any]:
+        # A key that the table holds twice is updated twice.
+        unchanged = max(0, self.read - self.inserted - self.updated - self.flagged)
+        return dict(zip(COUNTS, (self.read, self.inserted, self.updated, self.deleted, unchanged), strict=True))
+
+
 @dataclass
 class Result:
     """
+    What a run did.
+
     :param reason: why the run had that mode.
     :param duration: seconds from connecting until just before the commit.
     :param timings: seconds by step.
@@ -79,8 +101,53 @@ class Result:
 
 
 @dataclass(frozen=True)
+class Compiled:
+    """The query that a run would read, and the ``failure`` with which the database refuses it, if it does."""
+
+    target: str
+    mode: Mode
+    sql: str
+    failure: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass
+class DryRun:
+    """
+    What a run would do, in words.
+
+    :param reads: which of the query's rows.
+    :param rebuild: how the table or view would be replaced.
+    :param in_the_way: the objects that decide that, or that would be dropped and made again.
+    :param also: further steps, whose outcome depends on the rows.
+    :param failure: why the run would fail, as far as can be told without loading.
+    """
+
+    target: str
+    mode: Mode
+    reason: str
+    strategy: str | None = None
+    checkpoint: str | None = None
+    reads: str | None = None
+    rebuild: str | None = None
+    schema_changes: list[SchemaChange] = field(default_factory=list)
+    in_the_way: list[str] = field(default_factory=list)
+    new_indexes: list[str] = field(default_factory=list)
+    also: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    failure: str | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True)
 class SchemaDiff:
     """
+    How the query's columns differ from the table's.
+
     :param mode: the mode that the next run would have.
     :param failure: why the differences would fail that run, if they would.
     :param is_fresh_start: the run was asked to rebuild the table, so its present columns do not matter.

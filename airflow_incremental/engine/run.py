@@ -1,4 +1,4 @@
-"""One run of one model, from top to bottom."""
+"""One run of one model. ``_attempt`` is the pipeline: lock, scope, plan, extract, apply, check, record."""
 
 from __future__ import annotations
 
@@ -6,81 +6,108 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
-from airflow_incremental.engine import failure, fill, microbatch, view
-from airflow_incremental.engine.context import Run
+from airflow_incremental.engine import batches, failure, scopes
+from airflow_incremental.engine.context import Run, RunLock
 from airflow_incremental.engine.history import store
-from airflow_incremental.engine.hook_objects import HookObjects
-from airflow_incremental.engine.plan import appends_blindly, decide, plan_after_hooks
-from airflow_incremental.engine.prepare import prepare
-from airflow_incremental.engine.result import Result
-from airflow_incremental.engine.sources.user_sql import run_hooks
-from airflow_incremental.errors import IncrementalError
+from airflow_incremental.engine.planning import mode
+from airflow_incremental.engine.planning.plan import plan_for
+from airflow_incremental.engine.result import Counts, Result
+from airflow_incremental.engine.scopes.base import NoRows, Outcome, Scope, State, Unit
+from airflow_incremental.engine.table import grants, hooks
+from airflow_incremental.errors import IncrementalError, prefaced
+from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.errors import DatabaseError
 
 
 def materialize(run: Run) -> Result:
-    entry = store.Entry()
-    with _failure_recorded(run, entry):
+    """Bring the target up to date. Most runs are one unit of work; one that has batches adds a unit for each."""
+    with _failure_recorded(run):
         store.ensure(run.session, run.target, run.options.lock_wait)
-        _before_transaction(run)
-        if run.options.strategy == "microbatch":
-            microbatch.materialize(run, entry)
-        else:
-            with run.session.transaction():
-                _in_one_transaction(run, entry)
-    run.report.summary(has_checkpoint=bool(run.options.checkpoint_column))
-    _after_transaction(run)
-    return run.report.result
+        _run_hooks_before(run)
+        first = run_unit(run, Unit(_first_scope, scopes.first_lock_part(run.options)))
+        if first.scope.later:
+            batches.run_all(first.scope, first.scope.later, run_unit)
+    run.log.summary(has_checkpoint=bool(run.options.checkpoint_column))
+    with prefaced("the rows are committed, but a post_hook outside the transaction failed"):
+        hooks.run_each(run, "post_hook", incremental=run.log.result.mode == "incremental", in_transaction=False)
+    return run.log.result
 
 
-def _in_one_transaction(run: Run, entry: store.Entry) -> None:
-    turn = run.take_turn()
-    plan = plan_after_hooks(run)
-    entry.rebuild_key, entry.applied_once = plan.rebuild_key, bool(run.task) and appends_blindly(run, plan)
-    if plan.already_applied:
-        run.report.mode(plan.mode, plan.reason)
-        entry.hook_objects = HookObjects(run).made
-        store.record_success(run, entry)
+def run_unit(run: Run, unit: Unit) -> Outcome:
+    """Run one transaction. If part of the table turns out not to be enough, it starts over with the whole."""
+    return _attempt(run, unit) or run_unit(run, replace(unit, lock_part=None))
+
+
+def _attempt(run: Run, unit: Unit) -> Outcome | None:
+    with run.session.transaction():
+        lock = run.lock(unit.lock_part)
+        scope = unit.scope(run, lock)
+        if lock.is_shared and scope.needs_whole_table:
+            run.session.discard()
+            return None
+        scope.announce()
+        changes, counts = None, unit.earlier
+        if scope.later:
+            scope.query.reader.close()
+            return Outcome(scope, counts)
+        if scope.has_rows:
+            plan = plan_for(scope)
+            if plan.note:
+                run.log.say(plan.note)
+            changes = scope.extract(plan.into, plan.alteration)
+            if lock.is_shared and any(operation.needs_whole_table(changes) for operation in plan.operations):
+                run.session.discard()
+                return None
+            counts += Counts(read=changes.read)
+            for operation in plan.operations:
+                counts += operation.apply(run, changes) or Counts()
+            planner.end_bulk_work(run.session)
+        _record(scope, counts, scope.state(changes))
+    return Outcome(scope, counts)
+
+
+def _first_scope(run: Run, lock: RunLock) -> Scope:
+    decision = mode.decide_after_hooks(run)
+    return NoRows(run, decision, lock) if decision.already_applied else scopes.choose(run, decision, lock)
+
+
+def _record(scope: Scope, counts: Counts, state: State) -> None:
+    """Write the history row. The run's last unit first sets the grants and runs ``post_hook``."""
+    run, decision = scope.run, scope.decision
+    run.log.totals(counts, state.checkpoint)
+    if not scope.is_last:
+        if decision.existing is None:
+            grants.apply(run)
+        store.record_progress(run, state.resume)
         return
-    if run.options.materialized == "view":
-        run.report.mode(plan.mode, plan.reason)
-        view.publish(run, plan)
+    if decision.already_applied:
+        made = hooks.made_earlier(run)
     else:
-        with run.report.step("plan"):
-            prepared = prepare(run, plan)
-        fill.announce(run, prepared)
-        entry.resume = fill.fill(run, prepared, turn)
-    fill.conclude(run, entry)
+        grants.apply(run)
+        made = hooks.run_post_hooks(run, incremental=decision.mode == "incremental")
+    store.record_success(run, store.Entry(state.resume, made, decision.rebuild_key, decision.applied_once))
 
 
-def _before_transaction(run: Run) -> None:
+def _run_hooks_before(run: Run) -> None:
     if not all(hook.transaction for hook in run.options.pre_hook):
-        plan = decide(run)
-        if not plan.already_applied:
-            run_hooks(run, "pre_hook", incremental=plan.is_incremental, in_transaction=False)
-
-
-def _after_transaction(run: Run) -> None:
-    try:
-        run_hooks(run, "post_hook", incremental=run.report.result.mode == "incremental", in_transaction=False)
-    except IncrementalError as error:
-        error.cause = f"the rows are committed, but a post_hook outside the transaction failed: {error.cause}"
-        raise
+        decision = mode.decide(run)
+        if not decision.already_applied:
+            hooks.run_each(run, "pre_hook", incremental=decision.is_incremental, in_transaction=False)
 
 
 @contextmanager
-def _failure_recorded(run: Run, entry: store.Entry) -> Iterator[None]:
+def _failure_recorded(run: Run) -> Iterator[None]:
     try:
         yield
     except BaseException as error:
         if isinstance(error, DatabaseError):
             failure.explain(run, error)
-        run.report.stop_clock()
+        run.log.stop_clock()
         message = error.message(with_sample=False) if isinstance(error, IncrementalError) else type(error).__name__
         is_recorded = True
         # The old session may be lost or cancelled. If this one fails too, the first error is the one to show.
         with suppress(IncrementalError), replace(run.connections.database).session() as session:
-            is_recorded = store.record_failure(session, run, entry.attempt, message)
+            is_recorded = store.record_failure(session, run, message)
         if is_recorded or not isinstance(error, IncrementalError):
             raise
-        run.report.say("The reply to COMMIT was lost, but the history shows that it went through")
+        run.log.say("The reply to COMMIT was lost, but the history shows that it went through")

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Task:
     """
+    One try of an Airflow task instance.
+
     :param run_key: the same for every try and clear of one DAG run, and for no other.
     :param rebuild_key: the same for all the DAG runs that share one request to rebuild.
     """

@@ -12,15 +12,15 @@ from typing import Any
 
 from airflow.sdk import BaseHook
 
-from airflow_incremental.engine import lineage, preview
 from airflow_incremental.engine.context import Connections, Run
-from airflow_incremental.engine.dry_run import Compiled, compile_query, forecast
-from airflow_incremental.engine.forecast import Forecast
 from airflow_incremental.engine.history import changes
 from airflow_incremental.engine.log import RunLog
+from airflow_incremental.engine.planning import dry_run
 from airflow_incremental.engine.project_sql import ProjectSql
-from airflow_incremental.engine.result import Result, SchemaDiff
+from airflow_incremental.engine.result import Compiled, DryRun, Result, SchemaDiff
 from airflow_incremental.engine.run import materialize
+from airflow_incremental.engine.scopes import watermark
+from airflow_incremental.engine.sources import lineage
 from airflow_incremental.engine.sources.warehouse import SessionWarehouse
 from airflow_incremental.engine.task import Task
 from airflow_incremental.errors import about
@@ -33,7 +33,7 @@ from airflow_incremental.model.model import Definition
 from airflow_incremental.model.options.values import read_flag
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.postgres import catalog
-from airflow_incremental.postgres.names import Relation
+from airflow_incremental.postgres.names import Relation, split_table
 from airflow_incremental.postgres.session import Database, Session
 from airflow_incremental.project.project import Project
 
@@ -56,6 +56,7 @@ class IncrementalHook(BaseHook):
         self.conn_id = conn_id
         self.compiled_sql = ""
         self._databases: list[Database] = []
+        self._kept: Session | None = None
 
     def materialize(
         self,
@@ -85,8 +86,11 @@ class IncrementalHook(BaseHook):
 
     def get_checkpoint(self, *, target: str, column: str, schema: str | None = None) -> Any:
         """The value from which the next run resumes, before any lookback. None if it will read everything."""
-        with about(target), self._session() as session:
-            return preview.resume_point(session, target, column, schema)
+        with about(target), self._session() as session, session.transaction(commit=False):
+            own_schema, name = split_table(target)
+            table = catalog.inspect(session, catalog.locate(session, own_schema or schema, name))
+            found = watermark.current(session, table, column) if table else None
+        return found and found.value
 
     def cancel(self) -> None:
         """End the work in progress on the server and roll it back. Safe to call from a signal handler or a thread."""
@@ -100,22 +104,22 @@ class IncrementalHook(BaseHook):
             try:
                 return materialize(run)
             finally:
-                self.compiled_sql = run.report.compiled_sql
+                self.compiled_sql = run.log.compiled_sql
 
     def diff(self, definition: Definition, task: Task | None = None) -> SchemaDiff:
         """``diff_schema`` for operators."""
         with self._started(definition, task) as run:
-            return preview.diff_schema(run)
+            return dry_run.diff_schema(run)
 
-    def dry_run(self, definition: Definition) -> Forecast:
-        """What ``run`` would do. Changes nothing, and does not wait for its turn."""
+    def dry_run(self, definition: Definition) -> DryRun:
+        """What ``run`` would do. Changes nothing, and waits for no other run."""
         with self._started(definition, None) as run:
-            return forecast(run)
+            return dry_run.describe_run(run)
 
     def compile(self, definition: Definition) -> Compiled:
         """The query that ``run`` would read."""
         with self._started(definition, None) as run:
-            return compile_query(run)
+            return dry_run.compile_query(run)
 
     def changes_since(self, moment: datetime | None, task: Task) -> changes.Changes | None:
         """What has been done to the latest run's table since then."""
@@ -135,37 +139,41 @@ class IncrementalHook(BaseHook):
     @contextmanager
     def project_sql(self, project: Project, context: Mapping[str, Any]) -> Iterator[ProjectSql]:
         """A connection for a project's tests and hooks."""
-        report = RunLog("", self.log, secrets.hidden)
-        with self._database() as database, database.session() as session:
-            database.on_wait = report.progress
+        log = RunLog("", self.log, secrets.hidden)
+        with self._session() as session:
+            session.database.on_wait = log.progress
             warehouse = SessionWarehouse(session, self.conn_id)
-            render_context = RenderContext(
-                warehouse.connection, cache(warehouse.locate), context, secrets.mask, warehouse
-            )
-            yield ProjectSql(project, session, render_context, report)
+            rendering = RenderContext(warehouse.connection, cache(warehouse.locate), context, secrets.mask, warehouse)
+            yield ProjectSql(project, session, rendering, log)
 
     @contextmanager
-    def _session(self) -> Iterator[Session]:
-        with self._database() as database, database.session() as session:
-            yield session
+    def connected(self) -> Iterator[None]:
+        """Have the calls within the block, all from one thread, share a connection for as long as it lasts."""
+        with self._session() as self._kept:
+            try:
+                yield
+            finally:
+                self._kept = None
 
     @contextmanager
     def _started(self, definition: Definition, task: Task | None) -> Iterator[Run]:
-        report = RunLog(definition.target, self.log, secrets.hidden)
-        definition = replace(definition, on_env_var=secrets.mask)
-        with self._database() as database:
-            database.on_wait = report.progress
-            connections = Connections(self.conn_id, database, open_source)
-            with Run.start(connections, definition, report, task) as run:
+        log = RunLog(definition.target, self.log, secrets.hidden)
+        with self._session() as session:
+            session.database.on_wait = log.progress
+            connections = Connections(self.conn_id, session.database, open_source)
+            with Run.start(connections, session, replace(definition, on_env_var=secrets.mask), log, task) as run:
                 yield run
 
     @contextmanager
-    def _database(self) -> Iterator[Database]:
+    def _session(self) -> Iterator[Session]:
+        if self._kept and self._kept.is_usable:
+            yield self._kept
+            return
         database = Database(connector(self.conn_id))
         self._databases.append(database)
         try:
-            with secrets.hidden_in_errors():
-                yield database
+            with secrets.hidden_in_errors(), database.session() as session:
+                yield session
         finally:
             self._databases.remove(database)
 

@@ -14,30 +14,30 @@ from airflow.sdk import Connection
 from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.sources.base import Source
 from airflow_incremental.engine.sources.dbapi.mysql import MySQL
-from airflow_incremental.engine.sources.dbapi.source import Foreign
+from airflow_incremental.engine.sources.dbapi.source import DbapiSource
 from airflow_incremental.engine.sources.dbapi.sqlite import SQLite
 from airflow_incremental.engine.sources.postgres.source import Postgres
-from airflow_incremental.engine.sources.remote import Receiver
+from airflow_incremental.engine.sources.remote import SourceContext
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.hooks.connection import connector, look_up
 from airflow_incremental.postgres.session import Session
 
 
-def open_source(conn_id: str, session: Session, report: RunLog) -> AbstractContextManager[Source]:
+def open_source(conn_id: str, session: Session, log: RunLog) -> AbstractContextManager[Source]:
     """:param session: the target's. Cancelling it stops the source's work too."""
-    connection, receiver = look_up(conn_id), Receiver(conn_id, session, report)
+    connection, context = look_up(conn_id), SourceContext(conn_id, session, log)
     kind = (connection.conn_type or "").lower()
     if kind in ("postgres", "postgresql"):
-        return closing(Postgres(receiver, connector(conn_id, connection)))
+        return closing(Postgres(context, connector(conn_id, connection)))
     extras, connection = connection.extra_dejson, deepcopy(connection)
     if kind in ("mysql", "mariadb"):
         # Any other character set loses letters, and another cursor gives rows of another shape.
         connection.extra = json.dumps({**extras, "charset": "utf8mb4", "cursor": None})
-        return closing(Foreign(receiver, MySQL(extras.get("client")), _stock("mysql", "MySqlHook", connection)))
+        return closing(DbapiSource(context, MySQL(extras.get("client")), _stock("mysql", "MySqlHook", connection)))
     if kind == "sqlite":
         # In its default mode, SQLite creates a file whose name is misspelt.
         connection.extra = json.dumps({"mode": "rw", **extras})
-        return closing(Foreign(receiver, SQLite(), _stock("sqlite", "SqliteHook", connection)))
+        return closing(DbapiSource(context, SQLite(), _stock("sqlite", "SqliteHook", connection)))
     raise IncrementalError(
         f"the source {conn_id!r} is a connection of type {connection.conn_type!r}, which cannot be read.",
         "Give source_conn_id a connection of type postgres, mysql or sqlite.",

@@ -14,8 +14,7 @@ from airflow_incremental.model.jinja.dbt.adapter import Warehouse
 from airflow_incremental.model.jinja.dbt.helpers import ANY_TIME
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
-from airflow_incremental.model.jinja.rendering import RenderContext
-from airflow_incremental.model.jinja.rendering import Rendered as Rendered
+from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.namespace import Namespace
 from airflow_incremental.model.options import conflicts, parse
@@ -57,6 +56,8 @@ class Definition:
 
 class Model:
     """
+    A definition whose options have been read, with the database that its template can ask.
+
     :param name_in_source: gives SQL for a table, from a ``source_conn_id``, a schema and a name.
     :param quoting_of: gives that of a ``source_conn_id``.
     """
@@ -97,12 +98,14 @@ class Model:
 
     def render(self, *, incremental: bool, checkpoint: str | None = None, window: Window | None = None) -> Rendered:
         """
+        Render the query.
+
         :param checkpoint: the SQL that ``{{ checkpoint }}`` prints.
-        :param window: the batch, which a microbatch model must be given.
+        :param window: a microbatch model's batch, if it matters which.
         """
         if not incremental and window is None:
             return self._first_load
-        return self._render_query(incremental, checkpoint, window)
+        return self._render_query(incremental, checkpoint, window or self._any_window)
 
     def render_option(self, name: str, text: str, *, incremental: bool, is_query: bool = False) -> Rendered:
         """
@@ -122,9 +125,9 @@ class Model:
         return frozenset().union(*(template.names for template in self._templates))
 
     @property
-    def reads_this(self) -> bool:
-        """Whether the query looks at what the target already holds."""
-        return "this" in self.names and (self._asks_database or str(self.target) in self.render(incremental=True).sql)
+    def asks_about_this(self) -> bool:
+        """Whether the template's own queries could look at what the target holds."""
+        return "this" in self.names and self._asks_database
 
     @cached_property
     def fingerprint(self) -> str:
@@ -137,15 +140,17 @@ class Model:
         airflow, applied = self.definition.context, [getattr(self.options, name) for name in _APPLYING_OPTIONS]
         # Only where they are set, since a changed fingerprint costs a full read.
         applied += [{name: value} for name in _RARER_OPTIONS if (value := getattr(self.options, name))]
+        is_foreign = self._source_quoting is not quoting.POSTGRES
         if not (self.names & airflow.keys() - _STEADY_NAMES or self._asks_database):
-            words = fingerprint.words if self._source_quoting is quoting.POSTGRES else fingerprint.foreign_words
+            words = fingerprint.foreign_words if is_foreign else fingerprint.words
             return fingerprint.digest([applied, *(words(sql(incremental=mode)) for mode in (False, True))])
         # The SQL differs from one run to the next. Only part of it counts, beside whatever the user can edit.
         params = airflow.get("params", {}) if "params" in self.names else {}
+        column = self.options.checkpoint_column or ""
         return fingerprint.digest(
             [
                 applied,
-                fingerprint.row_choosing_words(sql(incremental=False), self.options.checkpoint_column or ""),
+                fingerprint.row_choosing_words(sql(incremental=False), column, is_foreign=is_foreign),
                 [word for template in self._templates for word in template.source.split()],
                 [*sorted(self.options.vars.items()), *self._scope.variables(self.template)],
                 sorted(item for item in params.items() if not item[0].startswith(_OUR_PARAMS)),

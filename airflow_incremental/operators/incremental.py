@@ -231,7 +231,7 @@ class IncrementalOperator(CancellableOperator):
 
     def _materialize(self, context: Context) -> dict[str, Any]:
         definition, task = self.define(context), identify(context, self.task_id)
-        with self.hook_for(self.conn_id) as hook:
+        with self.hook_for(self.conn_id) as hook, hook.connected():
             try:
                 result = hook.run(definition, task)
             finally:

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
-from airflow_incremental.postgres.locks import TURN_CLASS
+from airflow_incremental.postgres.locks import RUN_LOCK_CLASS
 from airflow_incremental.postgres.session import Session
 
 # Every transaction holds a lock on its own virtual id, even before it writes. A prepared one has no session, but
@@ -14,7 +14,7 @@ from airflow_incremental.postgres.session import Session
 _OPEN = f"""
     select pg_stat_clear_snapshot();
     select l.virtualtransaction, min(a.xact_start), bool_or(l.locktype = 'transactionid'),
-        bool_or(l.locktype = 'advisory' and l.classid = {TURN_CLASS}),
+        bool_or(l.locktype = 'advisory' and l.classid = {RUN_LOCK_CLASS}),
         min(l.pid)
     from pg_locks l left join pg_stat_activity a on a.pid = l.pid
     where l.pid is distinct from pg_backend_pid() and l.mode <> 'SIReadLock'
@@ -26,13 +26,25 @@ _OPEN = f"""
 
 @dataclass(frozen=True)
 class Transaction:
-    """:param began: None unless this role may know."""
+    """Another session's transaction. ``began`` is None unless this role may know."""
 
     id: str
     began: datetime | None
     has_written: bool
     is_run: bool
     pid: int | None
+
+
+@dataclass(frozen=True)
+class Instant:
+    """A server's clock and snapshot at one moment."""
+
+    clock: datetime
+    snapshot: str
+
+
+def now(session: Session) -> Instant:
+    return Instant(*session.row("select clock_timestamp(), pg_current_snapshot()::text"))
 
 
 def open_transactions(session: Session) -> list[Transaction]:
@@ -45,6 +57,6 @@ def identity(session: Session) -> tuple[datetime, int]:
     return server, pid
 
 
-def still_open(earlier: Collection[str], now: list[Transaction]) -> frozenset[str]:
+def still_open(earlier: Collection[str], open_now: list[Transaction]) -> frozenset[str]:
     # A prepared transaction that lived through a server restart has a new id, so it could be any earlier one.
-    return frozenset(found.id for found in now if found.id in earlier or (earlier and found.id.startswith("-1/")))
+    return frozenset(found.id for found in open_now if found.id in earlier or (earlier and found.id.startswith("-1/")))

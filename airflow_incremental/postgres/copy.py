@@ -11,6 +11,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import settings
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.worker import Job
 
@@ -60,7 +61,7 @@ class Pipe:
 
         try:
             # Without notices, the server speaks during a COPY only to say that it failed.
-            session.execute("set local client_min_messages = error")
+            settings.override(session, client_min_messages="'error'")
             rows = session.call(copy, self._abandon)
         except IncrementalError:
             if self._sender_failed:
@@ -73,7 +74,7 @@ class Pipe:
             self._selector.close()
             self._outlet.close()
         sending.future.result()
-        session.later("set local client_min_messages to default")
+        settings.restore(session, "client_min_messages")
         return rows
 
     def _read(self, size: int) -> Any:

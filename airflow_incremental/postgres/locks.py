@@ -1,4 +1,4 @@
-"""Taking turns with other runs, and taking table locks without holding up readers."""
+"""The run lock, and taking table locks without holding up readers."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from datetime import timedelta
 from psycopg2 import errorcodes
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import settings
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Relation, commas
@@ -20,22 +21,21 @@ from airflow_incremental.postgres.session import Session
 _ASK_MILLISECONDS = 200
 _PAUSE_SECONDS = 0.4
 # The first half of our advisory lock keys: "incr" in ASCII.
-TURN_CLASS = 0x696E6372
-_PART_CLASS = TURN_CLASS + 1
+RUN_LOCK_CLASS = 0x696E6372
+_PART_CLASS = RUN_LOCK_CLASS + 1
 
 
-def take_turn(session: Session, relation: Relation, lock_wait: timedelta, part: str | None = None) -> None:
+def lock_run(session: Session, relation: Relation, lock_wait: timedelta, part: str | None = None) -> None:
     """
-    The next statement waits, however long, for others that took this turn. After it, locks wait ``lock_wait``.
+    Take the relation's run lock. The next statement waits for it however long; later locks wait ``lock_wait``.
 
-    :param part: share the turn with those who name another part.
+    :param part: share the lock with those who name another part.
     """
-    locks = f"select pg_advisory_xact_lock{'_shared' if part else ''}({TURN_CLASS}, {_key(str(relation))})"
+    locks = f"select pg_advisory_xact_lock{'_shared' if part else ''}({RUN_LOCK_CLASS}, {_key(str(relation))})"
     if part:
         locks += f"; select pg_advisory_xact_lock({_PART_CLASS}, {_key(f'{relation} {part}')})"
-    session.later(f"""
-        set local lock_timeout = 0; set local statement_timeout = 0; {locks};
-        set local statement_timeout to default; {_timeout(lock_wait)}""")
+    with settings.overridden(session, statement_timeout="'0'"):
+        session.later(f"set local lock_timeout = 0; {locks}; {_timeout(lock_wait)}")
 
 
 def hold_definition(session: Session, table: Table) -> None:

@@ -1,4 +1,4 @@
-"""Identifiers and literals. A ``Name`` or ``Relation`` quotes itself when printed, so that cannot be forgotten."""
+"""Pieces of SQL. A ``Name`` or ``Relation`` quotes itself when printed, so that cannot be forgotten."""
 
 from __future__ import annotations
 
@@ -103,3 +103,12 @@ def suffixed(stem: str, suffix: str) -> Name:
     """``stem`` cut so that the suffix survives the length limit."""
     room = MAX_NAME_BYTES - len(suffix.encode())
     return Name(stem.encode()[:room].decode(errors="ignore") + suffix)
+
+
+def null_test(value: object, null: bool) -> str:
+    """SQL that tests for NULL. For a composite value with a NULL field, IS NULL and IS NOT NULL are both false."""
+    return f"{value} is {'not ' if null else ''}distinct from null"
+
+
+def has_null(values: Iterable[object]) -> str:
+    return " or ".join(null_test(value, null=True) for value in values)

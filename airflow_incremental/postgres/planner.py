@@ -1,45 +1,40 @@
-"""Settings for the provider's own statements. They last until the commit at most."""
+"""Steering and asking the planner, for the provider's own statements."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 
+from airflow_incremental.postgres import settings
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
 # Postgres's default suits many small sessions; with it, sorting or hashing a batch spills to disk.
-_WORK_MEMORY = "64MB"
+_WORK_MEMORY = "greatest(pg_size_bytes(current_setting('work_mem')), pg_size_bytes('64MB')) / 1024 || 'kB'"
 
 LOOK_UP_EACH_ROW = ("enable_hashjoin", "enable_mergejoin", "enable_material")
 JOIN_IN_BULK = ("enable_nestloop",)
 
 
-def prepare_for_bulk_work(session: Session) -> None:
-    """Call this only after the user's query has been read, which runs under the user's own settings."""
-    session.later(f"""
-        select set_config('work_mem', '{_WORK_MEMORY}', true)
-        where pg_size_bytes(current_setting('work_mem')) < pg_size_bytes('{_WORK_MEMORY}')""")
+def begin_bulk_work(session: Session) -> None:
+    """Tune the session for a batch. The user's query is read before this, under the user's own settings."""
     # Compiling these simple statements takes longer than it saves.
-    session.later("set local jit = off")
+    settings.override(session, work_mem=_WORK_MEMORY, jit="'off'")
 
 
-@contextmanager
-def without(session: Session, methods: tuple[str, ...]) -> Iterator[None]:
-    """Keep the planner from the given methods. After an error, the rollback restores them."""
-    for method in methods:
-        session.later(f"set local {method} = off")
-    yield
-    for method in methods:
-        session.later(f"set local {method} to default")
+def end_bulk_work(session: Session) -> None:
+    settings.restore(session, "work_mem", "jit")
+
+
+def without(session: Session, methods: tuple[str, ...]) -> AbstractContextManager[None]:
+    """Keep the planner from the given methods within the block."""
+    return settings.overridden(session, **dict.fromkeys(methods, "'off'"))
 
 
 def sample(session: Session, table: Relation, columns: list[Name]) -> None:
     """Gather just enough statistics to look rows up. With columns named, autovacuum still does the full job later."""
     if columns:
-        session.execute(f"""
-            set local default_statistics_target = 10; analyze {table} ({commas(dict.fromkeys(columns))});
-            set local default_statistics_target to default""")
+        with settings.overridden(session, default_statistics_target="'10'"):
+            session.execute(f"analyze {table} ({commas(dict.fromkeys(columns))})")
 
 
 def is_one_scan(session: Session, rows: str) -> bool:

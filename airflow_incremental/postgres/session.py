@@ -9,9 +9,6 @@ from typing import Any
 
 import psycopg2
 import psycopg2.extensions
-from sqlalchemy import Connection, create_engine
-from sqlalchemy.exc import DBAPIError
-from sqlalchemy.pool import NullPool
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.errors import DatabaseError
@@ -43,18 +40,11 @@ class Database:
 
     @contextmanager
     def session(self) -> Iterator[Session]:
-        engine = create_engine(
-            "postgresql+psycopg2://",
-            creator=self.connect,
-            poolclass=NullPool,
-            # Spares five round trips that ask the server for facts which plain SQL has no use for.
-            _initialize=False,
-        )
         try:
-            connection = engine.connect().execution_options(isolation_level="AUTOCOMMIT", no_parameters=True)
-        except DBAPIError as error:
+            connection = self.connect()
+        except psycopg2.Error as error:
             raise IncrementalError(
-                f"cannot connect to Postgres: {' '.join(str(error.orig).split())}",
+                f"cannot connect to Postgres: {' '.join(str(error).split())}",
                 "Check the Airflow connection and that the server is up.",
                 retryable=True,
             ) from None
@@ -68,18 +58,17 @@ class Database:
 class Session:
     """Runs SQL as written: ``%`` and ``:name`` mean nothing special."""
 
-    def __init__(self, connection: Connection, database: Database) -> None:
-        self._connection = connection
-        self._driver: Any = connection.connection.driver_connection
-        self._database = database
+    def __init__(self, connection: psycopg2.extensions.connection, database: Database) -> None:
+        connection.autocommit = True
+        self._driver = connection
+        self.database = database
         self._worker = Worker()
         self._waiting = ""
         self.known_to_exist: set[object] = set()
 
     @property
     def info(self) -> psycopg2.extensions.ConnectionInfo:
-        info: psycopg2.extensions.ConnectionInfo = self._driver.info
-        return info
+        return self._driver.info
 
     @property
     def is_usable(self) -> bool:
@@ -144,6 +133,10 @@ class Session:
         with self._bracket("commit" if commit else "rollback", "rollback"):
             yield
 
+    def discard(self) -> None:
+        """Undo all that the transaction has done, which leaves it nothing to commit."""
+        self.later("rollback and chain")
+
     @contextmanager
     def savepoint(self) -> Iterator[None]:
         # Not sent later: a syntax error in the next statement would keep it from running at all.
@@ -152,7 +145,7 @@ class Session:
             yield
 
     def close(self) -> None:
-        self._worker.close(self._connection.invalidate)
+        self._worker.close(self._driver.close)
 
     @contextmanager
     def _bracket(self, finish: str, undo: str) -> Iterator[None]:
@@ -173,27 +166,23 @@ class Session:
             raise IncrementalError("the connection to Postgres was lost.", "Run it again.", retryable=True)
         waiting, self._waiting = self._waiting, ""
         running = self._worker.start(lambda: self._fetch(waiting, sql), self._cancel)
-        outcome = running.result(self._on_wait if cancellable else self._database.on_wait)
-        if isinstance(outcome, DatabaseError):
-            raise outcome
-        return outcome
+        return running.result(self._on_wait if cancellable else self.database.on_wait)
 
-    def _fetch(self, waiting: str, sql: str) -> tuple[list[Row], int] | DatabaseError:
+    def _fetch(self, waiting: str, sql: str) -> tuple[list[Row], int]:
         try:
-            result = self._connection.exec_driver_sql(waiting + sql)
-            return (list(result) if result.returns_rows else []), result.rowcount
-        except DBAPIError as error:
-            # Returned, not raised, so that SQLAlchemy's copy of the whole statement stays out of the traceback.
-            assert isinstance(error.orig, psycopg2.Error)
-            return DatabaseError(error.orig, len(waiting), self)
+            with self._driver.cursor() as cursor:
+                cursor.execute(waiting + sql)
+                return ([] if cursor.description is None else list(cursor)), cursor.rowcount
+        except psycopg2.Error as error:
+            raise DatabaseError(error, len(waiting), self) from None
 
     def _stop_if_cancelled(self) -> None:
-        if self._database.cancelled:
+        if self.database.cancelled:
             raise IncrementalError("the run was cancelled.", retryable=True)
 
     def _on_wait(self) -> None:
         self._stop_if_cancelled()
-        self._database.on_wait()
+        self.database.on_wait()
 
     def _cancel(self) -> None:
         with suppress(psycopg2.Error):

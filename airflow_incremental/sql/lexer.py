@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 # Quoted text that is never closed runs to the end, which keeps the scan linear; Postgres then reports it.
@@ -28,6 +28,9 @@ class Token(NamedTuple):
     start: int
 
 
+Lexer = Callable[[str], Iterator[Token]]
+
+
 def tokens(sql: str) -> Iterator[Token]:
     """Everything but white space and comments."""
     position = 0
@@ -43,10 +46,10 @@ def tokens(sql: str) -> Iterator[Token]:
             yield Token(found[0], found.start())
 
 
-def statements(sql: str) -> list[list[Token]]:
+def statements(sql: str, read: Lexer = tokens) -> list[list[Token]]:
     """The tokens between semicolons, leaving out empty statements."""
     found: list[list[Token]] = [[]]
-    for token in tokens(sql):
+    for token in read(sql):
         if token.text == ";":
             found.append([])
         else:

@@ -5,7 +5,7 @@ from datetime import timedelta
 
 import pytest
 
-from airflow_incremental.engine import batches
+from airflow_incremental.engine.scopes import schedule
 from tests.support.life import BY_DAY, CHECKS, FIRST_DAY, Life, Row, fails_checks
 
 DAILY = {"incremental_strategy": "microbatch", "event_time": "at", "batch_size": "day", "begin": str(FIRST_DAY)}
@@ -124,6 +124,6 @@ class Batches(Life):
 @pytest.mark.parametrize("model", MODELS)
 def test_each_due_window_is_replaced_whole_and_no_other(db, run, monkeypatch, model):
     # Days must pass, and the server's clock cannot be set.
-    schedule = batches.schedule
-    monkeypatch.setattr(batches, "schedule", lambda run, plan, _: schedule(run, plan, Batches.now))
+    due = schedule.due
+    monkeypatch.setattr(schedule, "due", lambda run, decision, _: due(run, decision, Batches.now))
     Batches.live(db, run, DAILY | MODELS[model])

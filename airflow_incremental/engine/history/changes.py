@@ -12,16 +12,17 @@ from airflow_incremental.engine.task import Task
 from airflow_incremental.postgres.names import Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
-_ALTERS_TABLE = "change->>'action' in ('add', 'drop', 'widen', 'alter', 'rebuild')"
 # Nothing tells whether a view's rows changed, or how many rows a table had before it was rebuilt empty.
 _CHANGED = f"""(rows_inserted + rows_updated + rows_deleted > 0
     or materialized = 'view' or (mode = 'full_refresh' and rows_read = 0)
-    or exists (select from jsonb_array_elements(schema_changes) change where {_ALTERS_TABLE}))"""
+    or exists (select from jsonb_array_elements(schema_changes) change where {store.ALTERS_TABLE}))"""
 
 
 @dataclass(frozen=True)
 class Changes:
     """
+    The changes of one or more runs.
+
     :param until: when the last of the runs ended, by the database's clock.
     :param counts: the sums over the runs that changed something.
     """
@@ -32,7 +33,7 @@ class Changes:
 
 
 def since(session: Session, target: Relation, moment: datetime | None, task: Task) -> Changes | None:
-    """None if nothing changed. The work of this try of the task counts even if it ended before ``moment``."""
+    """Sum up the changes after ``moment``, if there are any. Those of this try of the task always count."""
     runs = f"{store.table_for(target)} where target = {literal(target.name.text)}"
     time = literal(moment.isoformat() if moment else "-infinity")
     is_own = f"""run_key = {literal(task.run_key)} and task_id = {literal(task.task_id)}
@@ -47,7 +48,7 @@ def since(session: Session, target: Relation, moment: datetime | None, task: Tas
                 and (finished_at > {time} or {is_own}) and {_CHANGED})
         select max(finished_at),
             array(select change from changing, jsonb_array_elements(schema_changes) change
-                  where {_ALTERS_TABLE} order by id),
+                  where {store.ALTERS_TABLE} order by id),
             {commas(f"sum({name})::bigint" for name in COUNTS)}
         from changing""")
     return Changes(until, dict(zip(COUNTS, counts, strict=True)), altered) if until else None

@@ -136,7 +136,7 @@ def schema_events(session: Session, target: Relation, audience: Audience) -> lis
     if not catalog.exists(session, table):
         return []
     # A batch that altered the table stays committed even if its run fails.
-    is_made = "status <> 'failed' and change->>'action' not in ('skip', 'keep', 'fit', 'cast')"
+    is_made = f"status <> 'failed' and {store.ALTERS_TABLE}"
     rows = session.rows(f"""
         select change, status <> 'failed', min(finished_at), max(finished_at), count(*)
         from {table}, jsonb_array_elements(schema_changes) change

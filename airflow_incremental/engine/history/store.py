@@ -9,7 +9,7 @@ from typing import Any
 from uuid import uuid4
 
 from airflow_incremental.engine.context import Run
-from airflow_incremental.engine.result import COUNTS
+from airflow_incremental.engine.result import ALTERING_ACTIONS, COUNTS
 from airflow_incremental.engine.task import Task
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog, locks
@@ -18,6 +18,8 @@ from airflow_incremental.postgres.session import Session
 
 TABLE_NAME = "_incremental_runs"
 FORMAT_VERSION = 1
+# For ``change``, one element of a row's schema_changes.
+ALTERS_TABLE = f"change->>'action' in ({commas(map(literal, ALTERING_ACTIONS))})"
 
 # Rows that keep a clear of an old task from appending or rebuilding a second time are never pruned.
 _PRUNABLE = "not applied_once and rebuild_key is null"
@@ -69,16 +71,15 @@ _DEFINITION = """
 """
 
 
-@dataclass
+@dataclass(frozen=True)
 class Entry:
     """
     What a successful run leaves for later runs.
 
-    :param rebuild_key: set when the run served a request to rebuild.
-    :param applied_once: running this task instance again would append the same rows again.
+    :param resume: the state of its scope. Each kind of scope knows its own by a key that only it has.
+    :param hook_objects: what each ``post_hook`` made.
     """
 
-    attempt: str = field(default_factory=lambda: str(uuid4()))
     resume: dict[str, Any] | None = None
     hook_objects: dict[str, list[str]] = field(default_factory=dict)
     rebuild_key: str | None = None
@@ -97,7 +98,7 @@ def ensure(session: Session, target: Relation, lock_wait: timedelta) -> None:
     if _exists(session, table):
         return
     with session.transaction():
-        locks.take_turn(session, table, lock_wait)
+        locks.lock_run(session, table, lock_wait)
         # IF NOT EXISTS would ask for the right to create even what exists.
         if not catalog.schema_exists(session, table.schema):
             session.execute(f"create schema {table.schema}")
@@ -106,7 +107,7 @@ def ensure(session: Session, target: Relation, lock_wait: timedelta) -> None:
 
 
 def last_success(session: Session, target: Relation) -> Entry | None:
-    rows = _successes(session, target, "format_version, attempt::text, resume, hook_objects", "true order by id desc")
+    rows = _successes(session, target, "format_version, resume, hook_objects", "true order by id desc")
     if not rows:
         return None
     version, *fields = rows[0]
@@ -127,23 +128,21 @@ def has_appended(session: Session, target: Relation, task: Task) -> bool:
 
 
 def record_success(run: Run, entry: Entry) -> None:
-    """The new row holds the resume point, so pruning the older ones never loses it."""
-    run.report.stop_clock()
+    """Add the run's row, and prune older ones. The new row holds the resume point, so that is never lost."""
+    run.log.stop_clock()
     prune = f"delete from {table_for(run.target)} where target = {literal(run.target.name.text)}"
-    if run.options.strategy == "microbatch":
-        run.session.later(f"{prune} and status = 'progress' and reason = {literal(_batch_of(entry.attempt))}")
     run.session.execute(f"""
-        {_insert(run, {"status": "success", **run.report.result.to_json(), **asdict(entry)})};
+        {_insert(run, {"status": "success", **run.log.result.to_json(), **asdict(entry)})};
+        {prune} and status = 'progress' and reason = {literal(_batch_of(run))};
         {prune} and {_PRUNABLE} and finished_at < now() - interval '{_RETENTION}'""")
 
 
-def record_progress(run: Run, attempt: str, resume: dict[str, Any]) -> None:
+def record_progress(run: Run, resume: dict[str, Any] | None) -> None:
     """Keep a batch's figures and resume point, until its run succeeds and takes them over."""
-    result = run.report.result.to_json()
-    values = {name: result[name] for name in (*COUNTS, "schema_changes")} | asdict(Entry(resume=resume))
-    run.session.later(
-        _insert(run, {**values, "status": "progress", "reason": _batch_of(attempt), "compiled_sql": None})
-    )
+    result = run.log.result.to_json()
+    values = {name: result[name] for name in (*COUNTS, "schema_changes")} | asdict(Entry(resume))
+    values |= {"status": "progress", "attempt": str(uuid4()), "reason": _batch_of(run), "compiled_sql": None}
+    run.session.later(_insert(run, values))
 
 
 def last_progress(session: Session, target: Relation) -> dict[str, Any] | None:
@@ -162,14 +161,14 @@ def last_progress(session: Session, target: Relation) -> dict[str, Any] | None:
     return None
 
 
-def record_failure(session: Session, run: Run, attempt: str, message: str) -> bool:
-    """Returns False if this attempt is already recorded, which means that its commit went through."""
-    result = run.report.result.to_json()
+def record_failure(session: Session, run: Run, message: str) -> bool:
+    """Add a row for the failed run. False if it has one already, which means that its commit went through."""
+    result = run.log.result.to_json()
     kept = ("reason", "checkpoint_before", "schema_changes", "warnings", "duration", "timings")
     values = {name: result[name] for name in kept}
-    values |= {"mode": result["mode"] if result["reason"] else None, **asdict(Entry(attempt))}
+    values |= {"mode": result["mode"] if result["reason"] else None, **asdict(Entry())}
     with session.transaction():
-        insert = _insert(run, {"status": "failed", "error": run.report.redact(message), **values})
+        insert = _insert(run, {"status": "failed", "error": run.log.redact(message), **values})
         return session.execute(f"set local lock_timeout = '3s'; {insert} on conflict (attempt) do nothing") == 1
 
 
@@ -177,7 +176,8 @@ def _insert(run: Run, values: dict[str, Any]) -> str:
     options, table = run.options, table_for(run.target)
     row = {
         **(asdict(run.task) if run.task else {}),
-        "compiled_sql": run.report.compiled_sql,
+        "attempt": run.attempt,
+        "compiled_sql": run.log.compiled_sql,
         **values,
         "format_version": FORMAT_VERSION,
         "target": run.target.name.text,
@@ -188,8 +188,8 @@ def _insert(run: Run, values: dict[str, Any]) -> str:
         select {commas(row)} from json_populate_record(null::{table}, {literal(json.dumps(row, ensure_ascii=False))})"""
 
 
-def _batch_of(attempt: str) -> str:
-    return f"a batch of {attempt}"
+def _batch_of(run: Run) -> str:
+    return f"a batch of {run.attempt}"
 
 
 def _check_version(version: int) -> None:

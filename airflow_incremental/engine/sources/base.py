@@ -5,18 +5,15 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
-from airflow_incremental.engine.sources.selection import Selection
+from airflow_incremental.engine.sources.filters import RowFilter
+from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.model.jinja.quoting import POSTGRES, Quoting
-from airflow_incremental.model.model import Rendered
+from airflow_incremental.model.jinja.rendering import Rendered
+from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.postgres.session import Session
-
-if TYPE_CHECKING:
-    from airflow_incremental.engine.checkpoint import Mark, Start
-    from airflow_incremental.engine.context import Turn
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ class Reader(ABC):
 
     @abstractmethod
     def copy(
-        self, selection: Selection, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
+        self, row_filter: RowFilter, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
     ) -> int:
         """
         Put the selected rows in a table, and return how many they are.
@@ -59,23 +56,27 @@ class Reader(ABC):
         """
 
     @abstractmethod
-    def peek(self, selection: Selection) -> str:
+    def peek(self, row_filter: RowFilter) -> str:
         """SQL, to stand after FROM in the target's database, for the selected rows."""
 
-    def examine(self, selection: Selection, question: Callable[[Session, str], list[str]]) -> list[str]:
+    def examine(self, row_filter: RowFilter, question: Callable[[Session, str], list[str]]) -> list[str]:
         """If Postgres runs the query, give the question a session there and SQL for the selected rows."""
         return []
 
     @abstractmethod
-    def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
-        """Called just before the selected rows are read: see ``checkpoint``."""
+    def candidate_watermark(
+        self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
+    ) -> Candidate:
+        """Fix the candidate for the next watermark, just before the selected rows are read."""
 
     @abstractmethod
     def close(self) -> None:
-        """Called before the target is altered, unless the run fails first."""
+        """Let go of the query. This happens before the target is altered, unless the run fails first."""
 
 
 class Source(ABC):
+    """A database that runs queries."""
+
     quoting: Quoting = POSTGRES
 
     @abstractmethod
@@ -89,6 +90,8 @@ class Source(ABC):
     @abstractmethod
     def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
         """
+        Describe a query, without reading it.
+
         :param name: sets it apart from other readers that are open.
         :param stored: the table that the rows are for, whose types bare literals may take.
         :param zone: the time zone to run the query in, if not the connection's own.

@@ -8,7 +8,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Generic
 
-from airflow_incremental.engine.sources.remote import Receiver
+from airflow_incremental.engine.sources.remote import SourceContext
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.worker import Job, T, Worker
 
@@ -16,17 +16,17 @@ from airflow_incremental.postgres.worker import Job, T, Worker
 IDLE_SECONDS = 5.0
 
 
-class Line(Generic[T]):
+class LazyConnection(Generic[T]):
     """A connection that opens when it is needed. Any failure closes it, which ends whatever it was doing."""
 
-    def __init__(self, receiver: Receiver, connect: Callable[[], AbstractContextManager[T]]) -> None:
-        self._receiver = receiver
+    def __init__(self, context: SourceContext, connect: Callable[[], AbstractContextManager[T]]) -> None:
+        self._context = context
         self._connect = connect
         self._opening: Job[T] | None = None
         self._stack = ExitStack()
         self._last_used = 0.0
 
-    def dial(self) -> Job[T]:
+    def start(self) -> Job[T]:
         """Start connecting, in a thread: a host that does not answer must not keep the run from being cancelled."""
         if self._opening is None or time.monotonic() - self._last_used > IDLE_SECONDS:
             self.close()
@@ -38,7 +38,7 @@ class Line(Generic[T]):
     @contextmanager
     def use(self) -> Iterator[T]:
         try:
-            yield self.dial().result(self._receiver.on_wait)
+            yield self.start().result(self._context.on_wait)
         except BaseException:
             self.close()
             raise
@@ -52,4 +52,4 @@ class Line(Generic[T]):
         try:
             return opened.enter_context(self._connect())
         except IncrementalError as error:
-            raise self._receiver.blame(error.cause, error.remedy, retryable=error.retryable) from None
+            raise self._context.error(error.cause, error.remedy, retryable=error.retryable) from None

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from airflow_incremental.engine.sources import user_sql
-from airflow_incremental.model.model import Rendered
+from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 
-from airflow_incremental.engine.checkpoint import Mark, Start
-from airflow_incremental.engine.context import Turn
-from airflow_incremental.engine.sources import literals, selecting, user_sql, watermarks
+from airflow_incremental.engine.sources import filters, literals, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Into, Reader, Source
-from airflow_incremental.engine.sources.selection import Selection, typed
-from airflow_incremental.model.model import Rendered
+from airflow_incremental.engine.sources.filters import RowFilter, typed
+from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
+from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import catalog
+from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, literal, temporary
 from airflow_incremental.postgres.session import Session
@@ -30,7 +30,8 @@ class Local(Source):
         session, view = self._session, temporary(name)
         if zone:
             session.later(f"set local timezone = {literal(zone)}")
-        user_sql.run_query(session, f"create temporary view {view} as", query)
+        with user_sql.ending_with(query, f"create temporary view {view} as") as statement:
+            session.execute(statement)
         return _View(session, view, literals.noted(session, query, catalog.existing(session, view).columns, stored))
 
 
@@ -43,18 +44,20 @@ class _View(Reader):
         self.columns = columns
 
     def copy(
-        self, selection: Selection, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
+        self, row_filter: RowFilter, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
     ) -> int:
-        return self._session.execute(into.filled_by(selecting.select(self.peek(selection), columns, constants)))
+        return self._session.execute(into.filled_by(filters.select(self.peek(row_filter), columns, constants)))
 
-    def peek(self, selection: Selection) -> str:
-        return selecting.rows(self._view, self.columns, selection)
+    def peek(self, row_filter: RowFilter) -> str:
+        return filters.rows(self._view, self.columns, row_filter)
 
-    def examine(self, selection: Selection, question: Callable[[Session, str], list[str]]) -> list[str]:
-        return question(self._session, self.peek(selection))
+    def examine(self, row_filter: RowFilter, question: Callable[[Session, str], list[str]]) -> list[str]:
+        return question(self._session, self.peek(row_filter))
 
-    def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
-        return watermarks.fix_mark(self._session, turn, self.peek(selection), column, start)
+    def candidate_watermark(
+        self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
+    ) -> Candidate:
+        return watermarks.candidate_watermark(self._session, instant, self.peek(row_filter), column, start)
 
     def close(self) -> None:
         # It would outlive the transaction, and stand in the way of changes to the target.

@@ -7,11 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
-from airflow_incremental.engine.checkpoint import Mark
 from airflow_incremental.engine.log import RunLog
-from airflow_incremental.engine.sources import selecting
+from airflow_incremental.engine.sources import filters
 from airflow_incremental.engine.sources.base import Into, Reader
-from airflow_incremental.engine.sources.selection import EVERYTHING, Selection
+from airflow_incremental.engine.sources.filters import ALL_ROWS, RowFilter
+from airflow_incremental.engine.sources.watermarks import Candidate
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.catalog import Column
@@ -29,23 +29,23 @@ _copies = count()
 
 
 @dataclass(frozen=True)
-class Receiver:
+class SourceContext:
     """The run that reads from the source ``conn_id``: its session on the target's database, and its log."""
 
     conn_id: str
     session: Session
-    report: RunLog
+    log: RunLog
 
     def on_wait(self) -> None:
         """While the source thinks: keeps the transaction from idling out, and raises if it is cancelled or lost."""
         self.session.execute("select")
-        self.report.progress()
+        self.log.progress()
 
-    def blame(self, cause: str, remedy: str, *, sample: str = "", retryable: bool = False) -> IncrementalError:
+    def error(self, cause: str, remedy: str, *, sample: str = "", retryable: bool = False) -> IncrementalError:
         remedy = remedy or ("Run it again." if retryable else "Fix the query or the data, then run the model again.")
         return IncrementalError(f"on the source {self.conn_id!r}: {cause}", remedy, sample=sample, retryable=retryable)
 
-    def blame_value(self, error: DatabaseError, name: Name, description: str, remedy: str) -> None:
+    def explain_value(self, error: DatabaseError, name: Name, description: str, remedy: str) -> None:
         error.cause = f"on the source {self.conn_id!r}: column {name.label} holds {description}."
         error.remedy, error.is_located = remedy, True
 
@@ -53,18 +53,18 @@ class Receiver:
         for position, name in enumerate(names):
             check_length(name)
             if name in names[:position]:
-                raise self.blame(
+                raise self.error(
                     f"column {name.label} is specified more than once.",
                     "Give each column of the query a name of its own.",
                 )
 
     def changed_meanwhile(self) -> IncrementalError:
-        return self.blame("the query's columns changed during the run.", "", retryable=True)
+        return self.error("the query's columns changed during the run.", "", retryable=True)
 
 
 @dataclass(frozen=True)
 class Keys:
-    """The keys that a selection lists, as Postgres prints them from those columns."""
+    """The keys that a row filter lists, as Postgres prints them from those columns."""
 
     columns: list[Column]
     rows: list[Row]
@@ -74,7 +74,7 @@ class Keys:
 class Transfer:
     """One ``copy``, with ``table`` ready for it."""
 
-    selection: Selection
+    row_filter: RowFilter
     keys: Keys | None
     columns: list[Column]
     constants: Mapping[Name, str | None]
@@ -82,30 +82,30 @@ class Transfer:
 
 
 class RemoteReader(Reader):
-    def __init__(self, receiver: Receiver, columns: dict[Name, Column]) -> None:
-        self._receiver = receiver
+    def __init__(self, context: SourceContext, columns: dict[Name, Column]) -> None:
+        self._context = context
         self.columns = columns
 
     def copy(
-        self, selection: Selection, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
+        self, row_filter: RowFilter, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
     ) -> int:
-        session = self._receiver.session
+        session = self._context.session
         sent = [column if column.name in constants else self.columns[column.name] for column in columns]
         if into.create:
             session.later(into.filled_by(f"select {commas(f'null::{c.type_sql} as {c.name}' for c in sent)} limit 0"))
         elif [c.type for c in catalog.existing(session, into.relation).columns.values()] != [c.type for c in sent]:
             # COPY converts nothing.
-            return session.execute(into.filled_by(selecting.select(self.peek(selection), columns, constants)))
-        keys = self._few_keys(selection.listed, selection.key) if selection.listed else None
+            return session.execute(into.filled_by(filters.select(self.peek(row_filter), columns, constants)))
+        keys = self._few_keys(row_filter.listed, row_filter.key) if row_filter.listed else None
         if keys and not keys.rows:
             return 0
-        if selection.listed and keys is None:
-            selection = EVERYTHING
-        return self._transfer(Transfer(selection, keys, sent, constants, into.relation))
+        if row_filter.listed and keys is None:
+            row_filter = ALL_ROWS
+        return self._transfer(Transfer(row_filter, keys, sent, constants, into.relation))
 
-    def peek(self, selection: Selection) -> str:
+    def peek(self, row_filter: RowFilter) -> str:
         table = temporary(f"copy_{next(_copies)}")
-        self.copy(selection, list(self.columns.values()), {}, Into.temporary(table))
+        self.copy(row_filter, list(self.columns.values()), {}, Into.temporary(table))
         return str(table)
 
     def close(self) -> None:
@@ -117,33 +117,33 @@ class RemoteReader(Reader):
 
     def _stream(self, table: Relation, options: str, start: Callable[[Pipe], Job[None]]) -> int:
         """:param start: sets the source's thread to ``send`` through the pipe."""
-        pipe, report = Pipe(), self._receiver.report
-        report.detail = lambda: f"{pipe.rows:,} rows and {pipe.bytes:,} bytes"
+        pipe, log = Pipe(), self._context.log
+        log.detail = lambda: f"{pipe.rows:,} rows and {pipe.bytes:,} bytes"
         try:
-            rows = pipe.receive(self._receiver.session, f"copy {table} from stdin ({options})", start(pipe))
+            rows = pipe.receive(self._context.session, f"copy {table} from stdin ({options})", start(pipe))
         except DatabaseError as error:
-            if error.session is not self._receiver.session:
+            if error.session is not self._context.session:
                 error.line = pipe.rows + 1
             raise
         finally:
-            report.detail = None
-        report.say(f"Read {rows:,} rows and {pipe.bytes:,} bytes from {self._receiver.conn_id}")
+            log.detail = None
+        log.say(f"Read {rows:,} rows and {pipe.bytes:,} bytes from {self._context.conn_id}")
         return rows
 
-    def _if_sorted_alike(self, mark: Mark, column: Column, highest: list[str]) -> Mark:
+    def _if_sorted_alike(self, candidate: Candidate, column: Column, highest: list[str]) -> Candidate:
         """:param highest: the column's highest values, in the source's descending order."""
         ordered = f"select array(select value from {texts_table(highest)} order by value::{column.type_sql} desc)"
-        if self._receiver.session.value(ordered) == highest:
-            return mark
-        self._receiver.report.warn(
+        if self._context.session.value(ordered) == highest:
+            return candidate
+        self._context.log.warn(
             f"The source and the target sort {column.name.label} differently, so the checkpoint does not move. "
             "Give it a collation in the query that sorts as the target does, or choose a number or a time."
         )
-        return replace(mark, limit=None)
+        return replace(candidate, limit=None)
 
     def _few_keys(self, table: Relation, key: Sequence[Name]) -> Keys | None:
         """None if it is better, or safer, to read everything."""
-        session = self._receiver.session
+        session = self._context.session
         listed = catalog.existing(session, table).columns
         columns = [listed[name] for name in key]
         if not all(_is_comparable(column, self.columns[column.name]) for column in columns):

@@ -12,14 +12,13 @@ from airflow_incremental.model.jinja.dbt.relations import Column
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Relation, literal
 from airflow_incremental.postgres.session import Session
-from airflow_incremental.sql import lexer
+from airflow_incremental.sql import lexer, transactions
 
 _KINDS = {"v": "view", "m": "materialized_view"}
-_TRANSACTION_WORDS = {"begin", "start", "commit", "rollback", "abort"}
 
 
 class SessionWarehouse:
-    """:param name: the connection's name, which templates know as ``target.name``."""
+    """Answers a template over a session. ``name`` is the connection's, which templates know as ``target.name``."""
 
     def __init__(self, session: Session, name: str) -> None:
         info = session.info
@@ -53,13 +52,11 @@ class SessionWarehouse:
         return [Column(*row) for row in rows]
 
     def ask(self, sql: str) -> Answer:
-        statements = lexer.statements(sql)
-        first_words = [statement[0].text.lower() for statement in statements]
-        if ending := _TRANSACTION_WORDS.intersection(first_words):
+        if word := transactions.first_control(sql):
             raise IncrementalError(
-                f"the template runs {min(ending).upper()}, which would end the run's transaction.", "Remove it."
+                f"the template runs {word.text.upper()}, which would end the run's transaction.", "Remove it."
             )
-        return self._session.call(partial(_answer, sql)) if statements else Answer((), (), 0)
+        return self._session.call(partial(_answer, sql)) if lexer.statements(sql) else Answer((), (), 0)
 
 
 def _answer(sql: str, cursor: Any) -> Answer:

@@ -2,48 +2,51 @@
 
 from __future__ import annotations
 
+from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.result import Counts
 from airflow_incremental.engine.strategies import by_value
-from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, Strategy, end
+from airflow_incremental.engine.strategies.base import Strategy
 from airflow_incremental.engine.strategies.by_value import IS_UNMATCHED, UNMATCHED
+from airflow_incremental.engine.strategies.rows import extreme
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name, commas, literal
 
 
 class Append(Strategy):
-    def apply(self, run: Run, batch: Batch) -> Counts:
-        checkpoint, session, table = batch.query.checkpoint, run.session, batch.table
-        if batch.window:
-            return by_value.replace(run, batch, batch.window.condition())
+    def apply(self, run: Run, changes: ChangeSet) -> Counts:
+        checkpoint, session, table = changes.query.checkpoint, run.session, changes.table
+        if changes.window:
+            return by_value.replace(run, changes, changes.window.condition())
         if checkpoint is None:
-            return Counts(inserted=session.execute(batch.insert("true")))
+            return Counts(inserted=session.execute(changes.insert("true")))
         if checkpoint not in table.columns:
             raise IncrementalError(
                 f"the stored rows have no {checkpoint.label}, so they cannot be told from new ones.",
                 "Rebuild the table with full_refresh.",
             )
         # As a literal, so that the planner can tell how few rows that is.
-        lowest = session.value(f"select {end(STAGE, checkpoint, 'asc')}::text")
+        lowest = session.value(f"select {extreme(changes.rows, checkpoint, 'asc')}::text")
         stored = f"({checkpoint} >= {literal(lowest)} or {checkpoint} is null)"
-        contested = by_value.contested(run, batch)
-        by_value.find_unmatched(run, batch, stored, contested, batch.compared)
-        _settle_disputes(run, batch, checkpoint)
-        return Counts(inserted=session.execute(by_value.insert_new(batch, contested)))
+        maybe_stored = by_value.maybe_stored(run, changes)
+        by_value.find_unmatched(run, changes, stored, maybe_stored, changes.compared)
+        _refuse_changed_rows(run, changes, checkpoint)
+        return Counts(inserted=session.execute(by_value.insert_new(changes, maybe_stored)))
 
 
-def _settle_disputes(run: Run, batch: Batch, checkpoint: Name) -> None:
-    """A row that left and one that came, at the same checkpoint value, may well be one row that changed."""
+def _refuse_changed_rows(run: Run, changes: ChangeSet, checkpoint: Name) -> None:
+    """Raise if a row left and one came at the same checkpoint value: they may well be one row that changed."""
     disputed = f"""(
         select *, bool_or(not stored) over (partition by checkpoint) as has_rival from {UNMATCHED}
         ) u where stored and has_rival"""
-    is_disputed = f"(tableoid, ctid) in (select home, place from {disputed})"
-    optional = [column for column in batch.compared if column.name not in (checkpoint, *batch.always_loaded)]
+    is_disputed = f"(tableoid, ctid) in (select table_oid, row_ctid from {disputed})"
+    optional = [column for column in changes.compared if column.name not in (checkpoint, *changes.always_loaded)]
     ignored: list[Column] = []
     while sample := run.session.rows(f"select checkpoint::text from {disputed} limit 1"):
         # Or the stored rows are older than some of the columns: match them again on the others.
         counts = commas(f"count({column.name})" for column in optional)
-        filled = run.session.row(f"select {counts} from {batch.table.relation} where {is_disputed}") if counts else ()
+        filled = run.session.row(f"select {counts} from {changes.table.relation} where {is_disputed}") if counts else ()
         lacking = [column for column, count in zip(optional, filled, strict=True) if count == 0]
         if lacking == ignored:
             raise IncrementalError(
@@ -54,4 +57,6 @@ def _settle_disputes(run: Run, batch: Batch, checkpoint: Name) -> None:
                 sample=f"For example at {checkpoint.label}={sample[0][0] or 'NULL'}.",
             )
         ignored = lacking
-        by_value.find_unmatched(run, batch, is_disputed, IS_UNMATCHED, [c for c in batch.compared if c not in ignored])
+        by_value.find_unmatched(
+            run, changes, is_disputed, IS_UNMATCHED, [c for c in changes.compared if c not in ignored]
+        )

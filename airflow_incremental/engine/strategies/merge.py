@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.sources.selection import Selection, Span
-from airflow_incremental.engine.strategies import joins, keys
-from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, Strategy, differ, predicates
-from airflow_incremental.engine.strategies.images import image
-from airflow_incremental.engine.strategies.keys import DEST, SOURCE
+from airflow_incremental.engine.result import Counts
+from airflow_incremental.engine.sources.filters import DEST, SOURCE, ColumnRange, RowFilter
+from airflow_incremental.engine.strategies import joins
+from airflow_incremental.engine.strategies.base import Strategy, predicates
+from airflow_incremental.engine.strategies.rows import differ, row_hash
+from airflow_incremental.engine.table import keys
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name, Relation, commas
@@ -21,62 +23,62 @@ _MERGE_RETURNS_SINCE = 170000
 class Merge(Strategy):
     one_row_per_key = True
 
-    def selection(self, query: Query, span: Span) -> Selection:
+    def row_filter(self, query: Query, span: ColumnRange) -> RowFilter:
         if query.checkpoint and span.before:
             # What is newest of a key may lie outside a backfill's window.
-            return Selection(span, query.key, "any")
+            return RowFilter(span, query.key, "any")
         if query.checkpoint is None or (query.checkpoint in query.updatable and not query.flag):
-            return Selection(span)
+            return RowFilter(span)
         # No stored checkpoint can tell that a NULL-stamped row is outdated, so its successors are read with it.
-        return Selection(span, query.key, "unstamped")
+        return RowFilter(span, query.key, "unstamped")
 
-    def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
+    def deduplicate(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
         """Leave one row per key: the newest by checkpoint, or one of several that are identical."""
         session, key = run.session, commas(query.key)
-        value = image(column for column in columns if column.name != query.stamp)
+        value = row_hash(column for column in columns if column.name != query.stamp)
         newest_first = f"order by {query.ordered_by} desc nulls last" if query.ordered_by else ""
         removed = session.execute(f"""
             delete from {rows} where ctid in (
-                select place from (
+                select row_ctid from (
                     select ctid, rank() over (partition by {key} {newest_first}),
                         row_number() over (partition by {key}, {value})
-                    from {rows}) ranked(place, age, copy)
+                    from {rows}) ranked(row_ctid, age, copy)
                 where age > 1 or copy > 1)""")
         if conflicts := keys.repeated(session, rows, query.key):
             raise _conflict(query, *conflicts)
         return removed
 
-    def apply(self, run: Run, batch: Batch) -> Counts:
+    def apply(self, run: Run, changes: ChangeSet) -> Counts:
         is_not_older = "true"
-        if name := batch.query.checkpoint:
-            is_new = f"{SOURCE}.{name} >= {DEST}.{name}" if batch.window else f"{SOURCE}.{name} is not null"
-            is_not_older = f"({is_new} or {DEST}.{name} is null or not {batch.query.is_live(DEST)})"
-        return merge(run, batch, batch.query.updatable, predicates(run, batch), is_not_older)
+        if name := changes.query.checkpoint:
+            is_new = f"{SOURCE}.{name} >= {DEST}.{name}" if changes.window else f"{SOURCE}.{name} is not null"
+            is_not_older = f"({is_new} or {DEST}.{name} is null or not {changes.query.is_live(DEST)})"
+        return merge(run, changes, changes.query.updatable, predicates(run, changes), is_not_older)
 
 
 def merge(
-    run: Run, batch: Batch, updatable: list[Name], limits: Sequence[str] = (), may_update: str = "true"
+    run: Run, changes: ChangeSet, updatable: list[Name], limits: Sequence[str] = (), may_update: str = "true"
 ) -> Counts:
-    """:param limits: conditions that a stored row must meet to count as a match."""
-    table, session = batch.table.relation, run.session
-    names = [column.name for column in batch.columns]
+    """Merge the rows into the table. ``limits`` are conditions that a stored row must meet to count as a match."""
+    table, session = changes.table.relation, run.session
+    names = [column.name for column in changes.columns]
     inserted = written = 0
-    for shape in batch.shapes:
-        same_key = shape.joins(SOURCE, DEST)
+    for pattern in changes.null_patterns:
+        same_key = pattern.joins(SOURCE, DEST)
         matches = " and ".join([same_key, *limits])
-        wanted = shape.of(SOURCE)
+        wanted = pattern.of(SOURCE)
         if limits:
             # A row whose key lies beyond the limits is inserted, as in dbt, but not again each time it is read.
-            is_stored = f"{same_key} and not {differ([column.name for column in batch.compared])}"
+            is_stored = f"{same_key} and not {differ([column.name for column in changes.compared])}"
             wanted += f" and not exists (select from {table} {DEST} where {is_stored})"
-        source = f"(select * from {STAGE} {SOURCE} where {wanted})"
+        source = f"(select * from {changes.rows} {SOURCE} where {wanted})"
         # In key order, the look-ups walk the index instead of jumping about in it.
         statement = f"""
-            merge into {table} {DEST} using ({source} order by {commas(batch.query.key)}) {SOURCE} on {matches}
-            {_when_matched(batch, updatable, may_update)}
+            merge into {table} {DEST} using ({source} order by {commas(changes.query.key)}) {SOURCE} on {matches}
+            {_when_matched(changes, updatable, may_update)}
             when not matched then insert ({commas(names)}) overriding system value
                 values ({commas(names, f"{SOURCE}.")})"""
-        with joins.steered(run, batch, [shape]):
+        with joins.steered(run, changes, [pattern]):
             if session.info.server_version >= _MERGE_RETURNS_SINCE:
                 new, total = session.row(f"""
                     with written as ({statement} returning merge_action() as action)
@@ -89,13 +91,13 @@ def merge(
     return Counts(inserted=inserted, updated=max(0, written - inserted))
 
 
-def _when_matched(batch: Batch, updatable: list[Name], may_update: str) -> str:
+def _when_matched(changes: ChangeSet, updatable: list[Name], may_update: str) -> str:
     # An identity column may refuse even its own value.
-    fixed = [column.name for column in batch.columns if column.identity and column.name in batch.query.key]
-    changing = [column.name for column in batch.compared if column.name in updatable and column.name not in fixed]
+    fixed = [column.name for column in changes.columns if column.identity and column.name in changes.query.key]
+    changing = [column.name for column in changes.compared if column.name in updatable and column.name not in fixed]
     if not changing:
         return ""
-    written = [*changing, batch.query.stamp] if batch.query.stamp else changing
+    written = [*changing, changes.query.stamp] if changes.query.stamp else changing
     assignments = commas(f"{name} = {SOURCE}.{name}" for name in written)
     return f"when matched and {may_update} and {differ(changing)} then update set {assignments}"
 
@@ -107,5 +109,7 @@ def _conflict(query: Query, occur: str, sample: str) -> IncrementalError:
     else:
         cause = f"{occur} more than once with different values."
         remedy = "Set checkpoint_column so that the newest wins"
-    other = "remove unique_key" if query.batched_by else "use incremental_strategy='delete+insert'"
+    other = (
+        "remove unique_key" if query.ordered_by and not query.checkpoint else "use incremental_strategy='delete+insert'"
+    )
     return IncrementalError(cause, f"{remedy}, add columns to unique_key, or {other}.", sample=sample)

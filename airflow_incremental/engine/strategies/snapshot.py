@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from datetime import datetime
 
-from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.changeset import ChangeSet
+from airflow_incremental.engine.context import Decision, Run
 from airflow_incremental.engine.query import Query, moment
+from airflow_incremental.engine.result import Counts
 from airflow_incremental.engine.sources.base import Into
-from airflow_incremental.engine.strategies import joins, keys
-from airflow_incremental.engine.strategies.batch import STAGE, Batch, Counts, Strategy
-from airflow_incremental.engine.strategies.images import plain
-from airflow_incremental.engine.strategies.keys import DEST, SOURCE, KeyList
-from airflow_incremental.engine.versions import Versions, as_type_of
+from airflow_incremental.engine.sources.filters import ALL_ROWS, DEST, SOURCE, RowFilter
+from airflow_incremental.engine.strategies import joins, snapshot_columns
+from airflow_incremental.engine.strategies.base import Strategy
+from airflow_incremental.engine.strategies.rows import normalized
+from airflow_incremental.engine.strategies.snapshot_columns import Versions, as_type_of
+from airflow_incremental.engine.table import keys
+from airflow_incremental.engine.table.keys import KeyList, NullPattern
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.postgres.catalog import Column
+from airflow_incremental.model.options import Options
+from airflow_incremental.postgres import planner
+from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 from airflow_incremental.postgres.types import TEXT
 
@@ -23,8 +29,34 @@ _CHANGED, _DATED = temporary("changed"), temporary("dated")
 
 class Snapshot(Strategy):
     one_row_per_key = True
+    keeps_history = True
 
-    def tidy(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
+    def meta_columns(
+        self, options: Options, outputs: Mapping[Name, Column], key: list[Name], decision: Decision
+    ) -> Versions:
+        return snapshot_columns.describe(options, outputs, key, decision.kept_table)
+
+    def changed_only(self, run: Run, query: Query, table: Table) -> RowFilter | None:
+        # Staging a million rows to find a few takes twice as long as joining the source to the table, which Postgres
+        # can also do in parallel. But the keys must then be counted in a second pass, so the query has to be cheap.
+        stored = {name: column.type_sql for name, column in table.columns.items()}
+        if run.model.source_conn_id or any(stored.get(name) != each.type_sql for name, each in query.columns.items()):
+            return None
+        rows = query.reader.peek(ALL_ROWS)
+        if not planner.is_one_scan(run.session, rows):
+            return None
+        planner.begin_bulk_work(run.session)
+        with run.log.step("check rows"):
+            found = keys.stats(run.session, rows, query.named(query.key))
+        if found.has_duplicates:
+            return None
+        # Keys with a NULL in them find no match here, and are compared once they are staged.
+        same_key = NullPattern(dict.fromkeys(query.key, False)).joins(SOURCE, DEST)
+        is_same = f"{same_key} and {_is_stored(query, query.columns.values())}"
+        total = sum(pattern.keys for pattern in found.null_patterns)
+        return RowFilter(unless=f"exists (select from {table.relation} {DEST} where {is_same})", examined=total)
+
+    def deduplicate(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
         occur, sample = keys.repeated(run.session, rows, query.key) or ("", "")
         raise IncrementalError(
             f"{occur} more than once, and a snapshot has one current row for each.",
@@ -36,20 +68,29 @@ class Snapshot(Strategy):
         versions = _versions(query)
         return _values(query, _dated(versions, versions.valid_from, clock), clock, is_deletion=False)
 
-    def apply(self, run: Run, batch: Batch) -> Counts:
-        table, is_same = batch.table.relation, is_stored(batch.query, batch.compared)
+    def apply(self, run: Run, changes: ChangeSet) -> Counts:
+        table, is_same = changes.table.relation, _is_stored(changes.query, changes.compared)
         changed = " union all ".join(
-            f"""select * from {STAGE} {SOURCE} where {shape.of(SOURCE)}
-                and not exists (select from {table} {DEST} where {shape.joins(SOURCE, DEST)} and {is_same})"""
-            for shape in batch.shapes
+            f"""select * from {changes.rows} {SOURCE} where {pattern.of(SOURCE)}
+                and not exists (select from {table} {DEST} where {pattern.joins(SOURCE, DEST)} and {is_same})"""
+            for pattern in changes.null_patterns
         )
-        with joins.steered(run, batch, batch.shapes):
+        with joins.steered(run, changes, changes.null_patterns):
             size = run.session.execute(Into.temporary(_CHANGED).filled_by(changed))
-        updated = _supersede(run, batch, is_deletion=False) if size else 0
+        updated = _supersede(run, changes, is_deletion=False) if size else 0
         return Counts(inserted=size - updated, updated=updated)
 
+    def remove(self, run: Run, changes: ChangeSet, gone: KeyList) -> int:
+        """Close the current rows of keys that have left the source."""
+        names, key = commas(column.name for column in changes.columns), commas(changes.query.key)
+        current = gone.rows_in(changes.table.relation, names, changes.query.is_live(DEST))
+        with joins.steered(run, changes, gone.null_patterns, gone.size):
+            # A table that dbt began can have a key current twice.
+            run.session.execute(Into.temporary(_CHANGED).filled_by(f"select distinct on ({key}) * from ({current}) c"))
+        return _supersede(run, changes, is_deletion=True)
 
-def is_stored(query: Query, columns: Iterable[Column]) -> str:
+
+def _is_stored(query: Query, columns: Iterable[Column]) -> str:
     """SQL for whether the row ``DEST`` is the live version of the row ``SOURCE``, given that they share a key."""
     versions = _versions(query)
     if versions.watched is None and versions.dated_by:
@@ -59,25 +100,15 @@ def is_stored(query: Query, columns: Iterable[Column]) -> str:
         tests = [
             _is_equal(each) for each in columns if each.name in (versions.watched or ()) and each.name != query.stamp
         ]
-    return " and ".join([versions.is_live(DEST), *tests])
+    return " and ".join([query.is_live(DEST), *tests])
 
 
-def end(run: Run, batch: Batch, gone: KeyList) -> int:
-    """Close the current rows of keys that have left the source."""
-    names, key = commas(column.name for column in batch.columns), commas(batch.query.key)
-    current = gone.rows_in(batch.table.relation, names, batch.query.is_live(DEST))
-    with joins.steered(run, batch, gone.shapes, gone.size):
-        # A table that dbt began can have a key current twice.
-        run.session.execute(Into.temporary(_CHANGED).filled_by(f"select distinct on ({key}) * from ({current}) c"))
-    return _supersede(run, batch, is_deletion=True)
-
-
-def _supersede(run: Run, batch: Batch, *, is_deletion: bool) -> int:
+def _supersede(run: Run, changes: ChangeSet, *, is_deletion: bool) -> int:
     """Make the rows of ``_CHANGED`` the newest of their keys. Returns how many of those keys were live."""
-    query, session, table = batch.query, run.session, batch.table.relation
+    query, session, table = changes.query, run.session, changes.table.relation
     versions, changed = _versions(query), keys.listed(session, _CHANGED, query.named(query.key))
-    start, end, now = versions.valid_from, versions.valid_to, moment(batch.clock, versions.valid_from)
-    proposed = now if is_deletion else _dated(versions, start, batch.clock)
+    start, end, now = versions.valid_from, versions.valid_to, moment(changes.clock, versions.valid_from)
+    proposed = now if is_deletion else _dated(versions, start, changes.clock)
     # A version lasts for at least one tick, and starts no earlier than the last one ended.
     free_from = f"""case when {versions.is_current(DEST)} then {DEST}.{start.name} + interval '1 microsecond'
         else {as_type_of(f"{DEST}.{end.name}", end, start)} end"""
@@ -86,11 +117,11 @@ def _supersede(run: Run, batch: Batch, *, is_deletion: bool) -> int:
                 case when {proposed} >= past.free_from is not false then {proposed}
                     else greatest({now}, past.free_from) end as _incremental_start
             from {_CHANGED} {SOURCE}, lateral (
-                select max({free_from}), bool_or({versions.is_live(DEST)}),
+                select max({free_from}), bool_or({query.is_live(DEST)}),
                     max({free_from}) > greatest({now}, max({DEST}.{start.name})) + interval '1 day'
-                from {table} {DEST} where {shape.joins(SOURCE, DEST)}) past(free_from, was_live, has_open_end)
-            where {shape.of(SOURCE)}"""
-        for shape in changed.shapes
+                from {table} {DEST} where {pattern.joins(SOURCE, DEST)}) past(free_from, was_live, has_open_end)
+            where {pattern.of(SOURCE)}"""
+        for pattern in changed.null_patterns
     )
     session.execute(Into.temporary(_DATED).filled_by(dated))
     live, never_ends = session.row(f"""
@@ -101,16 +132,16 @@ def _supersede(run: Run, batch: Batch, *, is_deletion: bool) -> int:
             "If such rows are the current ones, set dbt_valid_to_current to that date.",
         )
     begins = f"{SOURCE}._incremental_start"
-    stamp = {query.stamp: moment(batch.clock, query.columns[query.stamp])} if query.stamp else {}
+    stamp = {query.stamp: moment(changes.clock, query.columns[query.stamp])} if query.stamp else {}
     closing = commas(f"{name} = {value}" for name, value in {end.name: as_type_of(begins, start, end), **stamp}.items())
-    with joins.steered(run, batch, changed.shapes, changed.size):
-        for shape in changed.shapes:
+    with joins.steered(run, changes, changed.null_patterns, changed.size):
+        for pattern in changed.null_patterns:
             session.execute(f"""
                 update {table} {DEST} set {closing} from {_DATED} {SOURCE}
-                where {shape.of(SOURCE)} and {shape.joins(SOURCE, DEST)} and {versions.is_current(DEST)}""")
+                where {pattern.of(SOURCE)} and {pattern.joins(SOURCE, DEST)} and {versions.is_current(DEST)}""")
     if not is_deletion or run.options.on_hard_delete == "new_record":
-        own = {**_values(query, begins, batch.clock, is_deletion=is_deletion), **stamp}
-        names = [column.name for column in batch.columns]
+        own = {**_values(query, begins, changes.clock, is_deletion=is_deletion), **stamp}
+        names = [column.name for column in changes.columns]
         session.execute(f"""
             insert into {table} ({commas(names)}) overriding system value
             select {commas(own.get(name, name) for name in names)} from {_DATED} {SOURCE}""")
@@ -148,9 +179,9 @@ def _is_equal(column: Column) -> str:
     if column.type.is_number or column.type.is_time or (column.type == TEXT and not column.collation):
         return f"{DEST}.{column.name} is not distinct from {SOURCE}.{column.name}"
     # Slower, but it also serves types that have no equality, or a lax one.
-    return f"row({plain(column, f'{DEST}.')})::record *= row({plain(column, f'{SOURCE}.')})::record"
+    return f"row({normalized(column, f'{DEST}.')})::record *= row({normalized(column, f'{SOURCE}.')})::record"
 
 
 def _versions(query: Query) -> Versions:
-    assert query.versions
-    return query.versions
+    assert isinstance(query.meta, Versions)
+    return query.meta

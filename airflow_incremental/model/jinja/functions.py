@@ -9,6 +9,7 @@ from datetime import datetime
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.jinja import quoting
 from airflow_incremental.model.windows import Window
 
 _REQUIRED: Any = object()
@@ -150,11 +151,16 @@ class Elsewhere:
 
 
 class Checkpoint:
-    """``{{ checkpoint }}``, which notes whether it was printed."""
+    """``{{ checkpoint }}``, which notes whether it was used."""
 
     def __init__(self, sql: str | None) -> None:
         self._sql = sql
-        self.used = False
+        self._is_used = False
+
+    def is_applied_in(self, sql: str) -> bool:
+        """Whether the template has used it for more than a comment."""
+        printed = self._sql or ""
+        return self._is_used and (printed not in sql or quoting.words(printed) in quoting.words(sql))
 
     def __str__(self) -> str:
         if self._sql is None:
@@ -162,5 +168,5 @@ class Checkpoint:
                 "checkpoint has a value only in an incremental run of a model with a checkpoint_column.",
                 "Set checkpoint_column, and put the filter inside {% if is_incremental() %}.",
             )
-        self.used = True
+        self._is_used = True
         return self._sql

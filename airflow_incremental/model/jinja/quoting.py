@@ -1,4 +1,4 @@
-"""How names and texts are written for the database that is to run a template's SQL."""
+"""How names, texts and comments are written for the database that is to run a template's SQL."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 
 from airflow_incremental.postgres.names import Name, literal
+from airflow_incremental.sql import lexer
 
 
 class Quoting:
@@ -17,6 +18,9 @@ class Quoting:
 
     def quote(self, name: Name) -> str:
         return str(name)
+
+    def tokens(self, sql: str) -> Iterator[lexer.Token]:
+        return lexer.tokens(sql)
 
 
 POSTGRES = Quoting()
@@ -35,6 +39,11 @@ def in_force(quoting: Quoting) -> Iterator[None]:
 
 def string(value: object) -> str:
     return "null" if value is None else _in_force.get().string(str(value))
+
+
+def words(sql: str) -> str:
+    """The SQL without comments and white space."""
+    return "".join(token.text for token in _in_force.get().tokens(sql))
 
 
 def identifier(value: object) -> str:

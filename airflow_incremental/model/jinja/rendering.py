@@ -39,6 +39,8 @@ _snippet = lru_cache(maxsize=1024)(Template)
 @dataclass(frozen=True)
 class RenderContext:
     """
+    What a template is rendered for.
+
     :param connection: what ``target`` says of the connection.
     :param warehouse: None is dbt's ``execute`` being false: the template's own queries do not run.
     :param is_lenient: unknown names pass, since they may come from those queries or from a DAG run.
@@ -69,7 +71,9 @@ class RenderContext:
 @dataclass(frozen=True)
 class Rendered:
     """
-    :param filters_itself: it printed ``{{ checkpoint }}``.
+    The SQL that a template gave.
+
+    :param filters_itself: it uses ``{{ checkpoint }}``.
     :param added: the start and the length of the CTEs that were put into the template's own text.
     :param parts: where in ``sql`` each ephemeral model starts.
     """
@@ -163,7 +167,7 @@ class Rendering:
     def render(self, template: Template) -> Rendered:
         sql = template.render(self.context, is_lenient=self.render_context.is_lenient)
         self._statements.is_replay = True
-        return Rendered(sql, self._checkpoint.used, template, self.context)
+        return Rendered(sql, self._checkpoint.is_applied_in(sql), template, self.context)
 
     def text(self, source: str, origin: str, **names: Any) -> str:
         template = _snippet(source, self._environment, origin)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 
@@ -14,7 +15,7 @@ from airflow_incremental.postgres.tables import metadata, views
 
 
 @dataclass(frozen=True)
-class Fixture:
+class IndexCopy:
     """An index or constraint of the old table: SQL to put it on the new one, and to give it its name once free."""
 
     name: Name
@@ -82,9 +83,9 @@ def storage_clause(session: Session, table: Table) -> str:
     return f"with ({options})" if options else ""
 
 
-def fixtures(session: Session, old: Table, new: Table) -> list[Fixture]:
+def index_copies(session: Session, old: Table, new: Relation, columns: Collection[Name]) -> list[IndexCopy]:
     """The old table's indexes and constraints. One on a column that is gone goes with it, as under DROP COLUMN."""
-    gone = commas(column.number for column in old.columns.values() if column.name not in new.columns) or "null"
+    gone = commas(column.number for column in old.columns.values() if column.name not in columns) or "null"
     rows = session.rows(f"""
         select name, is_index, is_unique, has_index, definition, comment, index_comment from (
             select 'pg_constraint'::regclass as class, oid, conname as name, false as is_index, false as is_unique,
@@ -99,36 +100,36 @@ def fixtures(session: Session, old: Table, new: Table) -> list[Fixture]:
                 null, obj_description(ic.oid, 'pg_class')
             from pg_index i join pg_class ic on ic.oid = i.indexrelid
             where i.indrelid = {old.oid} and not exists (select from pg_constraint where conindid = ic.oid)
-        ) fixture
+        ) part
         where not exists (
-            select from pg_depend d where d.classid = class and d.objid = fixture.oid
+            select from pg_depend d where d.classid = class and d.objid = part.oid
                 and d.refobjid = {old.oid} and d.refobjsubid in ({gone}))
         order by oid""")
     found = []
     for position, (text, is_index, is_unique, has_index, definition, comment, index_comment) in enumerate(rows):
         name = Name(text)
         # Index names are unique within a schema, and the old table still has them.
-        interim = Name(f"_incremental_{new.oid}_{position}") if has_index else name
+        interim = Name(f"_incremental_{old.oid}_{position}") if has_index else name
         if is_index:
-            create = f"create {'unique ' * is_unique}index {interim} on {new.relation} {definition}"
+            create = f"create {'unique ' * is_unique}index {interim} on {new} {definition}"
             finish = []
         else:
-            create = f"alter table {new.relation} add constraint {interim} {definition}"
+            create = f"alter table {new} add constraint {interim} {definition}"
             finish = [f"comment on constraint {interim} on {old.relation} is {literal(comment)}"]
         if has_index:
             index = Relation(old.relation.schema, interim)
             finish += [f"comment on index {index} is {literal(index_comment)}", f"alter index {index} rename to {name}"]
-        found.append(Fixture(name, create, ";".join(finish)))
+        found.append(IndexCopy(name, create, ";".join(finish)))
     return found
 
 
-def carry_over(session: Session, old: Table, new: Table, carried: list[Fixture]) -> None:
-    for fixture in carried:
+def carry_over(session: Session, old: Table, new: Table, carried: Sequence[IndexCopy]) -> None:
+    for copy in carried:
         try:
-            session.execute(fixture.create)
+            session.execute(copy.create)
         except DatabaseError as error:
             if not error.retryable:
-                error.cause = f"the index or constraint {fixture.name.label} does not fit the new table: {error.cause}"
+                error.cause = f"the index or constraint {copy.name.label} does not fit the new table: {error.cause}"
                 error.remedy = "Fix the query or the data, or drop it."
             raise
     required = [column.name for column in old.columns.values() if column.not_null and column.name in new.columns]
@@ -137,13 +138,18 @@ def carry_over(session: Session, old: Table, new: Table, carried: list[Fixture])
 
 
 def exchange(
-    session: Session, old: Table, new: Table, carried: list[Fixture], lock_wait: timedelta, *, moves_views: bool
+    session: Session,
+    old: Table,
+    new: Relation,
+    carried: Sequence[IndexCopy],
+    moved: list[views.View],
+    lock_wait: timedelta,
 ) -> None:
-    in_the_way = views.dependents(session, old) if moves_views else []
-    with views.set_aside(session, old, in_the_way, f"lock table {old.relation}", lock_wait):
+    """Put the new table in the old one's place. The ``moved`` views are dropped and made again."""
+    with views.set_aside(session, old, moved, f"lock table {old.relation}", lock_wait):
         if newcomer := obstacle(session, old):
             raise IncrementalError(f"{newcomer} appeared during the rebuild.", "Run it again.", retryable=True)
         saved = metadata.read(session, old.oid)
-        renames = "".join(f"; {fixture.finish}" for fixture in carried)
-        session.execute(f"drop table {old.relation}; alter table {new.relation} rename to {old.relation.name}{renames}")
+        renames = "".join(f"; {copy.finish}" for copy in carried)
+        session.execute(f"drop table {old.relation}; alter table {new} rename to {old.relation.name}{renames}")
         metadata.restore(session, old.relation, saved)

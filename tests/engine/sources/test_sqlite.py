@@ -7,7 +7,7 @@ from decimal import Decimal
 import pytest
 
 from airflow_incremental import IncrementalError
-from airflow_incremental.engine.sources.dbapi.connection import Link
+from airflow_incremental.engine.sources.dbapi.connection import DbapiConnection
 
 # A column's declared type and value there, and its type and value here.
 TYPES = [
@@ -116,13 +116,13 @@ def test_a_time_checkpoint_uses_the_index(app, pull, monkeypatch):
         create index by_time on src (at);
         insert into src values (1, '1999-01-01'), (2, '2024-01-01'), (3, '2999-01-01')""")
     pull(checkpoint_column="at")
-    steps, send = [], Link.send
+    steps, send = [], DbapiConnection.send
 
     def explained(link, sql, pipe):
         steps.extend(step for *_, step in link.rows(f"explain query plan {sql}"))
         return send(link, sql, pipe)
 
-    monkeypatch.setattr(Link, "send", explained)
+    monkeypatch.setattr(DbapiConnection, "send", explained)
     assert pull(checkpoint_column="at").rows_read == 2
     assert any("by_time" in step for step in steps)
     assert not any(step.startswith("SCAN") for step in steps)

@@ -15,7 +15,7 @@ from sqlalchemy.exc import DBAPIError
 from sqlalchemy.pool import NullPool
 
 from airflow_incremental.engine.sources.dbapi.dialect import Dialect
-from airflow_incremental.engine.sources.remote import Receiver
+from airflow_incremental.engine.sources.remote import SourceContext
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.copy import Pipe
 from airflow_incremental.postgres.session import Row
@@ -26,11 +26,11 @@ _ROWS_AT_ONCE = 16
 _INTERRUPT_SECONDS = 3
 
 
-class Link:
+class DbapiConnection:
     """Every statement is a transaction of its own, and runs as written."""
 
-    def __init__(self, receiver: Receiver, dialect: Dialect, connect: Callable[[], Any]) -> None:
-        self.receiver = receiver
+    def __init__(self, context: SourceContext, dialect: Dialect, connect: Callable[[], Any]) -> None:
+        self.context = context
         self._dialect = dialect
         self._worker = Worker()
         self._interrupt: Callable[[], None] = lambda: None
@@ -42,7 +42,7 @@ class Link:
         def fetch(result: CursorResult[Any]) -> list[Row]:
             return [[_decoded(value) for value in row] for row in result] if result.returns_rows else []
 
-        return self._start(sql, fetch).result(self.receiver.on_wait)
+        return self._start(sql, fetch).result(self.context.on_wait)
 
     def inspect(self, sql: str, look: Callable[[Any], T]) -> T:
         """Run a SELECT that has no rows, and look at the driver's cursor."""
@@ -52,7 +52,7 @@ class Link:
             result.all()
             return seen
 
-        return self._start(sql, fetch).result(self.receiver.on_wait)
+        return self._start(sql, fetch).result(self.context.on_wait)
 
     def send(self, sql: str, pipe: Pipe) -> Job[None]:
         """Start sending the values of a SELECT of one column."""
@@ -78,15 +78,15 @@ class Link:
         return self._run(lambda: fetch(self._connection.exec_driver_sql(sql)))
 
     def _run(self, work: Callable[[], T]) -> Job[T]:
-        def blamed() -> T:
+        def explained() -> T:
             try:
                 return work()
             except DBAPIError as error:
                 message, retryable = self._dialect.explain(error.orig or error)
             # Raised out here, so that SQLAlchemy's copy of the whole statement stays out of the traceback.
-            raise self.receiver.blame(f"{message.rstrip('.')}.", "", retryable=retryable)
+            raise self.context.error(f"{message.rstrip('.')}.", "", retryable=retryable)
 
-        return self._worker.start(blamed, self._cancel)
+        return self._worker.start(explained, self._cancel)
 
     def _cancel(self) -> None:
         def interrupt() -> None:

@@ -6,15 +6,15 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
+from airflow_incremental.engine.sources.remote import SourceContext
 from airflow_incremental.model.jinja.quoting import Quoting
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name
+from airflow_incremental.postgres.session import Row
+from airflow_incremental.postgres.worker import T
 from airflow_incremental.sql.lexer import Token
-
-if TYPE_CHECKING:
-    from airflow_incremental.engine.sources.dbapi.connection import Link
 
 NUL = "a NUL character, which Postgres cannot store"
 NO_CHARACTER = "bytes that are no character"
@@ -51,8 +51,19 @@ class Output:
     flaws: Sequence[Flaw] = ()
 
 
+class Connection(Protocol):
+    """What a dialect needs of an open connection."""
+
+    context: SourceContext
+
+    def rows(self, sql: str) -> list[Row]: ...
+    def inspect(self, sql: str, look: Callable[[Any], T]) -> T: ...
+
+
 class Dialect(Quoting, ABC):
     """
+    How to talk to one kind of database.
+
     :ivar url: tells SQLAlchemy the driver.
     :ivar lexicon: matches one token, with the group ``blank`` for white space and comments.
     :ivar same: the operator by which NULL equals NULL.
@@ -106,11 +117,11 @@ class Dialect(Quoting, ABC):
         """Set up a new connection. Returns a function that ends its statement, from any thread."""
 
     @abstractmethod
-    def describe(self, link: Link, query: str, stored: Table | None) -> list[Output]:
+    def describe(self, connection: Connection, query: str, stored: Table | None) -> list[Output]:
         """:param query: a SELECT in parentheses."""
 
     @abstractmethod
-    def check_read(self, link: Link) -> None:
+    def check_read(self, connection: Connection) -> None:
         """Raise if the latest statement lost something without failing."""
 
     @abstractmethod

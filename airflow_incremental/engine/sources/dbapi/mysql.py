@@ -8,8 +8,7 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import Any
 
-from airflow_incremental.engine.sources.dbapi.connection import Link
-from airflow_incremental.engine.sources.dbapi.dialect import NO_CHARACTER, NUL, Dialect, Flaw, Output
+from airflow_incremental.engine.sources.dbapi.dialect import NO_CHARACTER, NUL, Connection, Dialect, Flaw, Output
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, commas
 from airflow_incremental.postgres.types import TIMESTAMP, TIMESTAMPTZ, ColumnType
@@ -56,8 +55,8 @@ _UNICODE_CHARSETS = ("utf", "ucs", "latin1", "binary")
 
 
 def _lexicon(modes: Sequence[str]) -> re.Pattern[str]:
-    def quoted(mark: str, *, escapes: bool) -> str:
-        return rf"{mark}(?:[^{mark}\\]+|\\.)*{mark}?" if escapes else f"{mark}[^{mark}]*{mark}?"
+    def quoted(quote: str, *, escapes: bool) -> str:
+        return rf"{quote}(?:[^{quote}\\]+|\\.)*{quote}?" if escapes else f"{quote}[^{quote}]*{quote}?"
 
     escapes = "NO_BACKSLASH_ESCAPES" not in modes
     texts = [quoted("'", escapes=escapes), quoted('"', escapes=escapes and "ANSI_QUOTES" not in modes)]
@@ -67,8 +66,9 @@ def _lexicon(modes: Sequence[str]) -> re.Pattern[str]:
 
 
 class MySQL(Dialect):
-    """:param client: the connection's extra that chooses the driver."""
+    """MySQL and MariaDB. ``client`` is the connection's extra that chooses the driver."""
 
+    lexicon = _lexicon(())
     same = "<=>"
     misread_offset = re.compile(r"\d:\d\d(?!\+00:00)[+-]\d\d:\d\d")
     clock = "cast(utc_timestamp(6) as char)"
@@ -109,18 +109,20 @@ class MySQL(Dialect):
 
         return interrupt
 
-    def describe(self, link: Link, query: str, stored: Table | None) -> list[Output]:
+    def describe(self, connection: Connection, query: str, stored: Table | None) -> list[Output]:
         empty = f"select * from {query} as q limit 0"
-        fields = link.inspect(empty, self._fields)
+        fields = connection.inspect(empty, self._fields)
         # Only the character set tells bytes from text. The outer join gives a row of NULLs to ask about.
         asked = commas(f"charset(q.{self.quote(name)})" for name, _, _ in fields)
-        (charsets,) = link.rows(f"select {asked} from (select 1) as one left join ({empty}) as q on true")
+        (charsets,) = connection.rows(f"select {asked} from (select 1) as one left join ({empty}) as q on true")
         return [self._output(*field, charset) for field, charset in zip(fields, charsets, strict=True)]
 
-    def check_read(self, link: Link) -> None:
-        for _, code, message in link.rows("show warnings"):
+    def check_read(self, connection: Connection) -> None:
+        for _, code, message in connection.rows("show warnings"):
             if code in _LOSSES:
-                raise link.receiver.blame(f"the server cut the result short: {message.rstrip('.')}.", _LOSSES[code])
+                raise connection.context.error(
+                    f"the server cut the result short: {message.rstrip('.')}.", _LOSSES[code]
+                )
 
     def explain(self, error: BaseException) -> tuple[str, bool]:
         code, message = error.args[:2] if len(error.args) > 1 else (None, error)

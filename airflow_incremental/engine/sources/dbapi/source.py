@@ -8,24 +8,24 @@ from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
-from airflow_incremental.engine.checkpoint import Mark, Start
-from airflow_incremental.engine.context import Turn
 from airflow_incremental.engine.sources import user_sql, watermarks
 from airflow_incremental.engine.sources.base import Reader, Source
-from airflow_incremental.engine.sources.dbapi.connection import Link
+from airflow_incremental.engine.sources.dbapi.connection import DbapiConnection
 from airflow_incremental.engine.sources.dbapi.dialect import Dialect, Output
-from airflow_incremental.engine.sources.dbapi.filters import Selector, plain
-from airflow_incremental.engine.sources.lazy_connection import Line
+from airflow_incremental.engine.sources.dbapi.filters import FilterBuilder, as_constants
+from airflow_incremental.engine.sources.filters import RowFilter
+from airflow_incremental.engine.sources.lazy_connection import LazyConnection
 from airflow_incremental.engine.sources.remote import (
     SAMPLE_SIZE,
     SHOWN_CHARACTERS,
-    Receiver,
     RemoteReader,
+    SourceContext,
     Transfer,
     texts_table,
 )
-from airflow_incremental.engine.sources.selection import Selection
-from airflow_incremental.model.model import Rendered
+from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
+from airflow_incremental.model.jinja.rendering import Rendered
+from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas, readings
@@ -34,64 +34,76 @@ from airflow_incremental.postgres.names import Name, commas, readings
 _CSV = "format csv, null 'NULL'"
 
 
-class Foreign(Source):
-    def __init__(self, receiver: Receiver, dialect: Dialect, connect: Callable[[], Any]) -> None:
-        self.receiver = receiver
+class DbapiSource(Source):
+    def __init__(self, context: SourceContext, dialect: Dialect, connect: Callable[[], Any]) -> None:
+        self.context = context
         self.dialect = self.quoting = dialect
-        self.line = Line(receiver, lambda: closing(Link(receiver, dialect, connect)))
+        self.connection = LazyConnection(context, lambda: closing(DbapiConnection(context, dialect, connect)))
 
     def table_name(self, schema: str, table: str) -> str:
         return ".".join(self.dialect.quote(readings(part)[0]) for part in (schema, table))
 
     def literal(self, text: str, column: Column) -> str:
-        return self.dialect.checkpoint(plain(self.receiver.session, [text], column)[0], column)
+        return self.dialect.checkpoint(as_constants(self.context.session, [text], column)[0], column)
 
     def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
         """The query runs in UTC whatever the ``zone``: MySQL may not know its name, and SQLite has none."""
         if query.context["model"].batch_used and (offset := self.dialect.misread_offset.search(query.sql)):
-            raise self.receiver.blame(
+            raise self.context.error(
                 f"a time of model.batch has an offset that it would misread, at {query.excerpt(offset.start())}",
                 "Remove that filter: each batch is filtered by event_time without it.",
             )
-        with self.line.use() as link:
+        with self.connection.use() as connection:
             # The connection's settings can change how SQL is read.
             text = f"({user_sql.query_text(query, self.dialect.tokens)}\n)"
             describe = partial(self.dialect.describe, query=text, stored=stored)
-            outputs = describe(link)
-        self.receiver.check_names([output.column.name for output in outputs])
+            outputs = describe(connection)
+        self.context.check_names([output.column.name for output in outputs])
         return _Query(self, text, {output.column.name: output for output in outputs}, describe)
 
     def close(self) -> None:
-        self.line.close()
+        self.connection.close()
 
 
 class _Query(RemoteReader):
     def __init__(
-        self, source: Foreign, query: str, outputs: dict[Name, Output], describe: Callable[[Link], list[Output]]
+        self,
+        source: DbapiSource,
+        query: str,
+        outputs: dict[Name, Output],
+        describe: Callable[[DbapiConnection], list[Output]],
     ) -> None:
-        super().__init__(source.receiver, {name: output.column for name, output in outputs.items()})
-        self._line, self._dialect, self._outputs = source.line, source.dialect, outputs
+        super().__init__(source.context, {name: output.column for name, output in outputs.items()})
+        self._connection, self._dialect, self._outputs = source.connection, source.dialect, outputs
         self._describe = describe
-        self._selector = Selector(source.receiver.session, source.dialect, query, outputs)
+        self._filters = FilterBuilder(source.context.session, source.dialect, query, outputs)
 
-    def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
-        output, rows, highest = self._outputs[column.name], self._selector.rows(selection, None), []
-        with self._line.use() as link:
-            clock = datetime.fromisoformat(link.rows(f"select {self._dialect.clock}")[0][0])
+    def candidate_watermark(
+        self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
+    ) -> Candidate:
+        output, rows, highest = self._outputs[column.name], self._filters.rows(row_filter, None), []
+        with self._connection.use() as connection:
+            clock = datetime.fromisoformat(connection.rows(f"select {self._dialect.clock}")[0][0])
             if not column.type.is_time:
-                found = link.rows(f"""
+                found = connection.rows(f"""
                     select {self._dialect.line([output.printed])} from {rows}
                     where {self._dialect.quote(column.name)} is not null
                     order by {output.compared} desc limit {SAMPLE_SIZE}""")
                 highest = [str(value) for (value,) in found if "\0" not in str(value)]
         values = f"(select value::{column.type_sql} as {column.name} from {texts_table(highest)})"
-        there = Turn(clock.replace(tzinfo=timezone.utc), snapshot="")
+        there = Instant(clock.replace(tzinfo=timezone.utc), snapshot="")
         # Open transactions cannot be seen here, which is why such a source needs a lookback.
-        mark = watermarks.fix_mark(self._receiver.session, there, values, column, start, lambda session: [])
-        return mark if column.type.is_time or column.type.is_number else self._if_sorted_alike(mark, column, highest)
+        candidate = watermarks.candidate_watermark(
+            self._context.session, there, values, column, start, lambda session: []
+        )
+        return (
+            candidate
+            if column.type.is_time or column.type.is_number
+            else self._if_sorted_alike(candidate, column, highest)
+        )
 
     def _transfer(self, transfer: Transfer) -> int:
-        dialect, rows = self._dialect, self._selector.rows(transfer.selection, transfer.keys)
+        dialect, rows = self._dialect, self._filters.rows(transfer.row_filter, transfer.keys)
         parts = []
         for column in transfer.columns:
             if column.name in transfer.constants:
@@ -102,12 +114,12 @@ class _Query(RemoteReader):
             parts.append("','")
         select = f"select {dialect.line([*parts[:-1], dialect.string(chr(10))])} from {rows}"
         try:
-            with self._line.use() as link:
-                count = self._stream(transfer.table, _CSV, partial(link.send, select))
-                dialect.check_read(link)
+            with self._connection.use() as connection:
+                count = self._stream(transfer.table, _CSV, partial(connection.send, select))
+                dialect.check_read(connection)
                 # Postgres would take a time for a date without a word, had the column been altered meanwhile.
-                if self._describe(link) != list(self._outputs.values()):
-                    raise self._receiver.changed_meanwhile()
+                if self._describe(connection) != list(self._outputs.values()):
+                    raise self._context.changed_meanwhile()
                 return count
         except DatabaseError as error:
             if error.is_about_values:
@@ -133,15 +145,15 @@ class _Query(RemoteReader):
             return
         which = f"case {' '.join(f'when {flaw.condition} then {n}' for n, (_, flaw) in enumerate(flaws))} end"
         starts = commas(map(self._start_of, self._outputs.values()))
-        with self._line.use() as link:
-            found = link.rows(f"select {which}, {starts} from {rows} where {which} is not null limit 1")
+        with self._connection.use() as connection:
+            found = connection.rows(f"select {which}, {starts} from {rows} where {which} is not null limit 1")
         if not found:
             error.remedy = "The source may hold a row that is longer than its max_allowed_packet."
             return
         position, *values = found[0]
         name, flaw = flaws[position]
         remedy = f"Clean it in the query, for example: {flaw.cure} as {self._dialect.quote(name)}"
-        self._receiver.blame_value(error, name, flaw.description, remedy)
+        self._context.explain_value(error, name, flaw.description, remedy)
         error.sample = ""
         error.row = {
             name: None if value is None else str(value).replace("\0", "\\0")

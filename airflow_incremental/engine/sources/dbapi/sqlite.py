@@ -9,8 +9,15 @@ from dataclasses import replace
 from datetime import datetime
 from typing import Any
 
-from airflow_incremental.engine.sources.dbapi.connection import Link
-from airflow_incremental.engine.sources.dbapi.dialect import NO_CHARACTER, NUL, Dialect, Flaw, Output, chained
+from airflow_incremental.engine.sources.dbapi.dialect import (
+    NO_CHARACTER,
+    NUL,
+    Connection,
+    Dialect,
+    Flaw,
+    Output,
+    chained,
+)
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, commas
 from airflow_incremental.postgres.types import TIMESTAMP, ColumnType
@@ -60,8 +67,8 @@ class SQLite(Dialect):
     clock = "strftime('%Y-%m-%d %H:%M:%f', 'now')"
 
     def __init__(self) -> None:
-        # A survey reads all of the query's rows, and a run may open one query many times.
-        self._surveys: dict[tuple[str, tuple[Name, ...]], dict[Name, str]] = {}
+        # Inferring types reads all of the query's rows, and a run may open one query many times.
+        self._inferred: dict[tuple[str, tuple[Name, ...]], dict[Name, str]] = {}
 
     def constant(self, text: str, column: Column) -> str:
         if column.type.is_number and not text.lstrip("-").isdigit():
@@ -97,31 +104,31 @@ class SQLite(Dialect):
         interrupt: Callable[[], None] = driver.interrupt
         return interrupt
 
-    def describe(self, link: Link, query: str, stored: Table | None) -> list[Output]:
+    def describe(self, connection: Connection, query: str, stored: Table | None) -> list[Output]:
         # Only a view tells the declared types, and only a table those of casts. Neither is in the database's file.
-        link.rows(f"create temp view _incremental_view as select * from {query}")
-        link.rows("create temp table _incremental_table as select * from _incremental_view limit 0")
-        found = link.rows("""
+        connection.rows(f"create temp view _incremental_view as select * from {query}")
+        connection.rows("create temp table _incremental_table as select * from _incremental_view limit 0")
+        found = connection.rows("""
             select v.name, coalesce(nullif(nullif(upper(v.type), ''), 'BLOB'), t.type), v.type
             from pragma_table_info('_incremental_view') v join pragma_table_info('_incremental_table') t using (cid)
             order by cid""")
-        link.rows("drop view _incremental_view")
-        link.rows("drop table _incremental_table")
+        connection.rows("drop view _incremental_view")
+        connection.rows("drop table _incremental_table")
         # A subquery tells two columns of one name apart by a suffix.
         names = [Name(name) for name, _, _ in found]
-        link.receiver.check_names([Name(re.sub(r":\d+$", "", name.text)) for name in names])
+        connection.context.check_names([Name(re.sub(r":\d+$", "", name.text)) for name in names])
         declared = {Name(name): _declared(affinity or written) for name, affinity, written in found}
         types = {name: kind or _stored(stored, name) for name, kind in declared.items()}
         unknown = tuple(name for name in names if types[name] is None)
-        if (query, unknown) not in self._surveys:
-            self._surveys[query, unknown] = _survey(self, link, query, unknown)
-        surveyed = self._surveys[query, unknown]
-        outputs = [self._output(name, types[name] or surveyed[name], declared[name] is not None) for name in names]
+        if (query, unknown) not in self._inferred:
+            self._inferred[query, unknown] = _infer_types(self, connection, query, unknown)
+        inferred = self._inferred[query, unknown]
+        outputs = [self._output(name, types[name] or inferred[name], declared[name] is not None) for name in names]
         if any(token.text.lower() == "union" for token in self.tokens(query)):
             return [self._unrounded(each) if declared[each.column.name] == _REAL else each for each in outputs]
         return outputs
 
-    def check_read(self, link: Link) -> None:
+    def check_read(self, connection: Connection) -> None:
         """SQLite fails where it meets a limit."""
 
     def explain(self, error: BaseException) -> tuple[str, bool]:
@@ -149,7 +156,7 @@ class SQLite(Dialect):
         return Output(column, printed, compared, flaws)
 
 
-def _survey(dialect: Dialect, link: Link, query: str, names: tuple[Name, ...]) -> dict[Name, str]:
+def _infer_types(dialect: Dialect, connection: Connection, query: str, names: tuple[Name, ...]) -> dict[Name, str]:
     """The first type that fits all values of each column. With no values, or none that fits, it is text."""
     if not names:
         return {}
@@ -158,7 +165,7 @@ def _survey(dialect: Dialect, link: Link, query: str, names: tuple[Name, ...]) -
         for value in map(dialect.quote, names)
         for printed, _ in _TYPES.values()
     ]
-    answers = iter(link.rows(f"select {commas(fits)} from {query}")[0])
+    answers = iter(connection.rows(f"select {commas(fits)} from {query}")[0])
     fitting = {name: [kind for kind in _TYPES if next(answers)] for name in names}
     return {name: [*kinds, "text"][0] for name, kinds in fitting.items()}
 

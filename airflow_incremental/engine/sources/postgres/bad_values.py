@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine.sources.remote import SHOWN_CHARACTERS, Receiver
+from airflow_incremental.engine.sources.remote import SHOWN_CHARACTERS, SourceContext
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas, literal
@@ -15,7 +15,7 @@ from airflow_incremental.postgres.session import Session
 BAD_LETTER = (errorcodes.CHARACTER_NOT_IN_REPERTOIRE, errorcodes.UNTRANSLATABLE_CHARACTER)
 
 
-def locate(error: DatabaseError, source: Session, rows: str, columns: Sequence[Column], receiver: Receiver) -> None:
+def locate(error: DatabaseError, source: Session, rows: str, columns: Sequence[Column], context: SourceContext) -> None:
     """Read the error's line again and offer the target each value. If it takes them all, that was another row."""
     assert error.line
     # As bytes, since the source may be unable to send the text. Materialized, so that LIMIT changes no plan.
@@ -30,8 +30,8 @@ def locate(error: DatabaseError, source: Session, rows: str, columns: Sequence[C
     for column, value in zip(columns, stored, strict=True):
         text = f"convert_from(convert(decode({literal(value)}, 'hex'), {literal(encoding)}, 'UTF8'), 'UTF8')"
         try:
-            with receiver.session.savepoint():
-                row[column.name] = receiver.session.value(
+            with context.session.savepoint():
+                row[column.name] = context.session.value(
                     f"select left({text}, {SHOWN_CHARACTERS}), {text}::{column.type} is null"
                 )
         except DatabaseError as refusal:
@@ -41,5 +41,7 @@ def locate(error: DatabaseError, source: Session, rows: str, columns: Sequence[C
             what = "a letter that the target's encoding lacks"
             if refusal.code not in BAD_LETTER:
                 what = f"a value that is no {column.type} in the target's database"
-            receiver.blame_value(error, column.name, what, "Clean it in the query, with replace(), nullif() or a cast.")
+            context.explain_value(
+                error, column.name, what, "Clean it in the query, with replace(), nullif() or a cast."
+            )
             error.row, error.sample = row, refusal.primary

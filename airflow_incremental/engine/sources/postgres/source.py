@@ -8,18 +8,18 @@ from typing import Any
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine.checkpoint import Mark, Start
-from airflow_incremental.engine.context import Turn
-from airflow_incremental.engine.sources import literals, selecting, user_sql, watermarks
+from airflow_incremental.engine.sources import filters, literals, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Reader, Source
-from airflow_incremental.engine.sources.lazy_connection import Line
+from airflow_incremental.engine.sources.filters import RowFilter, typed
+from airflow_incremental.engine.sources.lazy_connection import LazyConnection
 from airflow_incremental.engine.sources.postgres import bad_values
 from airflow_incremental.engine.sources.postgres.types import Mapped, map_columns
-from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, Keys, Receiver, RemoteReader, Transfer
-from airflow_incremental.engine.sources.selection import Selection, typed
+from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, Keys, RemoteReader, SourceContext, Transfer
+from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.model import Rendered
+from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import activity, catalog, fields
+from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.copy import Pipe
 from airflow_incremental.postgres.errors import DatabaseError
@@ -34,11 +34,11 @@ _IN_ORDER = "set local synchronize_seqscans = off"
 
 
 class Postgres(Source):
-    def __init__(self, receiver: Receiver, connect: Connect) -> None:
-        self.receiver = receiver
-        self._line = Line(receiver, Database(connect, receiver.on_wait).session)
+    def __init__(self, context: SourceContext, connect: Connect) -> None:
+        self.context = context
+        self._connection = LazyConnection(context, Database(connect, context.on_wait).session)
         # It connects while the run looks at the target.
-        self._line.dial()
+        self._connection.start()
 
     def table_name(self, schema: str, table: str) -> str:
         with self.transaction() as session:
@@ -51,18 +51,18 @@ class Postgres(Source):
         text = f"({user_sql.query_text(query)}\n)"
         with self.transaction(zone) as session:
             found = _fields(session, query)
-            self.receiver.check_names([field.name for field in found])
-            mapped = map_columns(session, self.receiver.session, text, found)
+            self.context.check_names([field.name for field in found])
+            mapped = map_columns(session, self.context.session, text, found)
             columns = {each.column.name: each.column for each in mapped}
             return _Query(self, query, zone, found, mapped, literals.noted(session, query, columns, stored))
 
     def close(self) -> None:
-        self._line.close()
+        self._connection.close()
 
     @contextmanager
     def transaction(self, zone: str | None = None) -> Iterator[Session]:
         """Each step has a short one of its own, so that the source is not held while the target works."""
-        with self._line.use() as session:
+        with self._connection.use() as session:
             session.begin()
             # Dates and intervals printed in these styles are read the same under any.
             session.later("set transaction read only; set local datestyle = iso; set local intervalstyle = postgres")
@@ -81,7 +81,7 @@ class Postgres(Source):
                     remedy = f"There, the role {Name(session.info.user).label} needs SELECT on what the query reads."
                 elif error.code == errorcodes.READ_ONLY_SQL_TRANSACTION:
                     remedy, retryable = "A source is only read: take what writes out of the query.", False
-                raise self.receiver.blame(error.cause, remedy, sample=error.sample, retryable=retryable) from None
+                raise self.context.error(error.cause, remedy, sample=error.sample, retryable=retryable) from None
 
 
 class _Query(RemoteReader):
@@ -94,7 +94,7 @@ class _Query(RemoteReader):
         mapped: list[Mapped],
         columns: dict[Name, Column],
     ) -> None:
-        super().__init__(source.receiver, columns)
+        super().__init__(source.context, columns)
         self._source, self._query, self._zone, self._fields = source, query, zone, found
         self._built_in = {each.column.name for each in mapped if each.is_built_in}
         outputs = (
@@ -102,12 +102,14 @@ class _Query(RemoteReader):
         )
         self._sql = f"(select {commas(outputs)} from ({user_sql.query_text(query)}\n) as query)"
 
-    def examine(self, selection: Selection, question: Callable[[Session, str], list[str]]) -> list[str]:
+    def examine(self, row_filter: RowFilter, question: Callable[[Session, str], list[str]]) -> list[str]:
         with self._source.transaction(self._zone) as session:
-            return question(session, self._rows(selection, None))
+            return question(session, self._rows(row_filter, None))
 
-    def fix_mark(self, turn: Turn, selection: Selection, column: Column, start: Start) -> Mark:
-        rows, run = self._rows(selection, None), activity.identity(self._receiver.session)
+    def candidate_watermark(
+        self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
+    ) -> Candidate:
+        rows, run = self._rows(row_filter, None), activity.identity(self._context.session)
         with self._source.transaction(self._zone) as session:
             is_replica, server = session.row("select pg_is_in_recovery(), pg_postmaster_start_time()")
 
@@ -116,26 +118,26 @@ class _Query(RemoteReader):
                 found = [] if is_replica else activity.open_transactions(session)
                 return [each for each in found if each.has_written or (server, each.pid) != run]
 
-            mark = watermarks.fix_mark(session, Turn.now(session), rows, column, start, writers)
+            candidate = watermarks.candidate_watermark(session, activity.now(session), rows, column, start, writers)
             if column.type.is_time or column.type.is_number:
-                return mark
+                return candidate
             highest = session.rows(f"""
                 select top::text from (select distinct {column.name} as top from {rows} as r) t
                 where top is not null order by t.top desc limit {SAMPLE_SIZE}""")
-        return self._if_sorted_alike(mark, column, [value for (value,) in highest])
+        return self._if_sorted_alike(candidate, column, [value for (value,) in highest])
 
     def _transfer(self, transfer: Transfer) -> int:
         try:
-            with self._receiver.session.savepoint():
+            with self._context.session.savepoint():
                 return self._send(transfer)
         except DatabaseError as error:
             if error.line and error.is_about_values:
                 columns = [column for column in transfer.columns if column.name not in transfer.constants]
-                rows = self._rows(transfer.selection, transfer.keys)
+                rows = self._rows(transfer.row_filter, transfer.keys)
                 # The error is worth more than its place.
                 with suppress(IncrementalError), self._source.transaction(self._zone) as session:
                     session.later(_IN_ORDER)
-                    bad_values.locate(error, session, rows, columns, self._receiver)
+                    bad_values.locate(error, session, rows, columns, self._context)
             raise
 
     def _send(self, transfer: Transfer) -> int:
@@ -144,20 +146,20 @@ class _Query(RemoteReader):
             session.later(_IN_ORDER)
             # From here on the source's tables are locked against changes of type, which binary data would not show.
             if _fields(session, self._query) != self._fields:
-                raise self._receiver.changed_meanwhile()
+                raise self._context.changed_meanwhile()
             # A newer server has values, such as an infinite interval, that an older one refuses only as text.
-            is_binary = session.info.server_version // 10000 <= self._receiver.session.info.server_version // 10000
+            is_binary = session.info.server_version // 10000 <= self._context.session.info.server_version // 10000
             is_binary &= all(
                 column.type.is_time and not column.type.is_domain
                 if column.name in constants
                 else column.name in self._built_in
                 for column in transfer.columns
             )
-            rows = self._rows(transfer.selection, transfer.keys)
+            rows = self._rows(transfer.row_filter, transfer.keys)
             # As text, a constant needs no type, which the source may lack.
             columns = [c if is_binary else Column(c.name, TEXT) for c in transfer.columns]
             options = f"format {'binary' if is_binary else 'text'}"
-            statement = f"copy ({selecting.select(rows, columns, constants)}) to stdout ({options})"
+            statement = f"copy ({filters.select(rows, columns, constants)}) to stdout ({options})"
 
             def start(pipe: Pipe) -> Job[None]:
                 def send(cursor: Any) -> None:
@@ -167,8 +169,8 @@ class _Query(RemoteReader):
 
             return self._stream(transfer.table, options, start)
 
-    def _rows(self, selection: Selection, keys: Keys | None) -> str:
-        return selecting.rows(self._sql, self.columns, selection, _as_values(keys) if keys else "")
+    def _rows(self, row_filter: RowFilter, keys: Keys | None) -> str:
+        return filters.rows(self._sql, self.columns, row_filter, _as_values(keys) if keys else "")
 
 
 def _fields(session: Session, query: Rendered) -> list[Field]:

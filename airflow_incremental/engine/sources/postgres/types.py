@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from airflow_incremental.postgres import settings
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.fields import Field
 from airflow_incremental.postgres.names import commas, literal
@@ -130,8 +131,8 @@ def _twins(target: Session, steps: set[_Step]) -> dict[_Step, _Twin]:
         f"({position}, {commas(map(literal, (step.schema, step.name, step.modifier, step.collation)))})"
         for position, step in enumerate(listed)
     )
+    settings.override(target, jit="'off'")
     rows = target.rows(f"""
-        set local jit = off;
         select position, format_type(t.oid, wanted.modifier), case when t.typcollation <> 0 then (
                 select c.oid::regcollation::text from pg_collation c
                 where c.collname = (parse_ident(coll))[cardinality(parse_ident(coll))] and c.oid <> 100
@@ -141,7 +142,7 @@ def _twins(target: Session, steps: set[_Step]) -> dict[_Step, _Twin]:
         from (values {wanted}) wanted(position, schema, name, modifier, coll)
             join pg_namespace n on n.nspname = wanted.schema and has_schema_privilege(n.oid, 'usage')
             join pg_type t on t.typname = wanted.name::name and t.typnamespace = n.oid""")
-    target.later("set local jit to default")
+    settings.restore(target, "jit")
     return {
         listed[position]: _Twin(sql, collation or "")
         for position, sql, collation, signature in rows

@@ -1,0 +1,1 @@
+"""Choosing a run's mode and its operations, and showing them without running."""

@@ -1,0 +1,46 @@
+"""Which rows a unit of work answers for, one kind to a file."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from airflow_incremental.engine.context import Decision, Run, RunLock
+from airflow_incremental.engine.scopes.backfill import BackfillWindow
+from airflow_incremental.engine.scopes.base import Scope, ViewDefinition
+from airflow_incremental.engine.scopes.batches import DueBatches
+from airflow_incremental.engine.scopes.watermark import SinceWatermark
+from airflow_incremental.engine.table import partitions
+from airflow_incremental.model.options import Options
+
+Kind = Callable[[Run, Decision, RunLock], Scope]
+
+
+def choose(run: Run, decision: Decision, lock: RunLock, kind: Kind | None = None) -> Scope:
+    """Make the scope, of the kind that the model and the mode call for unless one is given, and describe its query."""
+    with run.log.step("plan"):
+        scope = (kind or _kind(run.options, decision))(run, decision, lock)
+        calls_for_rebuild = any(change.action == "rebuild" for change in scope.schema_changes)
+        # The query's columns can overturn the decision, and then the query itself must be rendered anew.
+        if calls_for_rebuild and decision.kept_table and run.options.allow_full_refresh:
+            scope.query.reader.close()
+            reason = "the schema changed and on_schema_change is 'full_refresh'"
+            return choose(run, replace(decision, mode="full_refresh", reason=reason, is_incremental=False), lock, kind)
+        is_rebuilt, can_rebuild = decision.kept_table is None, not scope.strategy.keeps_history
+        partitions.check(run, scope.query, decision.existing, is_rebuilt=is_rebuilt, can_rebuild=can_rebuild)
+    return scope
+
+
+def first_lock_part(options: Options) -> str | None:
+    """The part of the target that a run locks first. Listing its batches need not wait for those of other runs."""
+    return "schedule" if options.strategy == "microbatch" and not options.pre_hook else None
+
+
+def _kind(options: Options, decision: Decision) -> Kind:
+    if options.materialized == "view":
+        return ViewDefinition
+    if options.strategy == "microbatch":
+        return DueBatches
+    if decision.mode == "backfill":
+        return BackfillWindow
+    return SinceWatermark if options.checkpoint_column else Scope

@@ -1,0 +1,84 @@
+"""A backfill: one window of the table, read again and replaced. The watermark stays where it is."""
+
+from __future__ import annotations
+
+from decimal import Decimal, InvalidOperation
+from functools import cached_property
+
+from airflow_incremental.engine.changeset import ChangeSet
+from airflow_incremental.engine.extract.stage import Stage
+from airflow_incremental.engine.query import find_column
+from airflow_incremental.engine.result import DryRun
+from airflow_incremental.engine.scopes import watermark
+from airflow_incremental.engine.scopes.base import Scope, State
+from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter
+from airflow_incremental.engine.table import keys, time_ranges
+from airflow_incremental.engine.table.keys import KeyList
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.catalog import Table
+
+
+class BackfillWindow(Scope):
+    _state = State()
+
+    @cached_property
+    def window(self) -> ColumnRange:
+        options, query, asked = self.run.options, self.query, self.run.model.definition.backfill
+        written = options.event_time
+        name = find_column("event_time", written, query.reader.columns) if written else query.checkpoint
+        assert asked and name
+        column = query.columns[name]
+        if column.type.is_time:
+            return time_ranges.between(column, *asked.moments(options.batch_timezone))
+        if column.type.is_number:
+            try:
+                if Decimal(asked.start) >= Decimal(asked.end):
+                    raise asked.is_empty()
+            except InvalidOperation:
+                raise IncrementalError(
+                    f"cannot backfill from {asked.start!r} to {asked.end!r}, since {name.label} is a number.",
+                    "Give two numbers, or set event_time to a column that holds a time.",
+                ) from None
+        return ColumnRange(column, asked.start, asked.end)
+
+    def describe(self, found: DryRun) -> None:
+        super().describe(found)
+        if self.query.checkpoint:
+            found.warnings += watermark.index_warnings(self.run, self.query, None)
+
+    def state(self, changes: ChangeSet | None) -> State:
+        return self._state
+
+    def _read_changes(self, stage: Stage, table: Table, row_filter: RowFilter) -> KeyList | None:
+        run = self.run
+        if self.query.checkpoint:
+            with run.log.step("checkpoint"):
+                # Afterwards, the new rows could hide that the target's newest ones are gone.
+                self._state = watermark.unmoved(run, table)
+            run.log.result.checkpoint_before = self._state.checkpoint
+        stage.check_key(table, self.query.columns)
+        self._read(stage, row_filter)
+        with run.log.step("compare keys"):
+            # A stored key that was not read is gone, unless it has moved out of the window.
+            if unread := stage.unread_in(table, self.window):
+                stage.reread(unread, [(self.query.rendered, "true")])
+            if not self.query.checkpoint and run.reads_target:
+                self._keep_up_with_filter(stage)
+            return stage.unread("gone", f"table {unread.relation}") if unread else None
+
+    def _keep_up_with_filter(self, stage: Stage) -> None:
+        """
+        Also stage the new rows outside the window, if one inside it would make the query's own filter skip them.
+
+        A filter such as ``> max(id)`` takes the table's rows for its checkpoint. With 1 and 2 stored, a backfill that
+        brought only 4 would hide 3 from every later run.
+        """
+        new, key = stage.read_aside(self.run.model.render(incremental=True), ALL_ROWS), self.query.named(self.query.key)
+        if key:
+            is_staged = f"ctid in ({keys.listed(self.run.session, stage.rows, key).rows_in(new, 'ctid')})"
+        else:
+            is_staged = f"({self.window.condition()} is true)"
+        jumps = f"exists (select from {new} where {is_staged})"
+        others = f"select ctid from {new} except select ctid from {new} where {is_staged}"
+        if added := stage.add(new, f"select * from {new} where {jumps} and ctid in ({others})"):
+            self.run.log.say(f"Also loading {added:,} new rows outside the window, which the query's filter would skip")

@@ -1,0 +1,108 @@
+"""What a strategy must do, and what it does unless it knows better."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from airflow_incremental.engine.changeset import ChangeSet
+from airflow_incremental.engine.context import Decision, Run
+from airflow_incremental.engine.query import MetaColumns, Query, moment, time_column
+from airflow_incremental.engine.result import Counts
+from airflow_incremental.engine.sources.filters import DEST, ColumnRange, RowFilter
+from airflow_incremental.engine.strategies import joins
+from airflow_incremental.engine.table.keys import KeyList
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.options import Options
+from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.names import Name, Relation, commas
+from airflow_incremental.postgres.tables import deletes
+
+_DELETED_AT = "_deleted_at"
+
+
+@dataclass(frozen=True)
+class _DeletedAt(MetaColumns):
+    column: Column
+
+    @property
+    def columns(self) -> list[Column]:
+        return [self.column]
+
+    def is_live(self, alias: str, present: Collection[Name]) -> str:
+        return f"{alias}.{self.column.name} is null" if self.column.name in present else "true"
+
+
+class Strategy(ABC):
+    """
+    A way to apply a change set.
+
+    :ivar keeps_history: the table holds what no query could give again, so it is never rebuilt.
+    """
+
+    one_row_per_key = False
+    keeps_history = False
+
+    @abstractmethod
+    def apply(self, run: Run, changes: ChangeSet) -> Counts:
+        """Write the rows. There are none only if the change set has a window and no key."""
+
+    def remove(self, run: Run, changes: ChangeSet, gone: KeyList) -> int:
+        """Delete or mark the rows of keys that the source no longer has, and return how many they are."""
+        query, table = changes.query, changes.table.relation
+        if not query.meta.columns:
+            return delete(run, changes, gone)
+        marks = commas(f"{column.name} = {moment(changes.clock, column)}" for column in query.named(query.provided))
+        with joins.steered(run, changes, gone.null_patterns, gone.size):
+            return sum(
+                run.session.execute(f"update {table} {DEST} set {marks} where {query.is_live(DEST)} and {condition}")
+                for condition in gone.conditions()
+            )
+
+    def meta_columns(
+        self, options: Options, outputs: Mapping[Name, Column], key: list[Name], decision: Decision
+    ) -> MetaColumns:
+        """The columns that it adds to the query's ``outputs``."""
+        if options.on_hard_delete != "mark":
+            return MetaColumns()
+        if Name(_DELETED_AT) in outputs:
+            raise IncrementalError(
+                f"the query returns {_DELETED_AT}, in which hard_deletes marks rows.", "Rename it in the query."
+            )
+        return _DeletedAt(time_column(_DELETED_AT, outputs, decision.existing))
+
+    def row_filter(self, query: Query, span: ColumnRange) -> RowFilter:
+        """What a run must read to apply the rows of a range."""
+        return RowFilter(span)
+
+    def changed_only(self, run: Run, query: Query, table: Table) -> RowFilter | None:
+        """A filter that leaves unchanged rows in the source, where that is quicker than staging them."""
+        return None
+
+    def deduplicate(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
+        """Remove the rows that must yield to another of their key, in every mode. Returns how many."""
+        return 0
+
+    def first_values(self, query: Query, clock: datetime) -> dict[Name, str]:
+        """SQL, over the row ``SOURCE``, for the columns that the strategy fills when it builds a table."""
+        return {}
+
+
+def delete(run: Run, changes: ChangeSet, keys: KeyList) -> int:
+    """Delete the rows of some keys, and return how many they were."""
+    if not keys.null_patterns:
+        return 0
+    with joins.steered(run, changes, keys.null_patterns, keys.size):
+        return deletes.delete_rows(run.session, changes.table, keys.rows_in(changes.table.relation, "tableoid, ctid"))
+
+
+def predicates(run: Run, changes: ChangeSet) -> list[str]:
+    """``incremental_predicates``, each in parentheses so that an OR in one stays inside it."""
+    # They are written for recent rows, and would hide those of a window from it.
+    texts = [] if changes.window else run.options.incremental_predicates
+    # A marked row is found wherever it lies, or its key could not come back.
+    marked = f" or not {changes.query.is_live(DEST)}" if changes.query.meta.columns else ""
+    rendered = (run.model.render_option("incremental_predicates", text, incremental=True).sql for text in texts)
+    return [f"({sql}\n{marked})" for sql in rendered]

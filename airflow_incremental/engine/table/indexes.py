@@ -1,0 +1,132 @@
+"""The indexes that a model needs or declares."""
+
+from __future__ import annotations
+
+import re
+import zlib
+from collections.abc import Collection
+from dataclasses import dataclass
+
+from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.query import Query, find_column
+from airflow_incremental.engine.table import checks
+from airflow_incremental.model.options import IndexOption
+from airflow_incremental.postgres.catalog import Index, Table
+from airflow_incremental.postgres.names import Name, Relation, commas, literal, match, suffixed
+
+_KEY_TAG = "_merge_key_"
+
+
+@dataclass(frozen=True)
+class IndexSpec:
+    """
+    An index that the table should have.
+
+    :param parts: columns, or expressions as the user wrote them.
+    :param declared: asked for by the user. Otherwise any index that serves look-ups on these columns will do.
+    :param ordered: it must serve ranges too.
+    """
+
+    parts: tuple[Name | str, ...]
+    method: str = "btree"
+    unique: bool = False
+    declared: bool = False
+    ordered: bool = False
+
+    @property
+    def definition(self) -> str:
+        return f"using {Name(self.method)} ({commas(self.parts)})"
+
+    @property
+    def columns_in_words(self) -> str:
+        return commas(part.label if isinstance(part, Name) else part for part in self.parts)
+
+    @property
+    def tag(self) -> str:
+        """Part of the index's name, by which it is recognised later."""
+        if self.unique and not self.declared:
+            return _KEY_TAG
+        return f"_{zlib.crc32(f'{self.unique} {self.definition}'.encode()):08x}_"
+
+    @property
+    def as_built(self) -> Index:
+        columns = tuple(part if isinstance(part, Name) else None for part in self.parts)
+        return Index(Name(self.tag), self.method, columns, self.unique, primary=False, partial=False)
+
+    def is_served_by(self, index: Index) -> bool:
+        if self.declared and self.tag in index.name.text:
+            return True
+        if index.partial:
+            return False
+        if self.declared:
+            return (index.method, index.columns) == (self.method, self.parts) and index.unique >= self.unique
+        if index.method != "btree":
+            return index.method == "hash" and not self.ordered and index.columns == self.parts
+        leads = set(index.columns[: len(self.parts)]) == set(self.parts)
+        return leads or (len(self.parts) > 1 and index.keeps_unique(self.parts))
+
+
+def missing(
+    run: Run, query: Query, columns: Collection[Name], present: list[Index], *, is_new: bool = False
+) -> list[IndexSpec]:
+    """
+    List the indexes that the model needs or declares, and that none of the ``present`` ones stands in for.
+
+    :param columns: those that the table will have at the end of the run.
+    :param is_new: the table is being built, so a unique index can prove, at no cost, that no key occurs twice.
+    """
+    wanted = [_declared(option, columns) for option in run.options.indexes]
+    wanted += [IndexSpec(tuple(query.key), unique=is_new and _keeps_keys_unique(run))] if query.key else []
+    wanted += [IndexSpec((query.ordered_by,), ordered=True)] if query.ordered_by else []
+    if run.options.keeps_rows:
+        wanted += [IndexSpec(tuple(names)) for names in checks.unique_columns(run, columns)]
+    found, present = [], list(present)
+    for index in wanted:
+        if not any(map(index.is_served_by, present)):
+            found.append(index)
+            present.append(index.as_built)
+    return found
+
+
+def keep_unique(present: list[Index], key: list[Name]) -> bool:
+    """Whether an index rules out that a key occurs twice, unless the key has a NULL in it."""
+    return any(index.keeps_unique(key) for index in present)
+
+
+def outdated(run: Run, query: Query, table: Table) -> list[Index]:
+    """The unique index that the provider put on the key, if the model has since come to allow what it forbids."""
+    key = set(query.key) if _keeps_keys_unique(run) else None
+    own = [index for index in table.indexes if re.search(f"{_KEY_TAG}[0-9a-f]+$", index.name.text)]
+    return [index for index in own if set(index.columns) != key and not _is_referenced(run, table, index)]
+
+
+def name_of(run: Run, table: Table, index: IndexSpec) -> Relation:
+    words = "_".join(part.text if isinstance(part, Name) else "expr" for part in index.parts)
+    # The table's oid keeps the name free even when a renamed copy of the table still has its old indexes.
+    return Relation(table.relation.schema, suffixed(f"{run.target.name.text}_{words}", f"{index.tag}{table.oid:x}"))
+
+
+def create(run: Run, table: Table, index: IndexSpec) -> None:
+    name = name_of(run, table, index).name
+    with run.log.step("index"):
+        run.session.execute(f"create {'unique ' * index.unique}index {name} on {table.relation} {index.definition}")
+
+
+def _is_referenced(run: Run, table: Table, index: Index) -> bool:
+    """Whether a foreign key relies on the index."""
+    name = literal(str(Relation(table.relation.schema, index.name)))
+    return bool(run.session.rows(f"select 1 from pg_constraint where conindid = {name}::regclass and contype = 'f'"))
+
+
+def _keeps_keys_unique(run: Run) -> bool:
+    # Postgres cannot keep a key unique across partitions.
+    return run.options.merges and not run.options.incremental_predicates and not run.options.partition_by
+
+
+def _declared(option: IndexOption, columns: Collection[Name]) -> IndexSpec:
+    def part(written: str) -> Name | str:
+        # As in dbt, an entry may be "lower(email)" or "created_at desc".
+        is_expression = match(written, columns) is None and re.search(r"[(\s]", written)
+        return written if is_expression else find_column("indexes", written, columns, "the table does not have")
+
+    return IndexSpec(tuple(map(part, option.columns)), option.type, option.unique, declared=True)
