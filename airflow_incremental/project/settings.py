@@ -8,6 +8,7 @@ from typing import Any
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.model.options import OPTION_NAMES, combine, is_inert
+from airflow_incremental.model.options.conflicts import RULES
 from airflow_incremental.model.options.values import listed, lowered, read_flag
 from airflow_incremental.project.node import Node
 
@@ -30,22 +31,6 @@ _IDLE_KEYS = frozenset(
 )
 _COLUMN = r'\w+|"[^"]+"'
 _COLUMN_LIST = re.compile(rf"\s*(?:(?:{_COLUMN})\s*,\s*)+(?:{_COLUMN})\s*")
-_MICROBATCH = ("batch_size", "begin", "concurrent_batches")
-_MERGE = ("merge_update_columns", "merge_exclude_columns")
-_SNAPSHOT = ("strategy", "updated_at", "check_cols", "dbt_valid_to_current", "snapshot_meta_column_names")
-_INCREMENTAL = ("incremental_strategy", "incremental_predicates", "on_schema_change", "lookback", *_MERGE, *_MICROBATCH)
-_REBUILT = (*_INCREMENTAL, *_SNAPSHOT, "unique_key", "allow_full_refresh", "hard_deletes", "event_time")
-# dbt passes over these, and a folder's config often hands them to models that have no use for them.
-_IGNORED_BY = {
-    "view": (*_REBUILT, "indexes", "unlogged"),
-    "table": _REBUILT,
-    "snapshot": (*_INCREMENTAL, "event_time"),
-    "incremental": _SNAPSHOT,
-    "append": (*_MICROBATCH, *_MERGE, "unique_key", "incremental_predicates"),
-    "delete+insert": (*_MICROBATCH, *_MERGE),
-    "merge": _MICROBATCH,
-    "timestamp": ("check_cols",),
-}
 
 
 def merged(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
@@ -129,7 +114,7 @@ def _as_dbt_reads(options: dict[str, Any]) -> dict[str, Any]:
             options["unique_key"] = re.findall(_COLUMN, key)
         if variant != "microbatch" and not options.get("checkpoint_column"):
             options.pop("lookback", None)
-    ignored = (*_IGNORED_BY.get(str(materialized), ()), *_IGNORED_BY.get(str(variant), ()))
+    ignored = [key for kind in (str(materialized), str(variant)) if kind in RULES for key in RULES[kind].dbt_ignores]
     return {key: value for key, value in options.items() if key not in ignored and value not in ([], "")}
 
 

@@ -1,123 +1,169 @@
-"""Options that are fine one by one but cannot be honoured together."""
+"""Which options go with which materialization and strategy."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from decimal import Decimal
-from typing import Any
+from typing import NamedTuple
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.options import Options
+from airflow_incremental.model.options.fields import Options
 
-_MERGE_ONLY = ("merge_update_columns", "merge_exclude_columns")
-_KEYED_ONLY = ("unique_key", "incremental_predicates")
-_MICROBATCH_ONLY = ("batch_size", "begin", "concurrent_batches")
-_INCREMENTAL_ONLY = (
-    *("incremental_strategy", "checkpoint_column", "lookback", "incremental_predicates", "deleted_column"),
-    *_MERGE_ONLY,
-    *_MICROBATCH_ONLY,
+Names = tuple[str, ...]
+
+
+class Conflict(NamedTuple):
+    """A value that a kind of model cannot take. The ``cause`` may mention ``{kind}`` and ``{options}``."""
+
+    applies: Callable[[Options], bool]
+    cause: str
+    remedy: str
+
+
+class Rule(NamedTuple):
+    """
+    What one materialization or strategy asks of the other options.
+
+    :param refuses: groups of options, each with what to do if they are wanted.
+    :param hard_deletes: the actions that a materialization allows.
+    :param dbt_ignores: dropped in a dbt project, where a folder's config hands them to models with no use for them.
+    """
+
+    needs: Names = ()
+    refuses: Mapping[Names, str] = {}
+    conflicts: tuple[Conflict, ...] = ()
+    hard_deletes: Names = ()
+    dbt_ignores: Names = ()
+
+
+_NO_KEY = Conflict(lambda o: not o.unique_key, "{kind} needs a unique_key.", "Set unique_key, or use 'append'.")
+_LOOKBACK_ALONE = Conflict(
+    lambda o: o.lookback is not None and not o.checkpoint_column,
+    "lookback needs a checkpoint_column.",
+    "Set checkpoint_column, or remove lookback.",
 )
-_SNAPSHOT_ONLY = ("strategy", "updated_at", "check_cols", "dbt_valid_to_current", "snapshot_meta_column_names")
-_TABLES_ONLY = ("unique_key", "batch_timestamp_column", "indexes", "unlogged", "partition_by", "source_conn_id")
+_LOOKBACK_NOT_WHOLE = Conflict(
+    lambda o: o.lookback is not None and not (isinstance(o.lookback, Decimal) and o.lookback == int(o.lookback)),
+    "with {kind}, lookback counts batches and cannot be {options.lookback}.",
+    "Use a whole number.",
+)
+_DELETES_IN_WINDOW = Conflict(
+    lambda o: o.on_hard_delete != "ignore",
+    "hard_deletes={options.on_hard_delete!r} cannot be used with {kind}, which replaces each window whole.",
+    "Remove hard_deletes.",
+)
+_SCHEMA_FAILS = Conflict(
+    lambda o: o.on_schema_change == "fail",
+    "on_schema_change cannot be used with {kind}.",
+    "Remove on_schema_change, or put a SchemaDiffOperator with fail_on before the model.",
+)
+_PROTECTED = Conflict(
+    lambda o: not o.allow_full_refresh,
+    "the table is protected from rebuilds, but {kind} rebuilds it on every run.",
+    "Remove allow_full_refresh=False (full_refresh=false in config), or use materialized='incremental'.",
+)
+_LOSES_HISTORY = Conflict(
+    lambda o: o.on_schema_change in ("sync_all_columns", "full_refresh"),
+    "on_schema_change={options.on_schema_change!r} would throw away a snapshot's history.",
+    "Use 'append_new_columns', 'ignore' or 'fail'.",
+)
+
+_KEYED = ("unique_key", "incremental_predicates")
+_MERGE = ("merge_update_columns", "merge_exclude_columns")
+_BATCH = ("batch_size", "begin", "concurrent_batches")
+_SNAPSHOT = ("strategy", "updated_at", "check_cols", "dbt_valid_to_current", "snapshot_meta_column_names")
+_TABLE = ("unique_key", "batch_timestamp_column", "indexes", "unlogged", "partition_by", "source_conn_id")
+_INCREMENTAL = ("incremental_strategy", "checkpoint_column", "lookback", "incremental_predicates", "deleted_column")
+_DBT_INCREMENTAL = ("incremental_strategy", "incremental_predicates", "on_schema_change", "lookback", "event_time")
+_DBT_STATEFUL = (*_DBT_INCREMENTAL, *_MERGE, *_BATCH, *_SNAPSHOT, "unique_key", "allow_full_refresh", "hard_deletes")
+_NO_SNAPSHOT: dict[Names, str] = {_SNAPSHOT: "use materialized='snapshot'"}
+_NO_INCREMENTAL: dict[Names, str] = {(*_INCREMENTAL, *_MERGE, *_BATCH): "use materialized='incremental'"}
+
+# A model obeys the row of its materialization, and that of its strategy if it has one.
+RULES = {
+    # materialized
+    "view": Rule(
+        refuses={**_NO_SNAPSHOT, **_NO_INCREMENTAL, _TABLE: "use materialized='table'"},
+        conflicts=(_SCHEMA_FAILS,),
+        dbt_ignores=(*_DBT_STATEFUL, "indexes", "unlogged"),
+    ),
+    "table": Rule(
+        refuses={**_NO_SNAPSHOT, **_NO_INCREMENTAL}, conflicts=(_SCHEMA_FAILS, _PROTECTED), dbt_ignores=_DBT_STATEFUL
+    ),
+    "incremental": Rule(refuses=_NO_SNAPSHOT, hard_deletes=("delete", "mark"), dbt_ignores=_SNAPSHOT),
+    "snapshot": Rule(
+        needs=("unique_key", "strategy"),
+        refuses=_NO_INCREMENTAL,
+        conflicts=(_LOSES_HISTORY,),
+        hard_deletes=("invalidate", "new_record"),
+        dbt_ignores=(*_DBT_INCREMENTAL, *_MERGE, *_BATCH),
+    ),
+    # incremental_strategy
+    "append": Rule(
+        refuses={_BATCH: "use 'microbatch'", (*_KEYED, *_MERGE): "use 'merge' with a unique_key"},
+        conflicts=(_LOOKBACK_ALONE,),
+        dbt_ignores=(*_BATCH, *_KEYED, *_MERGE),
+    ),
+    "merge": Rule(refuses={_BATCH: "use 'microbatch'"}, conflicts=(_NO_KEY, _LOOKBACK_ALONE), dbt_ignores=_BATCH),
+    "delete+insert": Rule(
+        refuses={_BATCH: "use 'microbatch'", _MERGE: "use 'merge'"},
+        conflicts=(_NO_KEY, _LOOKBACK_ALONE),
+        dbt_ignores=(*_BATCH, *_MERGE),
+    ),
+    "microbatch": Rule(
+        needs=("event_time", "batch_size", "begin"),
+        refuses={("checkpoint_column", "incremental_predicates", "deleted_column"): "use 'merge'"},
+        conflicts=(_DELETES_IN_WINDOW, _LOOKBACK_NOT_WHOLE),
+    ),
+    # a snapshot's strategy
+    "timestamp": Rule(
+        needs=("updated_at",), refuses={("check_cols",): "use strategy='check'"}, dbt_ignores=("check_cols",)
+    ),
+    "check": Rule(needs=("check_cols",)),
+}
 _FIELDS = {field.alias or name: name for name, field in Options.model_fields.items()}
 
 
 def check(options: Options) -> None:
-    kind = f"materialized={options.materialized!r}"
-    if options.materialized != "snapshot":
-        _refuse(options, _SNAPSHOT_ONLY, kind, "use materialized='snapshot'")
+    """Refuse options that are fine one by one but cannot be honoured together."""
+    rule, kind = RULES[options.materialized], f"materialized={options.materialized!r}"
+    noun = "a snapshot" if options.materialized == "snapshot" else kind
+    _apply(rule, options, kind, noun)
     if options.partition_by:
         _refuse(options, ("unlogged",), "partition_by", "remove partition_by")
-    if options.materialized == "incremental":
-        _check_incremental(options)
-        return
-    _refuse(options, _INCREMENTAL_ONLY, kind, "use materialized='incremental'")
-    if options.materialized == "snapshot":
-        _check_snapshot(options)
-        return
-    _check_hard_deletes(options, kind)
-    if options.materialized == "view":
-        _refuse(options, _TABLES_ONLY, kind, "use materialized='table'")
-    if options.on_schema_change == "fail":
-        _refuse(options, ("on_schema_change",), kind, "put a SchemaDiffOperator with fail_on before the model")
-    if options.materialized == "table" and not options.allow_full_refresh:
-        raise IncrementalError(
-            f"the table is protected from rebuilds, but {kind} rebuilds it on every run.",
-            "Remove allow_full_refresh=False (full_refresh=false in config), or use materialized='incremental'.",
-        )
-
-
-def _check_incremental(options: Options) -> None:
-    strategy = f"incremental_strategy={options.strategy!r}"
     if options.merge_update_columns is not None:
         _refuse(options, ("merge_exclude_columns",), "merge_update_columns", "remove merge_update_columns")
     if options.deleted_column:
         _require(options, ("unique_key",), "deleted_column")
-    if options.strategy == "microbatch":
-        _check_microbatch(options, strategy)
-        return
-    _refuse(options, _MICROBATCH_ONLY, strategy, "use 'microbatch'")
-    if options.strategy == "append":
-        _refuse(options, (*_KEYED_ONLY, *_MERGE_ONLY), strategy, "use 'merge' with a unique_key")
-    elif not options.unique_key:
-        raise IncrementalError(f"{strategy} needs a unique_key.", "Set unique_key, or use 'append'.")
-    if options.strategy == "delete+insert":
-        _refuse(options, _MERGE_ONLY, strategy, "use 'merge'")
-    if options.lookback is not None and not options.checkpoint_column:
-        raise IncrementalError("lookback needs a checkpoint_column.", "Set checkpoint_column, or remove lookback.")
-    _check_hard_deletes(options, "materialized='incremental'", "delete", "mark")
+    if options.keeps_rows:
+        name = options.snapshot_strategy or options.strategy
+        strategy = f"{'strategy' if options.snapshot_strategy else 'incremental_strategy'}={name!r}"
+        _apply(RULES[name], options, strategy, strategy)
+        if not options.unique_key:
+            _refuse(options, _MERGE, f"{strategy} and no key", "set unique_key")
+    if options.on_hard_delete in rule.hard_deletes:
+        _require(options, ("unique_key",), "hard_deletes")
+    elif options.on_hard_delete != "ignore":
+        remedy = f"Use {' or '.join(map(repr, rule.hard_deletes))}." if rule.hard_deletes else "Remove hard_deletes."
+        raise IncrementalError(f"hard_deletes={options.on_hard_delete!r} cannot be used with {noun}.", remedy)
 
 
-def _check_microbatch(options: Options, strategy: str) -> None:
-    _require(options, ("event_time", "batch_size", "begin"), strategy)
-    _refuse(options, ("checkpoint_column", "incremental_predicates", "deleted_column"), strategy, "use 'merge'")
-    if not options.unique_key:
-        _refuse(options, _MERGE_ONLY, f"{strategy} and no key", "set unique_key")
-    _check_hard_deletes(options, f"{strategy}, which replaces each window whole")
-    lookback = options.lookback
-    if lookback is not None and not (isinstance(lookback, Decimal) and lookback == int(lookback)):
-        raise IncrementalError(
-            f"with {strategy}, lookback counts batches and cannot be {lookback}.", "Use a whole number."
-        )
+def _apply(rule: Rule, options: Options, kind: str, noun: str) -> None:
+    for names, alternative in rule.refuses.items():
+        _refuse(options, names, kind, alternative)
+    _require(options, rule.needs, noun)
+    for conflict in rule.conflicts:
+        if conflict.applies(options):
+            raise IncrementalError(conflict.cause.format(kind=kind, options=options), conflict.remedy)
 
 
-def _check_snapshot(options: Options) -> None:
-    _require(options, ("unique_key", "strategy"), "a snapshot")
-    strategy = f"strategy={options.snapshot_strategy!r}"
-    if options.snapshot_strategy == "timestamp":
-        _require(options, ("updated_at",), strategy)
-        _refuse(options, ("check_cols",), strategy, "use strategy='check'")
-    else:
-        _require(options, ("check_cols",), strategy)
-    if options.on_schema_change in ("sync_all_columns", "full_refresh"):
-        raise IncrementalError(
-            f"on_schema_change={options.on_schema_change!r} would throw away a snapshot's history.",
-            "Use 'append_new_columns', 'ignore' or 'fail'.",
-        )
-    _check_hard_deletes(options, "a snapshot", "invalidate", "new_record")
-
-
-def _check_hard_deletes(options: Options, other: str, *actions: str) -> None:
-    if options.on_hard_delete == "ignore":
-        return
-    if options.on_hard_delete not in actions:
-        raise IncrementalError(
-            f"hard_deletes={options.on_hard_delete!r} cannot be used with {other}.",
-            f"Use {' or '.join(map(repr, actions))}." if actions else "Remove hard_deletes.",
-        )
-    _require(options, ("unique_key",), "hard_deletes")
-
-
-def _require(options: Options, names: tuple[str, ...], needer: str) -> None:
-    if lacking := [name for name in names if not _value(options, name)]:
+def _require(options: Options, names: Names, needer: str) -> None:
+    if lacking := [name for name in names if not getattr(options, _FIELDS[name])]:
         raise IncrementalError(f"{needer} needs {' and '.join(lacking)}.", f"Set {' and '.join(lacking)}.")
 
 
-def _refuse(options: Options, names: tuple[str, ...], other: str, alternative: str) -> None:
+def _refuse(options: Options, names: Names, other: str, alternative: str) -> None:
     for name in names:
-        value = _value(options, name)
+        value = getattr(options, _FIELDS[name])
         if value != Options.model_fields[_FIELDS[name]].default and value is not False:
             raise IncrementalError(f"{name} cannot be used with {other}.", f"Remove {name}, or {alternative}.")
-
-
-def _value(options: Options, name: str) -> Any:
-    return getattr(options, _FIELDS[name])
