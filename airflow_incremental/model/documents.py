@@ -56,7 +56,7 @@ def entries(holder: Mapping[str, Any], key: str, origin: str) -> list[dict[str, 
 
 
 def _is_within_limits(document: dict[str, Any]) -> bool:
-    """Aliases can make a small file stand for an endless one."""
+    """Count the values and levels, since aliases can make a small file stand for an endless one."""
     level: list[Any] = [document]
     count = 0
     for _ in range(MAX_DEPTH):

@@ -31,10 +31,10 @@ _STRIDES = {
 @dataclass(frozen=True)
 class Window:
     """
+    A half-open span of time. Its ``id`` is dbt's ``model.batch.id``.
+
     Its bounds carry their zone's offset. As SQL literals they are instants to a ``timestamptz`` column, and local
     times to a ``timestamp`` or ``date`` column.
-
-    :param id: as dbt's ``model.batch.id``.
     """
 
     start: datetime
@@ -89,6 +89,8 @@ class Grid:
 @dataclass(frozen=True)
 class Backfill:
     """
+    The span that a run is asked to load again.
+
     :param start: as the user wrote it, since what it means depends on the column's type. Likewise ``end``.
     :param is_optional: it was asked of a whole DAG, so a model that has no window column runs as usual.
     """

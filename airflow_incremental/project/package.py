@@ -13,7 +13,7 @@ from jinja2 import Environment
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
-from airflow_incremental.model.jinja.dbt.macros import DEFINED_AS
+from airflow_incremental.model.jinja.macros import DEFINED_AS
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.options.values import listed
 from airflow_incremental.project import tags

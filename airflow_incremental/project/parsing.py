@@ -11,7 +11,7 @@ from typing import Any
 from jinja2 import Undefined
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.jinja.dbt.generic_tests import MACROS as BUILT_IN_TESTS
+from airflow_incremental.model.jinja.dbt.builtin_macros import BUILT_IN
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.rendering import RenderContext
@@ -146,7 +146,7 @@ class Parser:
     def _is_plain_test(self, node: Node) -> bool:
         """A built-in test that reads nothing but the model that it is listed under."""
         name = f"test_{node.generic.macro}" if node.generic else ""
-        is_built_in = name in BUILT_IN_TESTS and not self._around.library.called(name)
+        is_built_in = name in BUILT_IN and not self._around.library.called(name)
         return is_built_in and node.generic is not None and "(" not in str(node.generic.arguments)
 
     def _link(self, node: Node, calls: list[Call]) -> None:

@@ -14,10 +14,10 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
-from airflow_incremental.model.jinja.dbt.environment import Absent, prepared
-from airflow_incremental.model.jinja.dbt.macros import Library
+from airflow_incremental.model.jinja.dbt.environment import DbtUndefined, configure
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.dbt.snapshots import SnapshotBlock
+from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
 from airflow_incremental.project import selection, settings, steps
 from airflow_incremental.project.discovery import Discovery
@@ -68,7 +68,7 @@ class Project:
         environment = SandboxedEnvironment(loader=jinja2.FileSystemLoader(path), bytecode_cache=kept)
         environment.globals.update(jinja_names or {})
         environment.filters.update(jinja_filters or {})
-        prepared(environment, Absent if root.file else jinja2.StrictUndefined)
+        configure(environment, DbtUndefined if root.file else jinja2.StrictUndefined)
         library = Library(root.name, {each.name: each.macros(environment) for each in packages}, _search_orders(root))
         target = {"type": "postgres", **target}
         self.identity = (path, target["name"], target["schema"])
@@ -166,7 +166,7 @@ def _bytecode_cache() -> jinja2.BytecodeCache | None:
 
     The name changes with whatever else decides the compiled code: Jinja's release and our own tag and filters.
     """
-    ours = b"".join(Path(inspect.getfile(each)).read_bytes() for each in (prepared, SnapshotBlock))
+    ours = b"".join(Path(inspect.getfile(each)).read_bytes() for each in (configure, SnapshotBlock))
     compiler = hashlib.sha256(jinja2.__version__.encode() + ours).hexdigest()[:12]
     # Jinja refuses a folder that is somebody else's. Parsing is then only slower.
     with suppress(RuntimeError, OSError):

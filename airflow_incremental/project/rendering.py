@@ -9,9 +9,9 @@ from functools import cached_property
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.jinja.dbt.macros import Library
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
+from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import RenderContext, refuse_version
 from airflow_incremental.project.discovery import GENERIC_TEST
 from airflow_incremental.project.graph import Graph

@@ -16,7 +16,6 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import Adapter, Statements, Warehouse
 from airflow_incremental.model.jinja.dbt.environment import MACROS
 from airflow_incremental.model.jinja.dbt.helpers import ANY_TIME, HELPERS, RAISERS, STOPPED_MODULES
-from airflow_incremental.model.jinja.dbt.macros import Library, Macros
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import (
     Checkpoint,
@@ -27,6 +26,7 @@ from airflow_incremental.model.jinja.functions import (
     Var,
     env_var,
 )
+from airflow_incremental.model.jinja.macros import Library, Macros
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres.names import Name, Relation

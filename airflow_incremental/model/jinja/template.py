@@ -18,7 +18,13 @@ from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt import snapshots
-from airflow_incremental.model.jinja.dbt.environment import ENCODING, Absent, Returned, Unknown, prepared
+from airflow_incremental.model.jinja.dbt.environment import (
+    ENCODING,
+    DbtUndefined,
+    LenientUndefined,
+    Returned,
+    configure,
+)
 
 MAX_CHARACTERS = 1_000_000
 
@@ -36,6 +42,8 @@ _DATE_NAMES = re.compile(r"'(ds|ts|ds_nodash|ts_nodash|logical_date|data_interva
 
 class Template:
     """
+    Jinja source, compiled when it is first rendered.
+
     :param origin: what to call it in a message: its file, or the option it came from.
     :param cache_key: lets the environment's bytecode cache keep it, for as long as the source stays the same.
     """
@@ -51,7 +59,8 @@ class Template:
     @classmethod
     def load(cls, sql: object, environment: jinja2.Environment | None = None) -> Template:
         """
-        :param sql: the query, or the name of a ``.sql`` file.
+        Make the template of a query, or of the ``.sql`` file that ``sql`` names.
+
         :param environment: a DAG's, made for this call. Without one, files are found from the current folder.
         """
         if isinstance(sql, Path):
@@ -60,7 +69,7 @@ class Template:
             raise IncrementalError(f"sql cannot be {sql!r}.", "Give one SELECT as text, or the name of a .sql file.")
         environment = environment or SandboxedEnvironment(loader=jinja2.FileSystemLoader(Path.cwd()))
         # A misspelt name that rendered as nothing could drop a filter, whatever the DAG prefers for other templates.
-        environment = prepared(environment, jinja2.StrictUndefined)
+        environment = configure(environment, jinja2.StrictUndefined)
         text, origin = (_read(sql, environment), sql) if _is_file_name(sql) else (sql, "the query")
         template = cls(text, environment, origin)
         template.source = snapshots.as_model(template.source, origin)
@@ -102,7 +111,7 @@ class Template:
         return config, complete
 
     def render(self, context: Mapping[str, Any], *, is_lenient: bool = False) -> str:
-        """:param is_lenient: unknown names pass, because only the template's calls are of interest."""
+        """Render it. With ``is_lenient`` unknown names pass, because only the template's calls are of interest."""
         with self._explained(context):
             pieces, length = [], 0
             for piece in self._compile(is_lenient).generate({**self._unset, **context}):
@@ -162,7 +171,7 @@ class Template:
     @cached_property
     def _unset(self) -> dict[str, jinja2.Undefined]:
         """In a dbt project, a variable that only some branches set is empty in the others. dbt-utils counts on it."""
-        assigned = _ASSIGNED.findall(self.source) if self.environment.undefined is Absent else ()
+        assigned = _ASSIGNED.findall(self.source) if self.environment.undefined is DbtUndefined else ()
         return {name: jinja2.Undefined(name=name) for name in assigned}
 
     @cached_property
@@ -227,7 +236,7 @@ def _is_config(node: nodes.Node) -> bool:
 
 @lru_cache(maxsize=8)
 def _lenient(environment: jinja2.Environment) -> jinja2.Environment:
-    return environment.overlay(undefined=Unknown)
+    return environment.overlay(undefined=LenientUndefined)
 
 
 def _read(name: str, environment: jinja2.Environment) -> str:

@@ -24,7 +24,7 @@ class Answer:
 
 
 class Warehouse(Protocol):
-    """:ivar connection: what ``target`` says of the connection in a template."""
+    """The target's database, as a template sees it. ``connection`` is what ``target`` says of it."""
 
     connection: Mapping[str, Any]
 
@@ -39,7 +39,7 @@ class Warehouse(Protocol):
         """``table``, ``view`` or ``materialized_view``, if it exists."""
 
     def columns_of(self, relation: Relation) -> list[Column]:
-        """None at all if it does not exist."""
+        """Its columns; an empty list if it does not exist."""
 
     def ask(self, sql: str) -> Answer:
         """Run a template's own SQL."""
@@ -126,7 +126,7 @@ class Adapter:
 
 
 def check_database(database: Any, warehouse: Warehouse | None, what: str) -> None:
-    """A table of another database would otherwise silently be read from this one."""
+    """Refuse a table of another database, which would otherwise silently be read from this one."""
     if warehouse is None or not isinstance(database, str) or str(database).startswith(UNKNOWN_FACT):
         return
     own = warehouse.connection["database"]

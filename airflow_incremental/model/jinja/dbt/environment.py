@@ -29,9 +29,9 @@ class Returned(Exception):
         self.value = value
 
 
-class Unknown(jinja2.Undefined):
+class LenientUndefined(jinja2.Undefined):
     """
-    While only ``config()`` and ``ref()`` are being collected, whatever the database or a DAG run would provide.
+    Stands for what the database or a DAG run would provide, while only ``config()`` and ``ref()`` are collected.
 
     Anything done with it gives itself again.
     """
@@ -53,11 +53,11 @@ class Unknown(jinja2.Undefined):
     __truediv__ = __floordiv__ = __mod__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _itself
 
 
-class Absent(jinja2.Undefined):
+class DbtUndefined(jinja2.Undefined):
     """
-    As packages expect, it is false in a condition, and a macro's argument that was left out is empty.
+    An unknown name in a dbt project: false in a condition, as packages expect.
 
-    Unlike in dbt, an unknown name or attribute never prints as nothing.
+    A macro's argument that was left out is empty. Unlike in dbt, an unknown name or attribute never prints as nothing.
     """
 
     def __str__(self) -> str:
@@ -76,7 +76,7 @@ class Absent(jinja2.Undefined):
 
 class DbtContext(Context):
     def resolve_or_missing(self, key: str) -> Any:
-        """A project's macros win over the built-in names, and are compiled only once something mentions them."""
+        """Look up a name. A project's macros win over built-in ones, and are compiled only once they are mentioned."""
         if key in _YIELDING_NAMES and key in self.environment.globals and key not in self.vars:
             return self.environment.globals[key]
         macros = None if key in self.vars else self.parent.get(MACROS)
@@ -93,7 +93,8 @@ class DbtContext(Context):
             raise
 
 
-def prepared(environment: jinja2.Environment, undefined: type[jinja2.Undefined]) -> jinja2.Environment:
+def configure(environment: jinja2.Environment, undefined: type[jinja2.Undefined]) -> jinja2.Environment:
+    """Give the environment dbt's tags, filters and name lookup."""
     environment.undefined = undefined
     environment.context_class = DbtContext
     for extension in ("jinja2.ext.do", "jinja2.ext.loopcontrols", SnapshotBlock):

@@ -94,7 +94,7 @@ class TableReference(Mapping[str, Any]):
 
 @dataclass(frozen=True)
 class Column:
-    """:param dtype: the type as ``information_schema`` names it."""
+    """dbt's ``Column``. Its ``dtype`` is the type as ``information_schema`` names it."""
 
     column: str
     dtype: str

@@ -10,7 +10,7 @@ from typing import Any
 log = logging.getLogger(__name__)
 
 
-class Named:
+class NamedSequence:
     """Values that can be reached by position or by name."""
 
     def __init__(self, values: Sequence[Any], names: Sequence[str] = (), name: str = "") -> None:
@@ -48,16 +48,18 @@ class Named:
         return dict(self.items())
 
 
-class ResultTable(Named):
+class ResultTable(NamedSequence):
     def __init__(self, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
         plain = [
             [json.dumps(value, default=str) if isinstance(value, dict | list) else value for value in row]
             for row in rows
         ]
-        super().__init__([Named(row, names) for row in plain])
+        super().__init__([NamedSequence(row, names) for row in plain])
         self.column_names = tuple(names)
-        self.rows = Named(self._values)
-        self.columns = Named([Named([row[n] for row in plain], name=name) for n, name in enumerate(names)], names)
+        self.rows = NamedSequence(self._values)
+        self.columns = NamedSequence(
+            [NamedSequence([row[n] for row in plain], name=name) for n, name in enumerate(names)], names
+        )
 
     def print_table(self, max_rows: int | None = 20, **layout: Any) -> str:
         log.info("%s", "\n".join(" | ".join(map(str, row)) for row in (self.column_names, *self.rows[:max_rows])))

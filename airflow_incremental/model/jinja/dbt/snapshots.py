@@ -32,7 +32,7 @@ class SnapshotBlock(Extension):
 
 
 def as_model(text: str, origin: str) -> str:
-    """The text itself, unless it is the YAML of a snapshot."""
+    """Turn the YAML of a snapshot into a model's text. Other text stays as it is."""
     if not _YAML.match(text):
         return text
     entries = documents.entries(documents.load(text, origin), "snapshots", origin)

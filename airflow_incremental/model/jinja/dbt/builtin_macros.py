@@ -1,9 +1,13 @@
-"""dbt's cross-database macros, as Postgres spells them. Results have the types that dbt's own have."""
+"""
+dbt's built-in macros, as Postgres spells them.
+
+The cross-database ones give the types that dbt's own do. Each of the four tests gives a query for the rows that fail.
+"""
 
 from __future__ import annotations
 
 import datetime
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
@@ -81,13 +85,41 @@ def array_construct(inputs: Sequence[object] = (), data_type: str = "integer") -
     return f"array[{', '.join(map(str, inputs))}]" if inputs else f"array[]::{data_type}[]"
 
 
+def test_not_null(model: object, column_name: str) -> str:
+    return f"select * from {model} where {column_name} is null"
+
+
+def test_unique(model: object, column_name: str) -> str:
+    return (
+        f"select {column_name} as unique_field, count(*) as n_records from {model}\n"
+        f"where {column_name} is not null group by 1 having count(*) > 1"
+    )
+
+
+def test_accepted_values(model: object, column_name: str, values: Iterable[object], quote: bool = True) -> str:
+    # Not escaped: in a dbt project, a quote in a value is written doubled already.
+    listed = ", ".join(f"'{value}'" if quote else str(value) for value in values)
+    return (
+        f"select * from (select {column_name} as value_field, count(*) as n_records from {model} group by 1) found\n"
+        f"where value_field not in ({listed})"
+    )
+
+
+def test_relationships(model: object, column_name: str, to: object, field: str) -> str:
+    return (
+        f"select * from (select {column_name} as from_field from {model}) child where from_field is not null\n"
+        f"and not exists (select from (select {field} as to_field from {to}) parent where to_field = from_field)"
+    )
+
+
 def _always(text: str) -> Callable[[], str]:
     return lambda: text
 
 
-MACROS: dict[str, Callable[..., Any]] = {
+BUILT_IN: dict[str, Callable[..., Any]] = {
     **{macro.__name__: macro for macro in (dateadd, datediff, date_trunc, last_day, date_spine)},
     **{macro.__name__: macro for macro in (generate_series, listagg, array_construct)},
+    **{macro.__name__: macro for macro in (test_not_null, test_unique, test_accepted_values, test_relationships)},
     "any_value": lambda expression: f"min({expression})",
     "array_append": lambda array, new_element: f"array_append({array}, {new_element})",
     "array_concat": lambda array_1, array_2: f"array_cat({array_1}, {array_2})",

@@ -7,13 +7,12 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.jinja.dbt import cross_database, generic_tests
-from airflow_incremental.model.jinja.dbt.environment import Absent
+from airflow_incremental.model.jinja.dbt.builtin_macros import BUILT_IN
+from airflow_incremental.model.jinja.dbt.environment import DbtUndefined
 from airflow_incremental.model.jinja.template import Template
 
 # A macro is compiled under this prefix, so that its own name in its body is looked up like any other.
 DEFINED_AS = "dbt_macro__"
-BUILT_IN: dict[str, Callable[..., Any]] = {**cross_database.MACROS, **generic_tests.MACROS}
 
 _VARIANTS = ("postgres__", "default__")
 # dbt-postgres has its own variant of these, which a project's default__ variant does not displace.
@@ -25,7 +24,8 @@ _POSTGRES_OWN = frozenset(
 @dataclass(frozen=True)
 class Library:
     """
-    :param packages: the macros of the project and of each package.
+    The macros of a project and of its packages, by package and name.
+
     :param search_orders: ``dispatch`` from dbt_project.yml.
     """
 
@@ -57,13 +57,13 @@ class Macros:
         self._bound: dict[Template, Any] = {}
 
     def resolve(self, name: str) -> Any:
-        """What a bare name stands for, or None."""
+        """Look up a bare name: a macro, a package or a built-in. None if it is none of these."""
         if own := self._own(name, *self._nearest):
             return own
         if name in self._library.packages:
-            return _Namespace(name, lambda macro: self._own(macro, name))
+            return _PackageMacros(name, lambda macro: self._own(macro, name))
         if name == "dbt":
-            return _Namespace(name, self._of_dbt)
+            return _PackageMacros(name, self._of_dbt)
         # Airflow's context and the DAG's own macros keep their names.
         return self._built_in(name) if name not in self._context else None
 
@@ -100,8 +100,8 @@ class Macros:
         return self._built_in(name) or self._context.get(name)
 
 
-class _Namespace:
-    """Has no attributes of its own, so that Jinja looks every name up as an item."""
+class _PackageMacros:
+    """A package's macros. It has no attributes of its own, so that Jinja looks every name up as an item."""
 
     def __init__(self, name: str, find: Callable[[str], Any]) -> None:
         self._name = name
@@ -110,7 +110,7 @@ class _Namespace:
     def __getitem__(self, macro: str) -> Any:
         if found := self._find(macro):
             return found
-        return Absent(f"there is no macro {self._name}.{macro}")
+        return DbtUndefined(f"there is no macro {self._name}.{macro}")
 
     def __contains__(self, macro: str) -> bool:
         return self._find(macro) is not None
