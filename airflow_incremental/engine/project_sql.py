@@ -91,7 +91,7 @@ class ProjectSql:
         for (row,) in self.session.rows(f"select to_json(failing.*)::text from {rows} limit {_SAMPLE_ROWS}"):
             self.log.say(f"Failing row: {self.log.redact(row)[:_SAMPLE_WIDTH]}")
         count = int(count) if count == int(count or 0) else float(count or 0)
-        detail = f"found {count:,}, at {test.file.place_of(*test.landmarks) if test.landmarks else test.file.label}"
+        detail = f"found {count:,}, at {test.file.place_of(*test.yaml_path) if test.yaml_path else test.file.label}"
         return Outcome(test.name, "fail" if has_failed else "warn", count, detail)
 
 

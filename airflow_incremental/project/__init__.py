@@ -1,1 +1,5 @@
-"""A folder of models, or a dbt project, read into a graph."""
+"""
+A folder of models, or a dbt project. ``project.Project`` takes it through these steps:
+
+    reading/ -> discovery -> parsing/ -> graph -> selection -> steps -> compiling/
+"""

@@ -14,10 +14,10 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.dbt import snapshots
 from airflow_incremental.model.options.values import sql_items
-from airflow_incremental.project import tags
-from airflow_incremental.project.files import File
-from airflow_incremental.project.node import Generic, Kind, Node
-from airflow_incremental.project.package import KINDS, Package, is_generic_test
+from airflow_incremental.project.node import GenericTest, Kind, Node
+from airflow_incremental.project.reading import jinja_scan
+from airflow_incremental.project.reading.files import File
+from airflow_incremental.project.reading.package import KINDS, Package, is_generic_test
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ class Discovery:
         self._with_tests = with_tests
 
     def nodes(self, packages: list[Package]) -> list[Node]:
-        """:param packages: the project, then its packages."""
+        """Every node of the project, which comes first, and of its packages."""
         nodes = [node for package in packages for node in self._of_files(package)]
         named: dict[tuple[str, str], list[Node]] = {}
         for node in nodes:
@@ -66,7 +66,7 @@ class Discovery:
                 yield self._node("test", file.stem, package, file, source=file.text)
 
     def _of_sql(self, package: Package, file: File) -> Iterator[Node]:
-        blocks = list(tags.blocks(file, "snapshot")) if "snapshot" in file.text else []
+        blocks = list(jinja_scan.blocks(file, "snapshot")) if "snapshot" in file.text else []
         for block in blocks:
             blank_lines = "\n" * (block.line - 1 + block.header.count("\n"))
             yield self._node("snapshot", block.name, package, file, source=f"{{#{blank_lines}#}}{block.body}")
@@ -80,7 +80,7 @@ class Discovery:
                 assert package.file
                 if not (isinstance(hook, dict) and isinstance(hook.get("sql"), str)):
                     raise IncrementalError(f"{key} at {package.file.place_of(key)} cannot be {hook!r}.", "List SQL.")
-                yield self._node("operation", key, package, package.file, source=hook["sql"], landmarks=(key,))
+                yield self._node("operation", key, package, package.file, source=hook["sql"], yaml_path=(key,))
 
     def _of_yaml(self, package: Package, file: File, named: Mapping[tuple[str, str], list[Node]]) -> Iterator[Node]:
         document = documents.load(file.text, file.label)
@@ -89,7 +89,7 @@ class Discovery:
                 name = str(entry["name"])
                 if kind == "snapshot" and "relation" in entry:
                     query = snapshots.query_of(entry, file.label)
-                    described = [self._node(kind, name, package, file, source=query, landmarks=(name, "relation"))]
+                    described = [self._node(kind, name, package, file, source=query, yaml_path=(name, "relation"))]
                     yield from described
                 else:
                     namesakes = named.get((kind, name), [])
@@ -125,7 +125,7 @@ class Discovery:
             )
         for table in documents.entries(source, "tables", file.label):
             names = (str(source["name"]), str(table["name"]))
-            node = self._node("source", ".".join(names), package, file, landmarks=names)
+            node = self._node("source", ".".join(names), package, file, yaml_path=names)
             node.properties = {**table, "source": {key: value for key, value in source.items() if key != "tables"}}
             yield node
             yield from self._tests(node, package, file)
@@ -140,11 +140,11 @@ class Discovery:
                     yield self._test(owner, package, file, column, entry)
 
     def _test(self, owner: Node, package: Package, file: File, column: Mapping[str, Any], entry: Any) -> Node:
-        landmarks = (*owner.name.split("."), *([str(column["name"])] if column else []))
+        yaml_path = (*owner.name.split("."), *([str(column["name"])] if column else []))
         macro, given = _macro_and_arguments(entry)
         if not isinstance(macro, str) or not isinstance(given, dict):
             raise IncrementalError(
-                f"a test under {file.place_of(*landmarks)} cannot be {entry!r}.",
+                f"a test under {file.place_of(*yaml_path)} cannot be {entry!r}.",
                 "List tests as '- unique', or as '- accepted_values:' with its arguments indented below.",
             )
         config = {key: given[key] for key in given.keys() & _TEST_SETTINGS}
@@ -155,8 +155,8 @@ class Discovery:
         if column:
             arguments.setdefault("column_name", f'"{column["name"]}"' if column.get("quote") else column["name"])
         name = str(given.get("name") or _test_name(macro, owner, arguments))
-        test = self._node("test", name, package, file, owner=owner, generic=Generic(macro, arguments))
-        test.source, test.landmarks = f"{{{{ {GENERIC_TEST}() }}}}", (*landmarks, macro)
+        test = self._node("test", name, package, file, owner=owner, generic=GenericTest(macro, arguments))
+        test.source, test.yaml_path = f"{{{{ {GENERIC_TEST}() }}}}", (*yaml_path, macro)
         column_tags = column.get("tags") or documents.section(column, "config", file.label).get("tags")
         test.properties = {"config": config, "tags": column_tags}
         return test

@@ -7,13 +7,13 @@ from graphlib import CycleError, TopologicalSorter
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.project.node import Node
-from airflow_incremental.project.package import Package
+from airflow_incremental.project.reading.package import Package
 
 _MAX_LISTED = 20
 
 
 class Graph:
-    """:param nodes: disabled ones too."""
+    """All the nodes of a project, disabled ones too."""
 
     def __init__(self, root: Package, nodes: Sequence[Node]) -> None:
         self.root = root
@@ -49,7 +49,7 @@ class Graph:
             hint = "Declare it in a YAML file." if is_source else "Add its file, or its package with dbt deps."
         return IncrementalError(f"{call} names nothing in the project.", hint)
 
-    def refuse_twins(self) -> None:
+    def refuse_duplicates(self) -> None:
         for namesakes in self._named.values():
             seen: dict[Package, Node] = {}
             for node in namesakes:

@@ -5,22 +5,21 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from jinja2 import Environment
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.postgres.names import readings
-from airflow_incremental.project.files import File
-from airflow_incremental.project.package import Package
+from airflow_incremental.project.reading.files import File
+from airflow_incremental.project.reading.package import Package
 
 Kind = Literal["model", "snapshot", "seed", "source", "test", "unit_test", "operation"]
 
 
-@dataclass(frozen=True)
-class Generic:
-    """A use of a generic test. :param macro: ``unique``, or ``dbt_utils.equality``."""
+class GenericTest(NamedTuple):
+    """A use of a generic test, such as ``unique`` or ``dbt_utils.equality``."""
 
     macro: str
     arguments: Mapping[str, Any]
@@ -29,8 +28,10 @@ class Generic:
 @dataclass(eq=False, repr=False)
 class Node:
     """
+    A model, snapshot, seed, source, test or hook.
+
     :param name: for a source, ``source.table``.
-    :param landmarks: words that lead to its line, if it is an entry in a YAML file.
+    :param yaml_path: words that lead to its line, if it is an entry in a YAML file.
     :param properties: its entry in the YAML file ``described_in``.
     :param owner: what a generic test is listed under.
     :param schema: as it would be written in SQL. Likewise ``table``. Empty if ``problem`` keeps them unknown.
@@ -44,11 +45,11 @@ class Node:
     file: File
     environment: Environment
     source: str = ""
-    landmarks: tuple[str, ...] = ()
+    yaml_path: tuple[str, ...] = ()
     properties: Mapping[str, Any] = field(default_factory=dict)
     described_in: File | None = None
     owner: Node | None = None
-    generic: Generic | None = None
+    generic: GenericTest | None = None
     config: dict[str, Any] = field(default_factory=dict)
     schema: str = ""
     table: str = ""
@@ -64,15 +65,15 @@ class Node:
 
     @cached_property
     def template(self) -> Template:
-        if not self.landmarks:
+        if not self.yaml_path:
             return Template(self.source, self.environment, self.file.label, f"{self.file.path} {self.name}")
-        blank_lines = "\n" * ((self.file.line_of(*self.landmarks) or 1) - 1)
+        blank_lines = "\n" * ((self.file.line_of(*self.yaml_path) or 1) - 1)
         return Template(f"{{#{blank_lines}#}}{self.source}", self.environment, self.file.label)
 
     @cached_property
     def fqn(self) -> tuple[str, ...]:
         """The path along which dbt_project.yml configures it."""
-        is_block = self.kind == "snapshot" and not self.landmarks
+        is_block = self.kind == "snapshot" and not self.yaml_path
         return (self.package.name, *self.file.folders, *[self.file.stem] * is_block, *self.name.split("."))
 
     @property
@@ -122,10 +123,10 @@ class Node:
 
     def place_of(self, word: str) -> str:
         """The file and the line where a setting or a name most likely stands."""
-        places = [(self.file, self.landmarks), (self.described_in, (self.name,)), (self.package.file, ())]
-        for file, landmarks in places:
-            if file and file.suffix != "csv" and file.line_of(*landmarks, word):
-                return file.place_of(*landmarks, word)
+        places = [(self.file, self.yaml_path), (self.described_in, (self.name,)), (self.package.file, ())]
+        for file, yaml_path in places:
+            if file and file.suffix != "csv" and file.line_of(*yaml_path, word):
+                return file.place_of(*yaml_path, word)
         return self.file.label
 
     def unsupported(self, what: str, word: str, remedy: str = "") -> IncrementalError:

@@ -20,20 +20,22 @@ from airflow_incremental.model.jinja.dbt.snapshots import SnapshotBlock
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
 from airflow_incremental.project import selection, settings, steps
+from airflow_incremental.project.compiling.compiler import Compiler
+from airflow_incremental.project.compiling.node_model import NodeNamespace
 from airflow_incremental.project.discovery import Discovery
-from airflow_incremental.project.files import Folder
 from airflow_incremental.project.graph import Graph, reach
-from airflow_incremental.project.layers import Layers
-from airflow_incremental.project.namespace import NodeNamespace
 from airflow_incremental.project.node import Node
-from airflow_incremental.project.package import PROJECT_FILE, Package
-from airflow_incremental.project.parsing import Parser
-from airflow_incremental.project.rendering import ProjectContext
-from airflow_incremental.project.running import Running
+from airflow_incremental.project.parsing.config_layers import ConfigLayers
+from airflow_incremental.project.parsing.context import ProjectContext
+from airflow_incremental.project.parsing.parser import Parser
+from airflow_incremental.project.reading.files import Folder
+from airflow_incremental.project.reading.package import PROJECT_FILE, Package
 
 
 class Project:
     """
+    A project, read and parsed without a database.
+
     :param target: what templates see as ``target``; it has at least a ``name`` and a ``schema``.
     :param overrides: config that wins over the project's, by the name of a node or by a pattern.
     :ivar identity: equal for two readings of one folder that build the same tables.
@@ -61,7 +63,7 @@ class Project:
                 "Name the schema for the models. It is needed while the DAG is parsed, so it cannot be a template.",
             )
         root = Package.read(Folder(path))
-        root.refuse_near_miss()
+        root.refuse_wrong_folder()
         packages = [root, *(package for package in root.installed() if package.name != root.name)]
         # Jinja compiles in what a filter makes of a constant, and a DAG's own filter can change unnoticed.
         kept = None if jinja_filters else _bytecode_cache()
@@ -73,10 +75,10 @@ class Project:
         target = {"type": "postgres", **target}
         self.identity = (path, target["name"], target["schema"])
         self._graph = Graph(root, Discovery(environment, with_tests=tests).nodes(packages))
-        self._layers = Layers(root, environment, target, variables or {}, overrides or {}, on_env_var)
-        self._around = ProjectContext(self._graph, library, self._layers, target)
+        self._layers = ConfigLayers(root, environment, target, variables or {}, overrides or {}, on_env_var)
+        self._context = ProjectContext(self._graph, library, self._layers, target)
         self._refuse_unused(overrides or {})
-        Parser(self._around).parse()
+        Parser(self._context).parse()
         self.nodes = self._graph.ordered()
         self._refuse_shared_tables()
         if not any(node.kind in ("model", "snapshot") for node in self._graph.declared):
@@ -110,12 +112,12 @@ class Project:
         return reach(found, lambda node: node.children, None if with_descendants else 0)
 
     def scope(self, node: Node) -> NodeNamespace:
-        return NodeNamespace(self._around, node)
+        return NodeNamespace(self._context, node)
 
     def render(self, node: Node, render_context: RenderContext, **names: Any) -> Rendered:
         """The SQL of a test or an operation."""
-        this = TableReference(render_context.connection["database"], self._around.target["schema"], node.name)
-        rendering = Running(self._around, node, render_context, this, self.scope(node).config({}), {})
+        this = TableReference(render_context.connection["database"], self._context.target["schema"], node.name)
+        rendering = Compiler(self._context, node, render_context, this, self.scope(node).config({}), {})
         rendering.context |= names
         return rendering.render(node.template)
 
@@ -124,11 +126,8 @@ class Project:
             raise node.problem
         with about(node.name):
             settings.refuse_unsupported(node, node.config)
-            if own := self._graph.root.own_builders.get(node.config.get("materialized", "")):
-                raise IncrementalError(
-                    f"the project's own {own.name} is not supported, at {own.place}.",
-                    "Remove it, or list its file in .dbtignore.",
-                )
+            if cause := self._graph.root.custom_materializations.get(node.config.get("materialized", "")):
+                raise IncrementalError(cause, "Remove it, or list its file in .dbtignore.")
 
     def _refuse_unused(self, overrides: Mapping[str, Any]) -> None:
         nodes = self._graph.declared if overrides else ()
@@ -162,7 +161,7 @@ def _search_orders(root: Package) -> dict[str, list[str]]:
 @cache
 def _bytecode_cache() -> jinja2.BytecodeCache | None:
     """
-    Jinja keeps it in a temporary folder that only this user can enter, and checks each entry against its source.
+    The cache of compiled templates, in a temporary folder of this user's alone. Jinja checks each against its source.
 
     The name changes with whatever else decides the compiled code: Jinja's release and our own tag and filters.
     """

@@ -18,7 +18,7 @@ _TERM = re.compile(r"(?P<at>@)?(?P<up>\d*\+)?(?:(?P<method>[\w.]+):)?(?P<value>[
 
 
 def _is_named(node: Node, value: str) -> bool:
-    """Its own name, or the start of its dotted path, with or without the package."""
+    """Match its own name, or the start of its dotted path, with or without the package."""
     paths = (".".join(node.fqn), ".".join(node.fqn[1:]))
     return node.kind != "source" and (fnmatchcase(node.name, value) or _is_under(paths, value, "."))
 
@@ -43,7 +43,7 @@ _METHODS: dict[str, Callable[[Node, str], bool]] = {
 
 
 def select(graph: Graph, included: Selectors, excluded: Selectors) -> set[Node]:
-    """A test comes and goes with any node that it reads."""
+    """The selected nodes. A test comes and goes with any node that it reads."""
     chosen = _union(graph, "select", included) if included else {node for node in graph.declared if node.is_enabled}
     return chosen - _union(graph, "exclude", excluded or ())
 

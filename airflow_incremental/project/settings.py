@@ -20,7 +20,7 @@ UNSUPPORTED_KEYS = ("contract", "sql_header", "store_failures", "store_failures_
 
 _MATERIALIZATIONS = ("view", "table", "incremental", "snapshot", "ephemeral")
 # What dbt-postgres reads past, beyond the keys that do nothing for any model here.
-_IDLE_KEYS = frozenset(
+_IGNORED_KEYS = frozenset(
     """on_configuration_change column_types static_analysis freshness packages python_version submission_method
     table_format table_type format catalog catalog_name external_volume base_location_root base_location_subpath
     target_lag refresh_mode initialize row_access_policy table_tag snowflake_initialization_warehouse partitioned_by
@@ -34,7 +34,7 @@ _COLUMN_LIST = re.compile(rf"\s*(?:(?:{_COLUMN})\s*,\s*)+(?:{_COLUMN})\s*")
 
 
 def merged(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
-    """Later layers win, except that tags and hooks add up, and that meta and grants merge by key."""
+    """Merge layers of config. Later ones win, except that tags and hooks add up, and meta and grants merge by key."""
     config: dict[str, Any] = {}
     for layer in layers:
         for written, value in layer.items():
@@ -78,10 +78,10 @@ def options_of(
     *,
     is_dbt: bool,
 ) -> dict[str, Any]:
-    """:param is_read_by_macros: whether the project gives a key a meaning of its own, through ``config.get()``."""
+    """Turn a node's config into options. An unknown key passes only if a macro reads it with ``config.get()``."""
     kept = {}
     for key, value in config.items():
-        if key in (*PLACING_KEYS, *TEST_KEYS, *UNSUPPORTED_KEYS) or key in _IDLE_KEYS or is_inert(key, value):
+        if key in (*PLACING_KEYS, *TEST_KEYS, *UNSUPPORTED_KEYS) or key in _IGNORED_KEYS or is_inert(key, value):
             continue
         if key in (*OPTION_NAMES, "predicates", "invalidate_hard_deletes"):
             kept[key] = value

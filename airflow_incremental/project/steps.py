@@ -17,11 +17,7 @@ _MAX_ID = 150
 
 @dataclass(eq=False)
 class Step:
-    """
-    One model, or tests that run together.
-
-    :param subject: the model, or what the tests are about.
-    """
+    """One model, or tests that run together. The ``subject`` is the model, or what the tests are about."""
 
     id: str
     subject: Node
@@ -30,10 +26,7 @@ class Step:
 
 
 def arrange(nodes: Sequence[Node], selected: set[Node]) -> list[Step]:
-    """
-    :param nodes: the whole graph, parents first.
-    :return: steps, each after those that it waits for.
-    """
+    """Make the steps, each after those that it waits for. ``nodes`` is the whole graph, parents first."""
     ancestors = _ancestors(nodes)
     namesakes = Counter(node.name for node in nodes if not node.is_test)
     steps: dict[str, Step] = {}
@@ -46,41 +39,41 @@ def arrange(nodes: Sequence[Node], selected: set[Node]) -> list[Step]:
         return steps.setdefault(key, Step(key, subject))
 
     built = {node: step(node) for node in nodes if node.is_built and node in selected}
-    guards: dict[Node, Step] = {}
-    apart: list[Step] = []
+    tests_of: dict[Node, Step] = {}
+    joint: list[Step] = []
     for test in nodes:
         if test.is_test and test in selected:
             last = max(test.parents, key=lambda node: node.position, default=None)
-            if last and test.owner in (None, last) and all(_is_above(each, last, ancestors) for each in test.parents):
-                guards[last] = step(last, ".test")
-                guards[last].tests.append(test)
+            if last and test.owner in (None, last) and all(_leads_to(each, last, ancestors) for each in test.parents):
+                tests_of[last] = step(last, ".test")
+                tests_of[last].tests.append(test)
             else:
-                apart.append(step(test, ".test"))
-                apart[-1].tests.append(test)
+                joint.append(step(test, ".test"))
+                joint[-1].tests.append(test)
 
     # What a reader of each node waits for. Ephemeral and unselected nodes hand on what they would wait for.
     done: dict[Node, set[Step]] = {}
     for node in nodes:
         waits = {each for parent in node.parents for each in done[parent]}
-        for own in filter(None, (built.get(node), guards.get(node))):
+        for own in filter(None, (built.get(node), tests_of.get(node))):
             own.after, waits = waits, {own}
         done[node] = waits
-    for each in apart:
+    for each in joint:
         each.after = set(done[each.subject])
-    return _hold_back(list(steps.values()), apart, built, ancestors)
+    return _hold_back(list(steps.values()), joint, built, ancestors)
 
 
-def _hold_back(steps: list[Step], apart: list[Step], built: dict[Node, Step], ancestors: dict[Node, int]) -> list[Step]:
+def _hold_back(steps: list[Step], joint: list[Step], built: dict[Node, Step], ancestors: dict[Node, int]) -> list[Step]:
     """Put a test of several models before the readers of the tested one, except those that it must itself wait for."""
     optional: set[tuple[Step, Step]] = set()
-    for step in apart:
+    for step in joint:
         test = step.subject
-        tested = [node for node in test.parents if test.owner is None or _is_above(test.owner, node, ancestors)]
+        tested = [node for node in test.parents if test.owner is None or _leads_to(test.owner, node, ancestors)]
         seen, pending = set(tested), list(tested)
         while pending:
             for child in set(pending.pop().children) - seen:
                 seen.add(child)
-                if child in built and not _is_above(child, test, ancestors):
+                if child in built and not _leads_to(child, test, ancestors):
                     built[child].after.add(step)
                     optional.add((step, built[child]))
                 else:
@@ -105,6 +98,6 @@ def _ancestors(nodes: Sequence[Node]) -> dict[Node, int]:
     return bits
 
 
-def _is_above(node: Node, other: Node, ancestors: dict[Node, int]) -> bool:
+def _leads_to(node: Node, other: Node, ancestors: dict[Node, int]) -> bool:
     """Whether it is the other node or one of its ancestors."""
     return bool(ancestors[other] >> node.position & 1)

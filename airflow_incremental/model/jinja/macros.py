@@ -36,6 +36,10 @@ class Library:
     def find(self, name: str, *packages: str) -> Template | None:
         return next((found for package in packages if (found := self.packages.get(package, {}).get(name))), None)
 
+    def variant(self, name: str, *packages: str) -> str | None:
+        """The name under which the project or these packages define a macro: bare, or with an adapter's prefix."""
+        return next((each + name for each in ("", *_VARIANTS) if self.find(each + name, *packages, self.root)), None)
+
     def called(self, word: str) -> list[Template]:
         """Every macro that a word in a template could lead to."""
         names = [prefix + word for prefix in ("", *_VARIANTS)]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, get_args
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.model.options.fields import OPTION_NAMES as OPTION_NAMES
@@ -34,14 +34,6 @@ _OTHER_SPELLINGS = {
     "post-hook": "post_hook",
     "predicates": "incremental_predicates",
     "target_schema": "schema",
-}
-_KEYS_OF: dict[str, type[BaseModel]] = {
-    "indexes": IndexOption,
-    "pre_hook": HookOption,
-    "post_hook": HookOption,
-    "checks": CheckOption,
-    "hard_deletes": HardDeletesOption,
-    "partition_by": PartitionOption,
 }
 
 
@@ -88,15 +80,21 @@ def _explain(problem: Mapping[str, Any]) -> IncrementalError:
     if problem["type"] == "extra_forbidden":
         if not inner:
             return IncrementalError(f"unknown option {option!r}.", did_you_mean(option, OPTION_NAMES))
-        known = _KEYS_OF[option].model_fields
-        return IncrementalError(f"{option} has an unknown key {inner[-1]!r}.", did_you_mean(inner[-1], known))
+        return IncrementalError(
+            f"{option} has an unknown key {inner[-1]!r}.", did_you_mean(inner[-1], _keys_of(option))
+        )
     if problem["type"] == "literal_error":
         choices = re.findall("'([^']+)'", problem["ctx"]["expected"])
         return IncrementalError(f"{option} cannot be {value!r}.", did_you_mean(str(value), choices))
     if problem["type"] == "missing":
         return IncrementalError(f"{option} lacks the key {inner[-1]!r} in {value!r}.", "Add it.")
     if problem["type"] == "model_type":
-        keys = ", ".join(_KEYS_OF[option].model_fields)
+        keys = ", ".join(_keys_of(option))
         return IncrementalError(f"{option} cannot be {value!r}.", f"Expected a mapping, with keys from: {keys}.")
     reason = problem["msg"].removeprefix("Value error, ")
     return IncrementalError(f"{option} cannot be {value!r}.", f"{reason[0].upper()}{reason[1:]}.")
+
+
+def _keys_of(option: str) -> list[str]:
+    """The keys of a nested option, which is a list of models or an optional one."""
+    return list(get_args(Options.model_fields[option].annotation)[0].model_fields)

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import json
+import logging
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja import quoting
 from airflow_incremental.model.jinja.dbt.relations import Column, TableReference
-from airflow_incremental.model.jinja.dbt.results import ResultTable
 from airflow_incremental.postgres.names import Relation
 
+log = logging.getLogger(__name__)
+
 # While a DAG is parsed, this is how `target.database` and the like begin when they are printed.
-UNKNOWN_FACT = "<target."
+PLACEHOLDER_PREFIX = "<target."
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,64 @@ class Warehouse(Protocol):
 
     def ask(self, sql: str) -> Answer:
         """Run a template's own SQL."""
+
+
+class NamedSequence:
+    """Values that can be reached by position or by name."""
+
+    def __init__(self, values: Sequence[Any], names: Sequence[str] = (), name: str = "") -> None:
+        self._values = tuple(values)
+        self._names = tuple(names)
+        self._name = name
+
+    def __getitem__(self, key: int | slice | str) -> Any:
+        if key == "name" and self._name:
+            return self._name
+        return self.dict()[key] if isinstance(key, str) else self._values[key]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._values)
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __repr__(self) -> str:
+        return repr(self._values)
+
+    def values(self) -> tuple[Any, ...]:
+        return self._values
+
+    def keys(self) -> tuple[str, ...]:
+        return self._names
+
+    def items(self) -> tuple[tuple[str, Any], ...]:
+        return tuple(zip(self._names, self._values, strict=False))
+
+    def get(self, key: str, default: Any = None) -> Any:
+        return self.dict().get(key, default)
+
+    def dict(self) -> Any:
+        return dict(self.items())
+
+
+class ResultTable(NamedSequence):
+    """What ``run_query`` returns, in the shape of the agate table that dbt gives."""
+
+    def __init__(self, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        plain = [
+            [json.dumps(value, default=str) if isinstance(value, dict | list) else value for value in row]
+            for row in rows
+        ]
+        super().__init__([NamedSequence(row, names) for row in plain])
+        self.column_names = tuple(names)
+        self.rows = NamedSequence(self._values)
+        self.columns = NamedSequence(
+            [NamedSequence([row[n] for row in plain], name=name) for n, name in enumerate(names)], names
+        )
+
+    def print_table(self, max_rows: int | None = 20, **layout: Any) -> str:
+        log.info("%s", "\n".join(" | ".join(map(str, row)) for row in (self.column_names, *self.rows[:max_rows])))
+        return ""
 
 
 class Statements:
@@ -104,11 +165,9 @@ class Adapter:
         check_database(database, self._warehouse, f"{schema}.{identifier}")
         relation = self._warehouse.locate(schema, identifier)
         kind = self._warehouse.kind_of(relation)
-        return (
-            TableReference.create(self._warehouse.database, relation.schema.text, relation.name.text, kind)
-            if kind
-            else None
-        )
+        if not kind:
+            return None
+        return TableReference.create(self._warehouse.database, relation.schema.text, relation.name.text, kind)
 
     def load_relation(self, relation: TableReference) -> TableReference | None:
         return self.get_relation(relation.database, relation.schema, str(relation.identifier))
@@ -127,7 +186,7 @@ class Adapter:
 
 def check_database(database: Any, warehouse: Warehouse | None, what: str) -> None:
     """Refuse a table of another database, which would otherwise silently be read from this one."""
-    if warehouse is None or not isinstance(database, str) or str(database).startswith(UNKNOWN_FACT):
+    if warehouse is None or not isinstance(database, str) or str(database).startswith(PLACEHOLDER_PREFIX):
         return
     own = warehouse.connection["database"]
     if database.strip('"').lower() not in ("", own.lower()) and database != warehouse.database:

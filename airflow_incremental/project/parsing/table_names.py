@@ -5,26 +5,26 @@ from __future__ import annotations
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.jinja.dbt.adapter import UNKNOWN_FACT
+from airflow_incremental.model.jinja.dbt.adapter import PLACEHOLDER_PREFIX
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.postgres.names import Name, readings
 from airflow_incremental.project.node import Node
-from airflow_incremental.project.package import Package
-from airflow_incremental.project.rendering import ProjectContext
-from airflow_incremental.project.values import Values
+from airflow_incremental.project.parsing.context import ProjectContext
+from airflow_incremental.project.parsing.value_renderer import ValueRenderer
+from airflow_incremental.project.reading.package import Package
 
 
-class Naming:
-    def __init__(self, around: ProjectContext) -> None:
-        self._around = around
-        self._root = around.graph.root
-        self._schema = around.target["schema"]
-        self._renderings: dict[Package, Values] = {}
+class TableNames:
+    def __init__(self, project: ProjectContext) -> None:
+        self._project = project
+        self._root = project.graph.root
+        self._schema = project.target["schema"]
+        self._renderings: dict[Package, ValueRenderer] = {}
 
-    def place(self, node: Node) -> None:
+    def assign(self, node: Node) -> None:
         if node.kind == "source":
-            values, source = self._around.layers.values(node.package), node.properties["source"]
+            values, source = self._project.layers.yaml_renderer(node.package), node.properties["source"]
             written = (
                 source.get("schema") or source["name"],
                 node.properties.get("identifier") or node.properties["name"],
@@ -47,31 +47,31 @@ class Naming:
         return f"{self._schema}_{str(custom).strip()}" if self._root.file else custom
 
     def _generated(self, node: Node, key: str, default: Any) -> str:
-        name, library = f"generate_{key}_name", self._around.library
-        variants = (name, f"postgres__{name}", f"default__{name}")
-        macro = next((each for each in variants if library.find(each, node.package.name, library.root)), None)
+        macro = self._project.library.variant(f"generate_{key}_name", node.package.name)
         if macro is None:
             return str(default).strip()
         values = self._rendering(node)
         values.context |= {"custom_name": node.config.get(key), "node": node.facts()}
         return str(values.value(f"{{{{ {macro}(custom_name, node) }}}}", f"the {key} of {node.file.label}")).strip()
 
-    def _rendering(self, node: Node) -> Values:
+    def _rendering(self, node: Node) -> ValueRenderer:
         if node.package not in self._renderings:
-            layers, this = self._around.layers, TableReference(None, self._schema, None)
+            layers, this = self._project.layers, TableReference(None, self._schema, None)
             facts, variables = {"package_name": node.package.name}, layers.variables(node)
-            values = Values(layers.offline, node.environment, this, Config({}), variables, facts, self._around.library)
+            values = ValueRenderer(
+                layers.offline, node.environment, this, Config({}), variables, facts, self._project.library
+            )
             values.context["generate_schema_name_for_env"] = self._for_env
             values.context["default__generate_schema_name"] = self._default_schema
             self._renderings[node.package] = values
         return self._renderings[node.package]
 
     def _for_env(self, custom_schema_name: str | None, node: object) -> Any:
-        return custom_schema_name if self._around.target["name"] == "prod" and custom_schema_name else self._schema
+        return custom_schema_name if self._project.target["name"] == "prod" and custom_schema_name else self._schema
 
     @staticmethod
     def _written(node: Node, name: str, is_exact: bool) -> str:
-        if not name or UNKNOWN_FACT in name:
+        if not name or PLACEHOLDER_PREFIX in name:
             raise IncrementalError(
                 f"the schema or the table of {node.file.label} comes out as {name!r}.",
                 "Check its config. If it uses the connection, give the group target={'database': ...}.",

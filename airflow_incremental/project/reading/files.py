@@ -19,10 +19,7 @@ MAX_BYTES = 20_000_000
 
 @dataclass(frozen=True)
 class File:
-    """
-    :param label: its path from the project's folder.
-    :param folders: those between the searched folder and the file.
-    """
+    """A file. ``label`` is its path from the project's folder; ``folders`` lie between the searched one and it."""
 
     path: str
     label: str
@@ -65,16 +62,20 @@ class File:
 
 
 class Folder:
-    """:param label: its path from the project's folder, with a closing slash unless it is that folder."""
+    """A package's folder. ``label`` is its path from the project's, with a closing slash unless they are one."""
 
     def __init__(self, path: Path, label: str = "") -> None:
         self.path = path
         self.label = label
         ignore = self.file(".dbtignore")
-        self._ignored = _patterns(ignore)
+        try:
+            self._ignored = GitIgnoreSpec.from_lines(ignore.text.splitlines() if ignore else ())
+        except ValueError as error:
+            assert ignore
+            raise IncrementalError(f"cannot read {ignore.label}: {error}.", "Write it like a .gitignore.") from None
 
     def file(self, name: str) -> File | None:
-        """One that lies in the folder itself, however its name is spelt."""
+        """Find a file in the folder itself, however its name is spelt."""
         files = (File(str(path), self.label + path.name) for path in sorted(self.path.glob("*")) if path.is_file())
         return next((file for file in files if file.is_named(name)), None)
 
@@ -98,13 +99,6 @@ class Folder:
                 relative = prefix + "/".join((*folders, name))
                 if not name.startswith(".") and not self._ignored.match_file(relative):
                     yield File(f"{parent}/{name}", self.label + relative, folders)
-
-
-def _patterns(file: File | None) -> GitIgnoreSpec:
-    try:
-        return GitIgnoreSpec.from_lines(file.text.splitlines() if file else ())
-    except ValueError as error:
-        raise IncrementalError(f"cannot read {file and file.label}: {error}.", "Write it like a .gitignore.") from None
 
 
 def _unreadable(error: OSError) -> None:

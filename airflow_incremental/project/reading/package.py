@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from jinja2 import Environment
 
@@ -16,8 +16,8 @@ from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.macros import DEFINED_AS
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.options.values import listed
-from airflow_incremental.project import tags
-from airflow_incremental.project.files import File, Folder
+from airflow_incremental.project.reading import jinja_scan
+from airflow_incremental.project.reading.files import File, Folder
 
 PROJECT_FILE = "dbt_project.yml"
 KINDS = ("model", "snapshot", "seed", "test", "macro")
@@ -36,14 +36,9 @@ _BUILDING_MACROS = {
 }
 
 
-class Builder(NamedTuple):
-    name: str
-    place: str
-
-
 @dataclass(frozen=True, eq=False)
 class Package:
-    """:param file: its dbt_project.yml, which a plain folder lacks."""
+    """The project or an installed package. Its ``file`` is dbt_project.yml, which a plain folder lacks."""
 
     name: str
     folder: Folder
@@ -64,7 +59,7 @@ class Package:
         return documents.section(self.settings, key, self.folder.label + PROJECT_FILE)
 
     def files(self, kind: str) -> list[File]:
-        """:param kind: one of ``KINDS``."""
+        """Its files of one of the ``KINDS``."""
         return self._files[kind]
 
     def installed(self) -> list[Package]:
@@ -81,8 +76,8 @@ class Package:
                 )
         return found
 
-    def refuse_near_miss(self) -> None:
-        """Read as a plain folder, a dbt project's views would be tables that append all their rows on every run."""
+    def refuse_wrong_folder(self) -> None:
+        """Refuse to read a dbt project as a plain folder: its views would be tables that append all rows every run."""
         if self.file:
             return
         path = self.folder.path.resolve()
@@ -110,23 +105,23 @@ class Package:
         return found
 
     @cached_property
-    def own_builders(self) -> dict[str, Builder]:
-        """By materialization, what it defines in place of dbt's way to build that on Postgres."""
+    def custom_materializations(self) -> dict[str, str]:
+        """The materializations that it builds in a way of its own, each with the message that refuses it."""
         found = {}
         for file, block in self._definitions:
-            place = f"line {block.line} of {file.label}"
+            refusal = f"is not supported, at line {block.line} of {file.label}."
             if block.keyword == "materialization" and any(adapter in block.header for adapter in _OURS):
-                found[block.name] = Builder(f"{block.name} materialization", place)
+                found[block.name] = f"the project's own {block.name} materialization {refusal}"
             elif block.keyword == "macro":
                 kinds = (kind for kind, names in _BUILDING_MACROS.items() if re.fullmatch(names, block.name))
-                found |= dict.fromkeys(kinds, Builder(block.name, place))
+                found |= dict.fromkeys(kinds, f"the project's own {block.name} {refusal}")
         return found
 
     @cached_property
-    def _definitions(self) -> list[tuple[File, tags.Block]]:
+    def _definitions(self) -> list[tuple[File, jinja_scan.Block]]:
         files = [*self.files("macro"), *filter(is_generic_test, self.files("test"))]
         kinds = ("macro", "test", "materialization")
-        return [(file, block) for file in files if file.suffix == "sql" for block in tags.blocks(file, *kinds)]
+        return [(file, block) for file in files if file.suffix == "sql" for block in jinja_scan.blocks(file, *kinds)]
 
     @cached_property
     def _files(self) -> dict[str, list[File]]:

@@ -1,11 +1,13 @@
-"""Rendering a node for a run."""
+"""A node's SQL for a run: real table names, and CTEs for ephemeral models and batches."""
 
 from __future__ import annotations
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from itertools import islice
+from typing import Any, NamedTuple
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import check_database
@@ -13,15 +15,23 @@ from airflow_incremental.model.jinja.dbt.relations import CTE_PREFIX, TableRefer
 from airflow_incremental.model.jinja.functions import Config, Elsewhere
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.jinja.template import Template
-from airflow_incremental.postgres.names import Name, literal
-from airflow_incremental.project import ctes
+from airflow_incremental.postgres.names import MAX_NAME_BYTES, Name, literal, suffixed
 from airflow_incremental.project.graph import Graph, reach
 from airflow_incremental.project.node import Node
-from airflow_incremental.project.rendering import NodeRendering
-from airflow_incremental.project.values import Values
+from airflow_incremental.project.parsing.context import NodeRenderer
+from airflow_incremental.project.parsing.value_renderer import ValueRenderer
+from airflow_incremental.sql import lexer
 
 
-class Running(NodeRendering):
+class Cte(NamedTuple):
+    """A batch's rows of a table, or an ephemeral model, whose rendering is then its ``origin``."""
+
+    name: str
+    sql: str
+    origin: Rendered | None = None
+
+
+class Compiler(NodeRenderer):
     """Gives real names, and puts the CTEs that they stand for in front of the query."""
 
     def __init__(self, *arguments: Any) -> None:
@@ -30,20 +40,20 @@ class Running(NodeRendering):
         self._batches: dict[str, str] = {}
         if not self.render_context.name_in_source:
             self.context["this"] = self._as_printed(self._this)
-        self.context["graph"] = _GraphFacts(self._around.graph, self._this.database)
+        self.context["graph"] = _GraphFacts(self._project.graph, self._this.database)
 
     def render(self, template: Template) -> Rendered:
         rendered = super().render(template)
-        return ctes.prepend(rendered, self._ctes(rendered.sql))
+        return _prepend(rendered, self._ctes(rendered.sql))
 
     def _complete(self, sql: str) -> str:
-        return ctes.prepend(Rendered(sql, False, self._node.template, {}), self._ctes(sql)).sql
+        return _prepend(Rendered(sql, False, self._node.template, {}), self._ctes(sql)).sql
 
-    def _refer(self, names: Sequence[str], *, is_source: bool) -> Any:
-        graph = self._around.graph
+    def _resolve(self, names: Sequence[str], *, is_source: bool) -> Any:
+        graph = self._project.graph
         node = graph.find(self._node, names, is_source=is_source)
         if node is None and is_source and graph.root.file is None:
-            return Values._source(self, *names)
+            return ValueRenderer._source(self, *names)
         if node is None or not node.is_enabled:
             raise graph.missing(self._node, names, is_source=is_source)
         if (node.is_built or node.is_ephemeral) and node not in self._ancestors and self._node.kind != "operation":
@@ -51,40 +61,32 @@ class Running(NodeRendering):
                 f"ref({node.name!r}) was not seen when the project was parsed, so nothing makes this run after it.",
                 f"Add the line: -- depends_on: {{{{ ref({node.name!r}) }}}}",
             )
-        return self._read(node)
+        return self._relation_of(node)
 
-    def _read(self, node: Node) -> Any:
+    def _relation_of(self, node: Node) -> Any:
         render_context = self.render_context
         if node.problem and (node.is_ephemeral or not node.table):
             raise IncrementalError(node.problem.cause, node.problem.remedy)
         if node.is_ephemeral:
-            table = TableReference(self._this.database, None, ctes.name(CTE_PREFIX, node), "cte")
+            table = TableReference(self._this.database, None, _cte_name(CTE_PREFIX, node), "cte")
             self._ephemerals.add(node)
         elif render_context.name_in_source:
-            return (
-                render_context.name_in_source(node.schema, node.table)
-                if node.kind == "source"
-                else Elsewhere(node.name)
-            )
+            is_source = node.kind == "source"
+            return render_context.name_in_source(node.schema, node.table) if is_source else Elsewhere(node.name)
         else:
             check_database(node.config.get("database"), render_context.warehouse, node.name)
             table = self._as_printed(render_context.reference(node.schema, node.table))
         if not (render_context.window and (column := node.config.get("event_time"))):
             return table
         # A CTE, unlike a subquery, is right whether or not the model goes on to give it an alias.
-        name, start, end = (
-            str(Name(ctes.name("__batch__", node))),
-            render_context.window.start,
-            render_context.window.end,
-        )
-        self._batches[name] = (
-            f"select * from {table} where {column} >= {literal(str(start))} and {column} < {literal(str(end))}"
-        )
+        name = str(Name(_cte_name("__batch__", node)))
+        start, end = literal(str(render_context.window.start)), literal(str(render_context.window.end))
+        self._batches[name] = f"select * from {table} where {column} >= {start} and {column} < {end}"
         return replace(table, _stand_in=name)
 
     def _as_printed(self, table: TableReference) -> TableReference:
         warehouse = self.render_context.warehouse
-        if warehouse is None or self._around.graph.root.file is None:
+        if warehouse is None or self._project.graph.root.file is None:
             return table
         return TableReference.create(warehouse.database, table.schema, table.identifier)
 
@@ -92,23 +94,21 @@ class Running(NodeRendering):
     def _ancestors(self) -> set[Node]:
         return reach([self._node], lambda node: node.parents)
 
-    def _ctes(self, sql: str) -> list[ctes.Cte]:
-        batches = [ctes.Cte(name, query) for name, query in self._batches.items() if name in sql]
+    def _ctes(self, sql: str) -> list[Cte]:
+        batches = [Cte(name, query) for name, query in self._batches.items() if name in sql]
         text = " ".join([sql, *(cte.sql for cte in batches)])
-        needed = [node for node in self._ephemerals if ctes.name(CTE_PREFIX, node) in text]
+        needed = [node for node in self._ephemerals if _cte_name(CTE_PREFIX, node) in text]
         parts: dict[Node, Rendered] = {}
         # A loop and not recursion, since a chain of ephemeral models may be long.
         while needed:
             if (node := needed.pop()) not in parts:
                 render_context = replace(self.render_context, incremental=False, checkpoint=None, window=None)
                 this = TableReference(self._this.database, self._this.schema, node.name)
-                inner = Running(self._around, node, render_context, this, Config({}, node.config), self._variables)
-                parts[node] = Values.render(inner, node.template)
+                inner = Compiler(self._project, node, render_context, this, Config({}, node.config), self._variables)
+                parts[node] = ValueRenderer.render(inner, node.template)
                 needed += inner._ephemerals
         ordered = sorted(parts, key=lambda node: node.position)
-        return [
-            ctes.Cte(str(Name(ctes.name(CTE_PREFIX, node))), parts[node].sql, parts[node]) for node in ordered
-        ] + batches
+        return [Cte(str(Name(_cte_name(CTE_PREFIX, node))), parts[node].sql, parts[node]) for node in ordered] + batches
 
 
 class _GraphFacts(Mapping[str, Any]):
@@ -128,3 +128,33 @@ class _GraphFacts(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return 2
+
+
+def _cte_name(prefix: str, node: Node) -> str:
+    plain = prefix + node.name
+    # Postgres would cut a long name, and two packages may each have a model of one name.
+    if len(plain.encode()) <= MAX_NAME_BYTES and not node.package.folder.label:
+        return plain
+    return suffixed(plain, f"_{hashlib.sha256(node.unique_id.encode()).hexdigest()[:8]}").text
+
+
+def _prepend(query: Rendered, ctes: Sequence[Cte]) -> Rendered:
+    """Put CTEs in front of a query that may have some of its own."""
+    opening = list(islice(lexer.tokens(query.sql), 2)) if ctes else []
+    if not opening:
+        return query
+    words = [token.text.lower() for token in opening]
+    has_own = words[0] == "with"
+    last = opening[1] if words == ["with", "recursive"] else opening[0]
+    start = last.start + len(last.text) * has_own
+    text, parts = " " if has_own else "with ", []
+    for cte in ctes:
+        # Left to itself, Postgres would store a batch that is read twice, and lose the use of its table's indexes.
+        text += f"{cte.name} as {'' if cte.origin else 'not materialized '}(\n"
+        if cte.origin:
+            parts.append((start + len(text), cte.origin))
+        statements = lexer.statements(cte.sql)
+        end = statements[-1][-1].start + len(statements[-1][-1].text) if statements else 0
+        text += f"{cte.sql[:end]}\n){',' if has_own or cte is not ctes[-1] else ''}\n"
+    sql = query.sql[:start] + text + query.sql[start:]
+    return replace(query, sql=sql, added=(start, len(text)), parts=parts)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import Any
 
 from jinja2 import Environment
@@ -14,16 +15,17 @@ from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.rendering import RenderContext
 from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.project.node import Node
-from airflow_incremental.project.package import PROJECT_FILE, Package
+from airflow_incremental.project.parsing.value_renderer import Placeholder, ValueRenderer
+from airflow_incremental.project.reading.package import PROJECT_FILE, Package
 from airflow_incremental.project.settings import HOOKS, merged
-from airflow_incremental.project.unknown import UnknownFact
-from airflow_incremental.project.values import Values
 
 _SECTIONS = {"test": ("tests", "data_tests"), "operation": ()}
 
 
-class Layers:
+class ConfigLayers:
     """
+    Works out a node's config and vars from all the places that may set them.
+
     :param target: what ``target`` says before there is a connection.
     :param variables: the group's ``vars``.
     :param overrides: config by the name of a node, or by a pattern.
@@ -38,7 +40,7 @@ class Layers:
         overrides: Mapping[str, Mapping[str, Any]],
         on_env_var: Callable[[str, str], None],
     ) -> None:
-        unknown = {name: UnknownFact(name) for name in ("database", "dbname", "user", "host", "port")}
+        unknown = {name: Placeholder(name) for name in ("database", "dbname", "user", "host", "port")}
         self.offline = RenderContext(
             {**unknown, **target}, lambda schema, table: Relation(Name(schema or ""), Name(table)), {}, on_env_var
         )
@@ -47,8 +49,8 @@ class Layers:
         self._given = variables
         self._overrides = overrides
         self._patterns = [key for key in overrides if set(key) & set("*?[")]
-        self._variables: dict[Package, dict[str, Any]] = {}
-        self._values: dict[Package | None, Values] = {}
+        self._variables_of = cache(self._package_variables)
+        self.yaml_renderer = cache(self._yaml_renderer)
         self._levels: dict[int, dict[str, Any]] = {}
 
     def overriding(self, name: str) -> list[str]:
@@ -61,7 +63,7 @@ class Layers:
         return {name: value for each in (shared, *own) for name, value in each.items()} if any(own) else shared
 
     def config(self, node: Node, calls: Sequence[Mapping[str, Any]] = ()) -> dict[str, Any]:
-        """:param calls: the arguments of its template's ``config()`` calls."""
+        """A node's config, given the arguments of its template's ``config()`` calls."""
         described = self._described(node)
         # A generic test's own config() gives only defaults.
         own = [*calls, *described] if node.generic else [*described, *calls]
@@ -72,22 +74,18 @@ class Layers:
         default = [{"materialized": "view" if self._root.file else "incremental"}] * (node.kind == "model")
         return merged([*default, *self._folders(node.package, node), *own, *outer, *forced, *snapshot])
 
-    def values(self, package: Package | None) -> Values:
+    def _yaml_renderer(self, package: Package | None) -> ValueRenderer:
         """Renders a package's YAML files, or for None any dbt_project.yml, which as in dbt sees only given vars."""
-        if package not in self._values:
-            this = TableReference(None, self.offline.connection["schema"], None)
-            variables = self._variables_of(package) if package else self._given
-            self._values[package] = Values(self.offline, self._environment, this, Config({}), variables, {})
-        return self._values[package]
+        this = TableReference(None, self.offline.connection["schema"], None)
+        variables = self._variables_of(package) if package else self._given
+        return ValueRenderer(self.offline, self._environment, this, Config({}), variables, {})
 
-    def _variables_of(self, package: Package) -> dict[str, Any]:
-        if package not in self._variables:
-            found: dict[str, Any] = {}
-            for declared in (package.section("vars"), self._root.section("vars"), self._given):
-                scoped = declared.get(package.name)
-                found |= {**declared, **(scoped if isinstance(scoped, dict) else {})}
-            self._variables[package] = found
-        return self._variables[package]
+    def _package_variables(self, package: Package) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for declared in (package.section("vars"), self._root.section("vars"), self._given):
+            scoped = declared.get(package.name)
+            found |= {**declared, **(scoped if isinstance(scoped, dict) else {})}
+        return found
 
     def _described(self, node: Node) -> list[dict[str, Any]]:
         file, layers = node.described_in or node.file, []
@@ -121,6 +119,6 @@ class Layers:
         return {
             key: value
             if str(key).replace("-", "_") in late
-            else self.values(package).value(value, f"{key} in {origin}")
+            else self.yaml_renderer(package).value(value, f"{key} in {origin}")
             for key, value in config.items()
         }

@@ -15,9 +15,9 @@ from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import RenderContext, refuse_version
 from airflow_incremental.project.discovery import GENERIC_TEST
 from airflow_incremental.project.graph import Graph
-from airflow_incremental.project.layers import Layers
 from airflow_incremental.project.node import Node
-from airflow_incremental.project.values import Values
+from airflow_incremental.project.parsing.config_layers import ConfigLayers
+from airflow_incremental.project.parsing.value_renderer import ValueRenderer
 
 # dbt evaluates a test's argument that looks like one of these calls.
 _CALL = re.compile(r"\s*(?:env_var|ref|var|source)\s*\(.+\)\s*", re.DOTALL)
@@ -26,11 +26,11 @@ _CONFIG_READ = re.compile(r"config(?:\.get\(|\.require\(|\.|\[)\W*(\w+)")
 
 @dataclass(frozen=True)
 class ProjectContext:
-    """:param target: what the group says of ``target``, over what the connection does."""
+    """What all the nodes of a project share. ``target`` is what the group says of it, over the connection's."""
 
     graph: Graph
     library: Library
-    layers: Layers
+    layers: ConfigLayers
     target: Mapping[str, Any]
 
     @cached_property
@@ -41,38 +41,38 @@ class ProjectContext:
         return {key for text in (*macros, *nodes) for key in _CONFIG_READ.findall(text)}
 
 
-class NodeRendering(Values):
-    """What parsing and running have in common."""
+class NodeRenderer(ValueRenderer):
+    """Renders a node. The parser and the compiler each say what its ``ref()`` and ``source()`` give."""
 
     def __init__(
         self,
-        around: ProjectContext,
+        project: ProjectContext,
         node: Node,
         render_context: RenderContext,
         this: TableReference,
         config: Config,
         variables: Mapping[str, Any],
     ) -> None:
-        self._around = around
+        self._project = project
         self._node = node
         self._variables = variables
-        variables = {**around.layers.variables(node), **variables} if variables else around.layers.variables(node)
+        variables = {**project.layers.variables(node), **variables} if variables else project.layers.variables(node)
         facts = {**node.facts(), "database": this.database}
-        super().__init__(render_context, node.environment, this, config, variables, facts, around.library)
-        self.context["target"].update(around.target)
-        self.context |= {"project_name": around.graph.root.name, "context": _Names(self), GENERIC_TEST: self._test}
+        super().__init__(render_context, node.environment, this, config, variables, facts, project.library)
+        self.context["target"].update(project.target)
+        self.context |= {"project_name": project.graph.root.name, "context": _Lookup(self), GENERIC_TEST: self._test}
 
     def _ref(self, *names: str, **version: Any) -> Any:
         refuse_version(names, version)
-        return self._refer([str(name) for name in names], is_source=False)
+        return self._resolve([str(name) for name in names], is_source=False)
 
     def _source(self, source_name: str, table_name: str) -> Any:
-        return self._refer([str(source_name), str(table_name)], is_source=True)
+        return self._resolve([str(source_name), str(table_name)], is_source=True)
 
-    def _refer(self, names: Sequence[str], *, is_source: bool) -> Any:
+    def _resolve(self, names: Sequence[str], *, is_source: bool) -> Any:
         raise NotImplementedError
 
-    def _read(self, node: Node) -> Any:
+    def _relation_of(self, node: Node) -> Any:
         raise NotImplementedError
 
     def _test(self) -> Any:
@@ -85,9 +85,8 @@ class NodeRendering(Values):
         return self.jinja_context.call(macro, model=self._filtered(owner), **self._argument(generic.arguments))
 
     def _filtered(self, owner: Node) -> Any:
-        model, origin = self._read(owner), "the test's where"
-        names = (f"{prefix}get_where_subquery" for prefix in ("", "postgres__", "default__"))
-        if own := next((name for name in names if self._around.library.find(name, self._around.library.root)), None):
+        model, origin = self._relation_of(owner), "the test's where"
+        if own := self._project.library.variant("get_where_subquery"):
             # The macro reads `where` as it is written.
             found = self.jinja_context.call(self._macros.resolve(own), model)
             return self.text(found, origin) if isinstance(found, str) else found
@@ -103,10 +102,10 @@ class NodeRendering(Values):
         return self.value(f"{{{{ {value} }}}}" if is_call else value, "the test's argument")
 
 
-class _Names:
+class _Lookup:
     """dbt's ``context``: a name's value, for macros that choose one at run time."""
 
-    def __init__(self, rendering: Values) -> None:
+    def __init__(self, rendering: ValueRenderer) -> None:
         self._rendering = rendering
 
     def __getitem__(self, name: str) -> Any:

@@ -16,12 +16,13 @@ from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.rendering import RenderContext
 from airflow_incremental.model.options.values import sql_items
-from airflow_incremental.project import settings, shortcut
+from airflow_incremental.project import settings
 from airflow_incremental.project.discovery import GENERIC_TEST
-from airflow_incremental.project.naming import Naming
 from airflow_incremental.project.node import Node
-from airflow_incremental.project.rendering import NodeRendering, ProjectContext
-from airflow_incremental.project.unknown import UnknownFact
+from airflow_incremental.project.parsing.context import NodeRenderer, ProjectContext
+from airflow_incremental.project.parsing.table_names import TableNames
+from airflow_incremental.project.parsing.value_renderer import Placeholder
+from airflow_incremental.project.reading import jinja_scan
 
 # A ref() or a source(): whether it is a source, and its arguments.
 Call = tuple[bool, tuple[str, ...]]
@@ -30,21 +31,21 @@ _LITERAL_REF = re.compile(r"""\bref\(\s*['"]([^'"]+)['"]\s*\)""")
 _LITERAL_TAGS = re.compile(r"""\btags\s*=\s*(?:\[[^][]*\]|'[^']*'|"[^"]*")""")
 
 
-class Collecting(NodeRendering):
+class CallCollector(NodeRenderer):
     """Notes each ``ref()`` and ``source()``, before it is known what they stand for."""
 
-    def __init__(self, around: ProjectContext, node: Node, render_context: RenderContext) -> None:
+    def __init__(self, project: ProjectContext, node: Node, render_context: RenderContext) -> None:
         self.calls: dict[Call, None] = {}
         self.config = Config({}, node.config)
-        this = TableReference(render_context.connection["database"], around.target["schema"], node.name)
-        super().__init__(around, node, render_context, this, self.config, {})
+        this = TableReference(render_context.connection["database"], project.target["schema"], node.name)
+        super().__init__(project, node, render_context, this, self.config, {})
         # A model's config() is read again in the run, when the connection is known.
         self._guesses: list[tuple[int, IncrementalError]] = []
         target = self.context["target"]
-        target |= {key: UnknownFact(key, self._guess) for key in target if isinstance(target[key], UnknownFact)}
+        target |= {key: Placeholder(key, self._guess) for key in target if isinstance(target[key], Placeholder)}
 
     def refuse_guessed_disabling(self) -> None:
-        """A disabled model has no run that could find the guess wrong."""
+        """Refuse a model that a guess about ``target`` disabled: it has no run that could find the guess wrong."""
         for calls_before, error in self._guesses:
             if not all(map(settings.is_enabled, self.config.calls[calls_before:])):
                 self.config(enabled=True)
@@ -53,29 +54,28 @@ class Collecting(NodeRendering):
     def _guess(self, error: IncrementalError) -> None:
         self._guesses.append((len(self.config.calls), error))
 
-    def _refer(self, names: Sequence[str], *, is_source: bool) -> Any:
+    def _resolve(self, names: Sequence[str], *, is_source: bool) -> Any:
         self.calls[is_source, tuple(names)] = None
         return replace(self._this, identifier=names[-1])
 
-    def _read(self, node: Node) -> Any:
+    def _relation_of(self, node: Node) -> Any:
         return replace(self._this, identifier=node.name)
 
 
 class Parser:
-    def __init__(self, around: ProjectContext) -> None:
-        self._around = around
-        self._naming = Naming(around)
-        self._first_load = replace(around.layers.offline, is_lenient=True)
+    def __init__(self, project: ProjectContext) -> None:
+        self._project = project
+        self._table_names = TableNames(project)
+        self._first_load = replace(project.layers.offline, is_lenient=True)
         self._incremental = replace(self._first_load, incremental=True, checkpoint="null")
-        packages = around.library.packages
-        self._macros = {name for macros in packages.values() for name in macros}
+        packages = project.library.packages
         direct = ("ref", "source", "config", "var", "render", "builtins", "context", "dispatch", GENERIC_TEST)
-        self._telling = {*direct, *packages, *self._macros}
+        self._entry_names = {*direct, *packages, *(name for macros in packages.values() for name in macros)}
 
     def parse(self) -> None:
-        graph = self._around.graph
+        graph = self._project.graph
         calls = {node: self._read(node) for node in graph.declared}
-        graph.refuse_twins()
+        graph.refuse_duplicates()
         for node in graph.declared:
             node.parents = [node.owner] if node.owner else []
             if node.is_enabled:
@@ -85,7 +85,7 @@ class Parser:
     def _read(self, node: Node) -> list[Call]:
         calls: list[Call] = []
         with _noting_problem(node):
-            node.config = self._around.layers.config(node)
+            node.config = self._project.layers.config(node)
             if node.source and not self._is_plain_test(node):
                 calls = self._collect(node)
         if node.problem:
@@ -97,16 +97,16 @@ class Parser:
                     raise node.unsupported(f"a value of {key} that only a run knows", key, "Use a var or a constant.")
             node.is_enabled = settings.is_enabled(node.config)
             if node.is_enabled:
-                self._naming.place(node)
+                self._table_names.assign(node)
         return calls
 
     def _collect(self, node: Node) -> list[Call]:
         try:
-            found = Collecting(self._around, node, self._first_load)
-            for expression in shortcut.expressions(node.source, self._telling):
-                shortcut.evaluate(expression, found.jinja_context)
-        except shortcut.InDoubt:
-            found = Collecting(self._around, node, self._first_load)
+            found = CallCollector(self._project, node, self._first_load)
+            for expression in jinja_scan.expressions(node.source, self._entry_names):
+                jinja_scan.evaluate(expression, found.jinja_context)
+        except jinja_scan.NeedsJinja:
+            found = CallCollector(self._project, node, self._first_load)
             with _noting_problem(node):
                 found.render(node.template)
                 if not node.is_test:
@@ -115,18 +115,18 @@ class Parser:
             found.refuse_guessed_disabling()
         # A broken model may be disabled, and otherwise must still be found by its tags.
         if configured := [*found.config.calls, *(self._literal_tags(node) if node.problem else ())]:
-            node.config = self._around.layers.config(node, configured)
+            node.config = self._project.layers.config(node, configured)
         in_query = set(found.calls)
         for key in settings.HOOKS:
             for hook in sql_items(node.config.get(key, [])):
                 text = str(hook.get("sql")) if isinstance(hook, dict) else ""
-                if "{" in text and not self._telling.isdisjoint(re.findall(r"\w+", text)):
+                if "{" in text and not self._entry_names.isdisjoint(re.findall(r"\w+", text)):
                     found.value(text, f"the {key} of {node.file.label}")
         # A hook may name its own model.
         return [call for call in found.calls if call in in_query or call != (False, (node.name,))]
 
     def _incremental_calls(self, node: Node) -> list[Call]:
-        found = Collecting(self._around, node, self._incremental)
+        found = CallCollector(self._project, node, self._incremental)
         # dbt never renders this mode without a database, so it may well rely on one.
         with suppress(IncrementalError):
             found.render(node.template)
@@ -134,23 +134,23 @@ class Parser:
         return [*found.calls, *self._literal_refs(node)]
 
     def _literal_refs(self, node: Node) -> list[Call]:
-        return [(False, (name,)) for name in _LITERAL_REF.findall(node.source) if self._around.graph.named(name)]
+        return [(False, (name,)) for name in _LITERAL_REF.findall(node.source) if self._project.graph.named(name)]
 
     def _literal_tags(self, node: Node) -> list[dict[str, Any]]:
-        found = Collecting(self._around, node, self._first_load)
+        found = CallCollector(self._project, node, self._first_load)
         for written in _LITERAL_TAGS.findall(node.source):
-            with suppress(shortcut.InDoubt):
-                shortcut.evaluate(f"config({written})", found.jinja_context)
+            with suppress(jinja_scan.NeedsJinja):
+                jinja_scan.evaluate(f"config({written})", found.jinja_context)
         return found.config.calls
 
     def _is_plain_test(self, node: Node) -> bool:
         """A built-in test that reads nothing but the model that it is listed under."""
         name = f"test_{node.generic.macro}" if node.generic else ""
-        is_built_in = name in BUILT_IN and not self._around.library.called(name)
+        is_built_in = name in BUILT_IN and not self._project.library.called(name)
         return is_built_in and node.generic is not None and "(" not in str(node.generic.arguments)
 
     def _link(self, node: Node, calls: list[Call]) -> None:
-        graph = self._around.graph
+        graph = self._project.graph
         found = {call: graph.find(node, call[1], is_source=call[0]) for call in calls}
         parents = dict.fromkeys(filter(None, (node.owner, *found.values())))
         node.parents = [parent for parent in parents if parent.is_enabled]

@@ -18,15 +18,15 @@ from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.namespace import Namespace
 from airflow_incremental.model.options import OPTION_NAMES, conflicts, parse
 from airflow_incremental.project import settings
+from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.graph import reach
 from airflow_incremental.project.node import Node
-from airflow_incremental.project.rendering import ProjectContext
-from airflow_incremental.project.running import Running
+from airflow_incremental.project.parsing.context import ProjectContext
 
 
 class NodeNamespace(Namespace):
-    def __init__(self, around: ProjectContext, node: Node) -> None:
-        self._around = around
+    def __init__(self, project: ProjectContext, node: Node) -> None:
+        self._project = project
         self._node = node
 
     def config(self, arguments: Mapping[str, Any]) -> Config:
@@ -37,7 +37,7 @@ class NodeNamespace(Namespace):
         if config is None:
             return super().settings(None, arguments)
         node = self._node
-        merged = self._around.layers.config(node, config.calls)
+        merged = self._project.layers.config(node, config.calls)
         for key in (*settings.PLACING_KEYS, "materialized"):
             if "database" not in key and merged.get(key) != node.config.get(key):
                 raise IncrementalError(
@@ -83,15 +83,15 @@ class NodeNamespace(Namespace):
             check_database(
                 node.config.get("database") or node.config.get("target_database"), render_context.warehouse, node.name
             )
-        return Running(self._around, node, render_context, this, config, variables).render(template)
+        return Compiler(self._project, node, render_context, this, config, variables).render(template)
 
     def _options(self, config: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
         if config.get("materialized") == "snapshot":
             # Meant for all models, it would replace the history with the current rows.
             arguments = {**arguments, "materialized": None}
-        is_dbt = self._around.graph.root.file is not None
+        is_dbt = self._project.graph.root.file is not None
         return settings.options_of(
-            self._node, config, arguments, lambda key: key in self._around.own_keys, is_dbt=is_dbt
+            self._node, config, arguments, lambda key: key in self._project.own_keys, is_dbt=is_dbt
         )
 
     @cached_property
@@ -99,13 +99,13 @@ class NodeNamespace(Namespace):
         """The templates and the vars that its words, and theirs in turn, could stand for."""
         inlined = reach([self._node], lambda node: [parent for parent in node.parents if parent.is_ephemeral])
         templates = dict.fromkeys(node.template for node in sorted(inlined, key=lambda node: node.unique_id))
-        known = {name: value for node in inlined for name, value in self._around.layers.variables(node).items()}
-        known |= self._around.layers.variables(self._node)
+        known = {name: value for node in inlined for name, value in self._project.layers.variables(node).items()}
+        known |= self._project.layers.variables(self._node)
         used: dict[str, Any] = {}
         pending = list(templates)
         while pending:
             for word in sorted(pending.pop().words):
-                found = [macro for macro in self._around.library.called(word) if macro not in templates]
+                found = [macro for macro in self._project.library.called(word) if macro not in templates]
                 if word in known and word not in used:
                     used[word] = value = known[word]
                     if isinstance(value, str) and "{" in value:

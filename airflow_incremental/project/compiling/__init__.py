@@ -1,0 +1,1 @@
+"""In a task, with a database: a node's SQL and options."""
