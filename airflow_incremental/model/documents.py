@@ -1,9 +1,10 @@
-"""Reading YAML as plain data, within limits."""
+"""Reading dbt's YAML: as plain data within limits, and a snapshot's as a model."""
 
 from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from datetime import date
 from itertools import accumulate
 from typing import Any
 
@@ -16,6 +17,7 @@ MAX_VALUES = 2_000_000
 
 _BRACKET = re.compile(r"[][{}]")
 _DEEP_LIST = re.compile(rf"(?m)^[ \t]*(?:[-?] +){{{MAX_DEPTH}}}")
+_SNAPSHOTS = re.compile(r"\A(?:\s*(?:#|---|version:).*\n)*\s*snapshots:")
 
 
 def load(text: str, origin: str) -> dict[str, Any]:
@@ -53,6 +55,34 @@ def entries(holder: Mapping[str, Any], key: str, origin: str) -> list[dict[str, 
     if not (isinstance(value, list) and all(isinstance(entry, dict) and "name" in entry for entry in value)):
         raise IncrementalError(f"{key} in {origin} is not a list of named entries.", "Start each with '- name:'.")
     return value
+
+
+def snapshot_as_model(text: str, origin: str) -> str:
+    """Turn the YAML of a snapshot into a model's text. Other text stays as it is."""
+    if not _SNAPSHOTS.match(text):
+        return text
+    found = entries(load(text, origin), "snapshots", origin)
+    if len(found) != 1:
+        raise IncrementalError(
+            f"{origin} has {len(found)} snapshots, and a task runs one.",
+            "Give each a file of its own, or point an IncrementalTaskGroup at the folder.",
+        )
+    config = {**section(found[0], "config", origin), "materialized": "snapshot"}
+    settings = ", ".join(f"{str(key).replace('-', '_')}={_expression(value, key)}" for key, value in config.items())
+    return f"{{{{ config({settings}) }}}}{snapshot_query(found[0], origin)}"
+
+
+def snapshot_query(entry: Mapping[str, Any], origin: str) -> str:
+    if not isinstance(entry.get("relation"), str):
+        raise IncrementalError(
+            f"the snapshot {entry['name']!r} in {origin} has no relation.", "Add relation: source('raw', 'orders')."
+        )
+    return f"select * from {{{{ {entry['relation']} }}}}"
+
+
+def _expression(value: Any, key: str) -> str:
+    is_jinja = isinstance(value, str) and "{" in value and not str(key).endswith("hook")
+    return f"render({value!r})" if is_jinja else repr(str(value) if isinstance(value, date) else value)
 
 
 def _is_within_limits(document: dict[str, Any]) -> bool:

@@ -12,7 +12,6 @@ from jinja2 import Environment
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
-from airflow_incremental.model.jinja.dbt import snapshots
 from airflow_incremental.model.options.values import sql_items
 from airflow_incremental.project.node import GenericTest, Kind, Node
 from airflow_incremental.project.reading import jinja_scan
@@ -88,7 +87,7 @@ class Discovery:
             for entry in documents.entries(document, key, file.label):
                 name = str(entry["name"])
                 if kind == "snapshot" and "relation" in entry:
-                    query = snapshots.query_of(entry, file.label)
+                    query = documents.snapshot_query(entry, file.label)
                     described = [self._node(kind, name, package, file, source=query, yaml_path=(name, "relation"))]
                     yield from described
                 else:

@@ -16,7 +16,6 @@ from jinja2.sandbox import SandboxedEnvironment
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.model.jinja.dbt.environment import DbtUndefined, configure
 from airflow_incremental.model.jinja.dbt.relations import TableReference
-from airflow_incremental.model.jinja.dbt.snapshots import SnapshotBlock
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
 from airflow_incremental.project import selection, settings, steps
@@ -165,7 +164,7 @@ def _bytecode_cache() -> jinja2.BytecodeCache | None:
 
     The name changes with whatever else decides the compiled code: Jinja's release and our own tag and filters.
     """
-    ours = b"".join(Path(inspect.getfile(each)).read_bytes() for each in (configure, SnapshotBlock))
+    ours = Path(inspect.getfile(configure)).read_bytes()
     compiler = hashlib.sha256(jinja2.__version__.encode() + ours).hexdigest()[:12]
     # Jinja refuses a folder that is somebody else's. Parsing is then only slower.
     with suppress(RuntimeError, OSError):

@@ -17,7 +17,7 @@ from jinja2 import nodes
 from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.jinja.dbt import snapshots
+from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.dbt.environment import (
     ENCODING,
     DbtUndefined,
@@ -72,7 +72,7 @@ class Template:
         environment = configure(environment, jinja2.StrictUndefined)
         text, origin = (_read(sql, environment), sql) if _is_file_name(sql) else (sql, "the query")
         template = cls(text, environment, origin)
-        template.source = snapshots.as_model(template.source, origin)
+        template.source = documents.snapshot_as_model(template.source, origin)
         return template
 
     @cached_property

@@ -80,9 +80,8 @@ def _explain(problem: Mapping[str, Any]) -> IncrementalError:
     if problem["type"] == "extra_forbidden":
         if not inner:
             return IncrementalError(f"unknown option {option!r}.", did_you_mean(option, OPTION_NAMES))
-        return IncrementalError(
-            f"{option} has an unknown key {inner[-1]!r}.", did_you_mean(inner[-1], _keys_of(option))
-        )
+        key = inner[-1]
+        return IncrementalError(f"{option} has an unknown key {key!r}.", did_you_mean(key, _keys_of(option)))
     if problem["type"] == "literal_error":
         choices = re.findall("'([^']+)'", problem["ctx"]["expected"])
         return IncrementalError(f"{option} cannot be {value!r}.", did_you_mean(str(value), choices))

@@ -131,7 +131,7 @@ class Options(_Strict):
 
     @property
     def schema_policy(self) -> OnSchemaChange:
-        """As in dbt, a snapshot takes up new columns unless it is told otherwise."""
+        """The ``on_schema_change`` in force. As in dbt, a snapshot takes up new columns unless told otherwise."""
         is_unset = "on_schema_change" not in self.model_fields_set
         return "append_new_columns" if self.materialized == "snapshot" and is_unset else self.on_schema_change
 

@@ -43,12 +43,9 @@ def duration(value: Any) -> timedelta:
 
 def sql_items(value: Any) -> Any:
     """A list of mappings, in which plain text stands for ``{"sql": text}``."""
-    items = listed(value)
-    return (
-        [{"sql": item} if isinstance(item, str) else item for item in items]
-        if isinstance(items, list | tuple)
-        else value
-    )
+    if not isinstance(items := listed(value), list | tuple):
+        return value
+    return [{"sql": item} if isinstance(item, str) else item for item in items]
 
 
 def read_flag(name: str, value: Any) -> bool:

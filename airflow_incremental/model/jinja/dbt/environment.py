@@ -8,11 +8,13 @@ from contextlib import suppress
 from typing import Any
 
 import jinja2
+from jinja2 import nodes
+from jinja2.ext import Extension
+from jinja2.parser import Parser
 from jinja2.runtime import Context, Macro
 from jinja2.utils import missing
 
 from airflow_incremental.model.jinja import quoting
-from airflow_incremental.model.jinja.dbt.snapshots import SnapshotBlock
 
 ENCODING = "utf-8-sig"
 # The context's entry for a project's macros. No template can spell it.
@@ -91,6 +93,20 @@ class DbtContext(Context):
             if isinstance(function, Macro) and function.name:
                 return returned.value
             raise
+
+
+class SnapshotBlock(Extension):
+    """Reads a ``{% snapshot %}`` block as its body, after ``config(materialized='snapshot')``."""
+
+    tags = {"snapshot"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        line = next(parser.stream).lineno
+        parser.stream.expect("name")
+        body = parser.parse_statements(("name:endsnapshot",), drop_needle=True)
+        keyword = nodes.Keyword("materialized", nodes.Const("snapshot"))
+        config = nodes.Output([nodes.Call(nodes.Name("config", "load"), [], [keyword], None, None)])
+        return [config.set_lineno(line), *body]
 
 
 def configure(environment: jinja2.Environment, undefined: type[jinja2.Undefined]) -> jinja2.Environment:
