@@ -8,9 +8,11 @@ import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
+from unittest.mock import patch
 
 import yaml
-from airflow.cli.simple_table import AirflowConsole
+
+from airflow_incremental.internals import SERVER_ENVIRONMENT, AirflowConsole
 
 Row = Mapping[str, Any]
 
@@ -28,6 +30,13 @@ def noise_to_stderr() -> Iterator[None]:
         sys.stdout.flush()
         os.dup2(kept, 1)
         os.close(kept)
+
+
+@contextmanager
+def quietly_as_a_server() -> Iterator[None]:
+    """Do a command's work with the connections and variables of Airflow's database, off the standard output."""
+    with noise_to_stderr(), patch.dict(os.environ, SERVER_ENVIRONMENT):
+        yield
 
 
 def show(rows: Sequence[Row], output: str, *, as_text: Callable[[Row], str] | None = None) -> None:

@@ -3,29 +3,18 @@
 from __future__ import annotations
 
 import json
-import math
 from argparse import Namespace
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import datetime, timezone
 from typing import Any, NoReturn
 
-from airflow.dag_processing.bundles.manager import DagBundlesManager
-from airflow.dag_processing.dagbag import BundleDagBag
 from airflow.sdk import DAG
-from airflow.sdk.api.datamodels._generated import DagRun, DagRunState, DagRunType, TIRunContext
-from airflow.sdk.execution_time.task_runner import RuntimeTaskInstance
-from airflow.serialization.encoders import coerce_to_core_timetable
-from pendulum import instance as to_pendulum
 
+from airflow_incremental import internals
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.model.model import Definition
 from airflow_incremental.operators.incremental import models_of
-
-
-class _LoneInstance(RuntimeTaskInstance):
-    def xcom_pull(self, *args: Any, **kwargs: Any) -> NoReturn:
-        raise _needs_a_dag_run()
 
 
 def find(args: Namespace) -> list[tuple[str, Definition]]:
@@ -67,14 +56,14 @@ def _read_conf(text: str | None) -> dict[str, Any]:
 
 def _load(dag_id: str, bundle_names: list[str] | None) -> DAG:
     """Airflow's own function for this writes what it parses to the metadata database."""
-    bundles = {bundle.name: bundle for bundle in DagBundlesManager().get_all_dag_bundles()}  # type: ignore[no-untyped-call]
+    bundles = {bundle.name: bundle for bundle in internals.DagBundlesManager().get_all_dag_bundles()}  # type: ignore[no-untyped-call]
     known: list[str] = []
     broken: dict[str, str] = {}
     for name in bundle_names or bundles:
         if name not in bundles:
             raise IncrementalError(f"there is no DAG bundle {name!r}.", did_you_mean(name, bundles))
         bundles[name].initialize()
-        bag = BundleDagBag(dag_folder=bundles[name].path, bundle_path=bundles[name].path, bundle_name=name)
+        bag = internals.BundleDagBag(dag_folder=bundles[name].path, bundle_path=bundles[name].path, bundle_name=name)
         if isinstance(dag := bag.dags.get(dag_id), DAG):
             return dag
         known += bag.dags
@@ -89,68 +78,34 @@ def _without_stack(error: str) -> str:
 
 
 def _map_indexes(task: Any, chosen: int | None) -> list[int]:
-    group = task.get_closest_mapped_task_group()
-    expanded = task.expand_input if task.is_mapped else group and group._expand_input
-    if not expanded:
+    length = internals.map_length(task, _refuse_xcom)
+    if length is None:
         if chosen is not None:
             raise IncrementalError("the task is not mapped.", "Remove --map-index.")
         return [-1]
-    if any(expanded.iter_references()):
-        raise _needs_a_dag_run()
-    values = expanded.value
-    indexes = range(math.prod(map(len, values.values())) if isinstance(values, Mapping) else len(values))
-    if chosen is not None and chosen not in indexes:
-        raise IncrementalError(f"the task has no map index {chosen}.", f"Give one from 0 to {len(indexes) - 1}.")
-    return list(indexes) if chosen is None else [chosen]
+    if chosen is not None and chosen not in range(length):
+        raise IncrementalError(f"the task has no map index {chosen}.", f"Give one from 0 to {length - 1}.")
+    return list(range(length)) if chosen is None else [chosen]
 
 
-def manual_run(dag: DAG, args: Namespace) -> DagRun:
-    now, logical_date = datetime.now(timezone.utc), args.logical_date
-    timetable: Any = coerce_to_core_timetable(dag.timetable)
-    interval = timetable.infer_manual_data_interval(run_after=to_pendulum(logical_date or now))
-    return DagRun(
-        dag_id=dag.dag_id,
-        run_id=f"manual__{now.isoformat()}",
-        logical_date=logical_date or now,
-        data_interval_start=interval.start,
-        data_interval_end=interval.end,
-        run_after=now,
-        start_date=now,
-        end_date=None,
-        run_type=DagRunType.MANUAL,
-        state=DagRunState.RUNNING,
-        conf=_read_conf(args.conf),
-        consumed_asset_events=[],
-        partition_key=None,
-    )
+def manual_run(dag: DAG, args: Namespace) -> Any:
+    now = datetime.now(timezone.utc)
+    return internals.manual_run(dag, now, args.logical_date or now, _read_conf(args.conf))
 
 
-def define(task: Any, dag_run: DagRun, map_index: int = -1) -> tuple[str, Definition]:
+def define(task: Any, dag_run: Any, map_index: int = -1) -> tuple[str, Definition]:
     model, context = rendered(task, dag_run, map_index)
     return model.conn_id, model.define(context)
 
 
-def rendered(task: Any, dag_run: DagRun, map_index: int = -1) -> tuple[Any, Any]:
+def rendered(task: Any, dag_run: Any, map_index: int = -1) -> tuple[Any, Any]:
     """The task as it would run, and its context."""
     # The context is Airflow's own: a model that saw other names in it would count as changed, and read everything.
-    instance = _LoneInstance.model_construct(
-        id=None,
-        dag_id=dag_run.dag_id,
-        run_id=dag_run.run_id,
-        task_id=task.task_id,
-        map_index=map_index,
-        try_number=1,
-        start_date=dag_run.start_date,
-        task=task.prepare_for_execution(),
-        _ti_context_from_server=TIRunContext(dag_run=dag_run, max_tries=0),
-    )
     with _rendering(task):
-        context = instance.get_template_context()
-        instance.render_templates(context)
-    return instance.task, context
+        return internals.render_task(task, dag_run, map_index, _refuse_xcom)
 
 
-def _needs_a_dag_run() -> IncrementalError:
-    return IncrementalError(
+def _refuse_xcom() -> NoReturn:
+    raise IncrementalError(
         "it takes a value from another task, which only a DAG run has.", "Run the DAG, or use `airflow dags test`."
     )

@@ -8,13 +8,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from airflow.utils.cli import suppress_logs_and_warning
-
 from airflow_incremental.cli import console, dag_models, folder, wording
 from airflow_incremental.cli.console import Row
-from airflow_incremental.cli.setting import quietly_as_a_server
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.hooks.incremental import IncrementalHook
+from airflow_incremental.internals import suppress_logs_and_warning
 from airflow_incremental.model.model import Definition
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.operators.project import ProjectModelOperator, ProjectSqlOperator
@@ -63,7 +61,7 @@ def run(args: Namespace) -> None:
     failed: dict[str, str] = {}
     if args.project_dir:
         _check(args)
-        with quietly_as_a_server():
+        with console.quietly_as_a_server():
             results, failed = _run_folder(args)
     else:
         results = _each(args, _materialize)
@@ -98,7 +96,7 @@ def _run_folder(args: Namespace) -> tuple[list[Row], dict[str, str]]:
 
 def _each(args: Namespace, work: Callable[[str, Definition], Row]) -> list[Row]:
     _check(args)
-    with quietly_as_a_server():
+    with console.quietly_as_a_server():
         if args.project_dir:
             tasks = folder.tasks(args)
             dag_run = dag_models.manual_run(tasks[0].dag, args)

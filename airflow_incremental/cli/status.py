@@ -6,7 +6,6 @@ from argparse import Namespace
 from typing import Any
 
 from airflow_incremental.cli import console
-from airflow_incremental.cli.setting import quietly_as_a_server
 from airflow_incremental.engine.history.reader import Audience, Record
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.monitoring import survey
@@ -21,14 +20,14 @@ _BRIEF_HISTORY = ("table", "finished_at", "status", "mode", "rows_read", "rows_c
 
 
 def status(args: Namespace) -> None:
-    with quietly_as_a_server():
+    with console.quietly_as_a_server():
         rows = [_describe_table(table) for table in _tables(Scope(args.dag_id))]
     _show(rows, args.output, _BRIEF_STATUS)
 
 
 def history(args: Namespace) -> None:
     runs = []
-    with quietly_as_a_server():
+    with console.quietly_as_a_server():
         for table in _tables(Scope(args.dag_id, args.task_id)):
             runs += [(table, run) for run in survey.past(table, _EVERYONE, args.limit).runs]
             if table.problem:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from airflow.sdk.log import mask_secret, redact  # type: ignore[attr-defined]
+from airflow.sdk.log import mask_secret
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.internals import redact
 
 
 def mask(value: str, name: str) -> None:

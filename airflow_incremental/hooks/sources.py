@@ -53,8 +53,7 @@ def _stock(provider: str, hook_name: str, connection: Connection) -> Callable[[]
             f"the source {connection.conn_id!r} needs Airflow's {provider} provider, which is not installed.",
             f"Install the extra [{provider}] of this package, or: pip install apache-airflow-providers-{provider}",
         ) from None
-    hook = getattr(module, hook_name)(connection.conn_id)
     # Given the connection as an argument, SQLite's hook would still look it up anew.
-    hook.get_connection = lambda conn_id: connection
-    connect: Callable[[], Any] = hook.get_conn
+    subclass = type(hook_name, (getattr(module, hook_name),), {"get_connection": staticmethod(lambda _: connection)})
+    connect: Callable[[], Any] = subclass(connection.conn_id).get_conn
     return connect

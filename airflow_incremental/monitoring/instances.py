@@ -10,12 +10,10 @@ from datetime import datetime
 from itertools import chain
 from typing import Any
 
-from airflow.models.dagrun import DagRun
-from airflow.models.renderedtifields import RenderedTaskInstanceFields
-from airflow.models.taskinstance import TaskInstance
-from airflow.models.xcom import XComModel
 from sqlalchemy import ColumnElement, and_, func, select, true
 from sqlalchemy.orm import Session
+
+from airflow_incremental.internals import DagRun, RenderedTaskInstanceFields, TaskInstance, XComModel
 
 # A DAG's id and a task's.
 TaskKey = tuple[str, str]

@@ -8,8 +8,9 @@ from datetime import datetime
 from functools import lru_cache
 
 import pendulum
-from airflow.serialization.decoders import decode_timetable
 from airflow.timetables.base import TimeRestriction
+
+from airflow_incremental.internals import decode_timetable
 
 # The first may simply be running now.
 _MISSED_RUNS = 2

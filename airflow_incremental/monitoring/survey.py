@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from datetime import datetime, timezone
 from functools import partial
 
-from airflow.utils.session import create_session
-
 from airflow_incremental.engine.history import reader
 from airflow_incremental.engine.history.reader import STATUSES, Audience, Record, SchemaEvent
+from airflow_incremental.internals import create_session
 from airflow_incremental.monitoring import databases, writers
 from airflow_incremental.monitoring.health import WORST_FIRST, Table
 from airflow_incremental.monitoring.writers import Scope

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from datetime import datetime
 from typing import Any
 
-from airflow.models.dag import DagModel
-from airflow.models.serialized_dag import SerializedDagModel
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
+
+from airflow_incremental.internals import DagModel, SerializedDagModel, serialized_tasks
 
 _PLACE_FIELDS = ("conn_id", "target", "schema")
 # A serialized task does not name its base classes, but a subclass inherits these template fields.
@@ -60,16 +60,10 @@ def paused(session: Session) -> set[str]:
 
 
 def _describe(dag: Mapping[str, Any]) -> Dag:
-    tasks = [task["__var"] for task in dag["tasks"]]
-    return Dag(
-        dag["dag_id"],
-        json.dumps(dag["timetable"], sort_keys=True),
-        [_model(task) for task in tasks if _MODEL_FIELDS.issubset(task.get("template_fields", ()))],
-    )
-
-
-def _model(task: Mapping[str, Any]) -> ModelTask:
-    # A mapped task has its arguments only once it runs: what it expands over can replace those of partial().
-    return ModelTask(
-        task["task_id"], {} if task.get("_is_mapped") else {name: task.get(name) for name in _PLACE_FIELDS}
-    )
+    models = [
+        # A mapped task has its arguments only once it runs: what it expands over can replace those of partial().
+        ModelTask(task["task_id"], {} if is_mapped else {name: task.get(name) for name in _PLACE_FIELDS})
+        for task, is_mapped in serialized_tasks(dag)
+        if _MODEL_FIELDS.issubset(task.get("template_fields", ()))
+    ]
+    return Dag(dag["dag_id"], json.dumps(dag["timetable"], sort_keys=True), models)

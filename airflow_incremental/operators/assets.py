@@ -14,9 +14,9 @@ from urllib.parse import quote
 
 from airflow.sdk import Asset, AssetAlias, BaseOperator
 from airflow.sdk.exceptions import AirflowRuntimeError
-from airflow.sdk.execution_time.context import InletEventsAccessor
 
 from airflow_incremental.engine.result import COUNTS, Result
+from airflow_incremental.internals import InletEventsAccessor
 from airflow_incremental.postgres.names import Relation, readings, split_table
 
 if TYPE_CHECKING:

@@ -10,9 +10,10 @@ from difflib import get_close_matches
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import DAG, BaseOperator, XComArg
+from airflow.sdk import DAG, XComArg
 
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
+from airflow_incremental.internals import is_unresolved
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
 from airflow_incremental.model.options import (
@@ -180,7 +181,7 @@ class IncrementalOperator(CancellableOperator):
                     raise IncrementalError(
                         f"partial() cannot take {name} from another task.", "Pass it through expand_kwargs()."
                     )
-            mapped = vars(BaseOperator)["partial"].__get__(None, cls)(**_operator_arguments(cls, kwargs))
+            mapped = super().partial(**_operator_arguments(cls, kwargs))
         if mapped.kwargs.get("dag"):
             params.declare(mapped.kwargs["dag"])
             assets.declare_mapped(mapped.kwargs)
@@ -253,7 +254,7 @@ class IncrementalOperator(CancellableOperator):
             template = Template.load(self.sql, environment)
         config, is_whole = template.constant_config() if template else ({}, False)
         parsed = parse(combine(config, known))
-        if is_whole and not any(map(_is_promised, options.values())):
+        if is_whole and not any(map(is_unresolved, options.values())):
             conflicts.check(parsed)
         return config if is_whole else {}
 
@@ -263,13 +264,8 @@ def models_of(dag: DAG) -> dict[str, Any]:
     return {task.task_id: task for task in dag.tasks if _is_model(task)}
 
 
-def _is_promised(value: Any) -> bool:
-    """Whether it is another task's output or an argument of a mapped task group. They share no public class."""
-    return hasattr(value, "iter_references")
-
-
 def _resolved(value: Any, context: Mapping[str, Any]) -> Any:
-    return value.resolve(context) if _is_promised(value) else value
+    return value.resolve(context) if is_unresolved(value) else value
 
 
 def known_now(options: Mapping[str, Any]) -> dict[str, Any]:
@@ -277,7 +273,7 @@ def known_now(options: Mapping[str, Any]) -> dict[str, Any]:
 
     def is_known(name: str, value: Any) -> bool:
         is_plain = isinstance(value, str | int | list | Mapping | None) and "{" not in str(value)
-        return is_plain if name in TEMPLATED_OPTIONS else not _is_promised(value)
+        return is_plain if name in TEMPLATED_OPTIONS else not is_unresolved(value)
 
     return {name: value for name, value in options.items() if name in OPTION_NAMES and is_known(name, value)}
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from datetime import datetime, timedelta, timezone
 
-from airflow.sdk.configuration import conf
-from airflow.sdk.observability.stats import Stats, normalize_name_for_stats
+from airflow.sdk import conf
 
 from airflow_incremental.engine.result import COUNTS, Result
+from airflow_incremental.internals import Stats, normalize_name_for_stats
 
 
 def succeeded(dag_id: str, task_id: str, result: Result) -> None:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, get_args
 
 from airflow_incremental.engine.result import ChangeKind, SchemaDiff
 from airflow_incremental.errors import IncrementalError, did_you_mean
+from airflow_incremental.internals import on_new_dependency
 from airflow_incremental.operators.incremental import TEMPLATED_OPTIONS, IncrementalOperator
 from airflow_incremental.operators.task import CancellableOperator, failing_clearly, identify
 
@@ -47,9 +48,9 @@ class SchemaDiffOperator(CancellableOperator):
         self.fail_on = kinds
         self._inherited: set[str] = set()
         if self.get_dag():
-            # Airflow has no event for a new dependency, and the model's may be declared after this line.
-            model.upstream_task_ids = _Watched.over(model.upstream_task_ids, self._follow_model)
-            self.downstream_task_ids = _Watched.over(self.downstream_task_ids, self._follow_model)
+            # The model's dependencies may be declared after this line.
+            on_new_dependency(model, "upstream", self._follow_model)
+            on_new_dependency(self, "downstream", self._follow_model)
             self._follow_model()
 
     def prepare_template(self) -> None:
@@ -115,24 +116,3 @@ class SchemaDiffOperator(CancellableOperator):
         for upstream in tasks[task_id].upstream_task_ids:
             awaited |= self._awaited_by(upstream) if hasattr(tasks[upstream], "do_branch") else {upstream}
         return awaited
-
-
-class _Watched(set[str]):
-    """A set of task ids that tells its watchers when it grows."""
-
-    watchers: tuple[Callable[[], None], ...] = ()
-
-    @classmethod
-    def over(cls, ids: Iterable[str], watcher: Callable[[], None]) -> _Watched:
-        watched = cls(ids)
-        watched.watchers = (*getattr(ids, "watchers", ()), watcher)
-        return watched
-
-    def add(self, task_id: str) -> None:
-        super().add(task_id)
-        for watcher in self.watchers:
-            watcher()
-
-    def __reduce__(self) -> tuple[type[set[str]], tuple[list[str]]]:
-        # Copies are made once the DAG is complete, and need no watching.
-        return set, (list(self),)

@@ -6,8 +6,6 @@ import secrets
 from collections import Counter
 from typing import Annotated, Any, Literal
 
-from airflow.api_fastapi.auth.managers.models.resource_details import DagAccessEntity
-from airflow.api_fastapi.core_api.security import requires_access_dag
 from fastapi import Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import HTMLResponse
@@ -15,6 +13,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
 from airflow_incremental.engine.history.reader import STATUSES
+from airflow_incremental.internals import DagAccessEntity, requires_access_dag
 from airflow_incremental.monitoring import survey
 from airflow_incremental.monitoring.health import WORST_FIRST, Health, Table, headline
 from airflow_incremental.monitoring.writers import Scope

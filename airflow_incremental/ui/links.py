@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 from urllib.parse import quote, urlencode, urlsplit
 
-from airflow.configuration import conf
+from airflow_incremental.internals import conf
 
 if TYPE_CHECKING:
     from airflow_incremental.engine.history.reader import Record
