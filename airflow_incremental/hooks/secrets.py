@@ -13,7 +13,7 @@ from airflow_incremental.internals import redact
 
 def mask(value: str, name: str) -> None:
     """
-    Airflow hides a value if its name looks like that of a secret.
+    Have Airflow hide a value, which it does if its name looks like that of a secret.
 
     In SQL it may stand escaped, for MySQL in hex, and an error quotes only one line of it.
     """
@@ -29,7 +29,7 @@ def hidden(text: str) -> str:
 
 @contextmanager
 def hidden_in_errors() -> Iterator[None]:
-    """An error can quote a rendered query or setting."""
+    """Redact secrets from errors, which can quote a rendered query or setting."""
     try:
         yield
     except IncrementalError as error:

@@ -24,7 +24,7 @@ from airflow_incremental.postgres.session import Session
 
 
 def open_source(conn_id: str, session: Session, log: RunLog) -> AbstractContextManager[Source]:
-    """:param session: the target's. Cancelling it stops the source's work too."""
+    """Open the source of a connection. Cancelling ``session``, the target's, stops the source's work too."""
     connection, context = look_up(conn_id), SourceContext(conn_id, session, log)
     kind = (connection.conn_type or "").lower()
     if kind in ("postgres", "postgresql"):
@@ -33,18 +33,20 @@ def open_source(conn_id: str, session: Session, log: RunLog) -> AbstractContextM
     if kind in ("mysql", "mariadb"):
         # Any other character set loses letters, and another cursor gives rows of another shape.
         connection.extra = json.dumps({**extras, "charset": "utf8mb4", "cursor": None})
-        return closing(DbapiSource(context, MySQL(extras.get("client")), _stock("mysql", "MySqlHook", connection)))
+        return closing(
+            DbapiSource(context, MySQL(extras.get("client")), _provider_connector("mysql", "MySqlHook", connection))
+        )
     if kind == "sqlite":
         # In its default mode, SQLite creates a file whose name is misspelt.
         connection.extra = json.dumps({"mode": "rw", **extras})
-        return closing(DbapiSource(context, SQLite(), _stock("sqlite", "SqliteHook", connection)))
+        return closing(DbapiSource(context, SQLite(), _provider_connector("sqlite", "SqliteHook", connection)))
     raise IncrementalError(
         f"the source {conn_id!r} is a connection of type {connection.conn_type!r}, which cannot be read.",
         "Give source_conn_id a connection of type postgres, mysql or sqlite.",
     )
 
 
-def _stock(provider: str, hook_name: str, connection: Connection) -> Callable[[], Any]:
+def _provider_connector(provider: str, hook_name: str, connection: Connection) -> Callable[[], Any]:
     """A function that connects through the hook of that Airflow provider."""
     try:
         module = import_module(f"airflow.providers.{provider}.hooks.{provider}")

@@ -33,7 +33,7 @@ class Outlet:
     """One task's own outlet: its asset if the arguments tell that without rendering, else an alias that stands in."""
 
     def __init__(self, conn_id: Any, target: Any, schema: Any) -> None:
-        self._asset = _foresee(conn_id, target, schema)
+        self._asset = _asset_at_parse_time(conn_id, target, schema)
         self._is_declared = False
 
     def declare(self, task: BaseOperator) -> None:
@@ -50,7 +50,7 @@ class Outlet:
     def announce(
         self, task: BaseOperator, context: Mapping[str, Any], hook: IncrementalHook, identity: Task, result: Result
     ) -> None:
-        """Airflow sends an event for each asset that is among the outlets when the task has succeeded."""
+        """Send an asset event if the table changed. Airflow sends one for each outlet left when the task succeeds."""
         asset, events = _asset_of(hook.conn_id, hook.target), context["outlet_events"]
         listed = next((outlet for outlet in task.outlets if _is_same(outlet, asset)), None)
         try:
@@ -73,7 +73,7 @@ class Outlet:
 
 
 def declare_mapped(arguments: dict[str, Any]) -> None:
-    """:param arguments: those of ``partial()``. What the task expands over can replace any of them."""
+    """Add the alias to the outlets in ``partial()``'s arguments. What the task expands over can replace any of them."""
     listed = arguments.get("outlets") or []
     alias = _alias_of(arguments["dag"].dag_id, arguments["task_id"])
     arguments["outlets"] = [*(listed if isinstance(listed, Collection) else [listed]), alias]
@@ -92,7 +92,7 @@ def _is_same(outlet: Any, asset: Asset | None) -> bool:
     return asset is not None and isinstance(outlet, Asset) and outlet.name == asset.name
 
 
-def _foresee(conn_id: Any, target: Any, schema: Any) -> Asset | None:
+def _asset_at_parse_time(conn_id: Any, target: Any, schema: Any) -> Asset | None:
     if not (_is_literal(conn_id) and _is_literal(target)):
         return None
     own_schema, table = split_table(target)
@@ -111,11 +111,11 @@ def _announced_until(asset: Asset) -> datetime | None:
     # Not among the task's inlets, which would draw the task as reading its own table.
     events = InletEventsAccessor(asset_name=asset.name, asset_uri=asset.uri).ascending(False).limit(_EVENTS_TO_READ)
     times = [(event.extra or {}).get(_UNTIL) for event in events if event.source_task_id]
-    return max(filter(None, map(_moment, times)), default=None)
+    return max(filter(None, map(_parse_time, times)), default=None)
 
 
-def _moment(value: object) -> datetime | None:
-    """Any task can send an event for the asset, with a ``committed_at`` of its own making."""
+def _parse_time(value: object) -> datetime | None:
+    """Parse a ``committed_at``, if it is valid. Any task can send an event for the asset with one of its own making."""
     try:
         moment = datetime.fromisoformat(str(value))
     except ValueError:
@@ -124,7 +124,7 @@ def _moment(value: object) -> datetime | None:
 
 
 def _describe(result: Result, changes: Changes | None, announced: datetime | None) -> dict[str, Any]:
-    """An event without changes passes on how far the history is announced, or a row of them would bury that."""
+    """An event's extra. One without changes passes on how far the history is announced, or many would bury that."""
     run, until = result.to_json(), changes.until if changes else announced
     return {
         **{name: run[name] for name in ("target", "mode", "checkpoint_before", "checkpoint_after")},

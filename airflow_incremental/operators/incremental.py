@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from airflow.sdk import DAG, XComArg
+from airflow.sdk import DAG, Context, XComArg
 
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.internals import is_unresolved
@@ -39,8 +39,6 @@ from airflow_incremental.operators.task import (
 from airflow_incremental.postgres.names import split_table
 
 if TYPE_CHECKING:
-    from airflow.sdk import Context
-
     from airflow_incremental.engine.result import Result
     from airflow_incremental.hooks.incremental import IncrementalHook
 
@@ -172,9 +170,9 @@ class IncrementalOperator(CancellableOperator):
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
-        """Airflow builds a mapped task's operator only when it runs, so what belongs to parsing is done here."""
+        """Check a mapped task and declare its params and outlet. Airflow builds its operator only when it runs."""
         with about(str(kwargs.get("target", kwargs.get("task_id")))):
-            parse(combine({}, known_now(kwargs)))
+            parse(combine({}, known_at_parse_time(kwargs)))
             for name in ("sql", *OPTION_NAMES):
                 # A mapped task would not wait for the task that gives the value.
                 if name not in TEMPLATED_OPTIONS and isinstance(kwargs.get(name), XComArg):
@@ -218,7 +216,7 @@ class IncrementalOperator(CancellableOperator):
         return Definition(template, rendered["target"], options, with_start(context), backfill=backfill)
 
     def prepare_template(self) -> None:
-        """Airflow calls this once the whole DAG file has run."""
+        """Declare the params and the outlet. Airflow calls this once the whole DAG file has run."""
         self._declare()
 
     def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
@@ -243,8 +241,8 @@ class IncrementalOperator(CancellableOperator):
         return result.to_json()
 
     def _check(self, options: dict[str, Any]) -> dict[str, Any]:
-        """Returns the query's ``config()``, if all of it is known before rendering."""
-        known = known_now(options)
+        """Check the options, and return the query's ``config()`` if all of it is known before rendering."""
+        known = known_at_parse_time(options)
         if isinstance(self.target, str) and "{" not in self.target:
             split_table(self.target)
         template = None
@@ -260,15 +258,16 @@ class IncrementalOperator(CancellableOperator):
 
 
 def models_of(dag: DAG) -> dict[str, Any]:
-    """The DAG's incremental tasks by id, mapped ones too."""
-    return {task.task_id: task for task in dag.tasks if _is_model(task)}
+    """The DAG's incremental tasks by id, with mapped ones, which are not instances of their operator class."""
+    tasks = [task for task in dag.tasks if isinstance(task.operator_class, type)]
+    return {task.task_id: task for task in tasks if issubclass(task.operator_class, IncrementalOperator)}
 
 
 def _resolved(value: Any, context: Mapping[str, Any]) -> Any:
     return value.resolve(context) if is_unresolved(value) else value
 
 
-def known_now(options: Mapping[str, Any]) -> dict[str, Any]:
+def known_at_parse_time(options: Mapping[str, Any]) -> dict[str, Any]:
     """Leave out the options that Airflow has yet to render or resolve."""
 
     def is_known(name: str, value: Any) -> bool:
@@ -294,8 +293,3 @@ def _parameter_names(cls: type) -> frozenset[str]:
     return frozenset(
         name for base in cls.__mro__ for name in inspect.signature(vars(base).get("__init__", id)).parameters
     )
-
-
-def _is_model(task: Any) -> bool:
-    # A mapped task is not an instance of its operator class.
-    return isinstance(task.operator_class, type) and issubclass(task.operator_class, IncrementalOperator)

@@ -23,7 +23,7 @@ _STATE_CHANGES = {
 
 
 def describe(hook: IncrementalHook, result: Result) -> OperatorLineage[Any, Any]:
-    """:param hook: the one that made the run."""
+    """The inputs, output and SQL of the run that this hook made."""
     _, info = _database(hook.conn_id)
     namespace, (database, target) = SQLParser.create_namespace(info), hook.inspect_target()
 
@@ -58,7 +58,7 @@ def _database(conn_id: str) -> tuple[Any, Any]:
 
 
 def _parsed_inputs(conn_id: str, sql: str) -> list[Any]:
-    """Another database may be read-only or of another kind, so this is left to Airflow's SQL parser."""
+    """The tables that a query reads, by Airflow's SQL parser: another database may be read-only or of another kind."""
     stock, info = _database(conn_id)
     if info is None:
         return []

@@ -29,13 +29,10 @@ def failed(dag_id: str, task_id: str) -> None:
 
 
 def _series(dag_id: str, task_id: str, **more: str) -> list[tuple[str, dict[str, str]]]:
-    """Like Airflow's own metrics: once with tags, and once with the task in the name, since plain StatsD has none."""
-    tags = {name: _plain(value) for name, value in {"dag_id": dag_id, "task_id": task_id, **more}.items()}
+    """Prefixes and tags. As in Airflow's own metrics, one has the task in its name, since plain StatsD has no tags."""
+    given = {"dag_id": dag_id, "task_id": task_id, **more}
+    tags = {name: normalize_name_for_stats(value, log_warning=False) for name, value in given.items()}
     if not conf.getboolean("metrics", "legacy_names_on"):
         return [("incremental", tags)]
     in_name = ".".join(tags[name].replace(".", "__") for name in ("dag_id", "task_id"))
     return [("incremental", tags), (f"incremental.{in_name}", {})]
-
-
-def _plain(text: str) -> str:
-    return normalize_name_for_stats(text, log_warning=False)

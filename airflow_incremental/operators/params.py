@@ -9,10 +9,9 @@ from typing import Any
 
 from airflow.sdk import DAG, Param
 
-from airflow_incremental.errors import IncrementalError
+from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.model.options.values import read_flag
 from airflow_incremental.model.windows import Backfill
-from airflow_incremental.operators.choosing import Choice
 
 _TEXT = {"type": ["string", "integer", "null"]}
 _TASK_IDS = {
@@ -46,7 +45,7 @@ def declare(dag: DAG) -> None:
 
 
 def asks_to_rebuild(context: Mapping[str, Any], task_id: str, models: Mapping[str, Any]) -> bool:
-    """:param models: the DAG's incremental tasks by id."""
+    """Whether the DAG run asks to rebuild this one of ``models``, the DAG's incremental tasks by id."""
     given = _given(context)
     everything = read_flag("the param full_refresh", given.get("full_refresh") or False)
     selected = _selected("full_refresh_models", given, models)
@@ -82,14 +81,14 @@ def _selected(param: str, given: Mapping[str, Any], models: Mapping[str, Any]) -
     entries = [entry.strip() for line in ([listed] if isinstance(listed, str) else listed) for entry in line.split(",")]
     selected: dict[str, bool] = {}
     for entry in filter(None, entries):
-        choice = Choice(param, entry.removesuffix("+"), models)
-        downstream = choice.downstream() if entry.endswith("+") else ()
-        selected = {**dict.fromkeys(downstream, False), **selected, **dict.fromkeys(choice.named(), True)}
+        selector = _Selector(param, entry.removesuffix("+"), models)
+        downstream = selector.downstream() if entry.endswith("+") else ()
+        selected = {**dict.fromkeys(downstream, False), **selected, **dict.fromkeys(selector.named(), True)}
     return selected if any(entries) else None
 
 
 def _refuse_misspelt(conf: Mapping[str, Any], dag: DAG) -> None:
-    """Airflow takes any key, and a rebuild that silently does not happen is worse than a failed run."""
+    """Refuse a misspelt param. Airflow takes any key, and a rebuild silently skipped is worse than a failure."""
     for key in conf:
         near = get_close_matches(re.sub(r"[\s-]+", "_", key.strip("- ").lower()), _PARAMS, n=1, cutoff=0.87)
         if near and key not in _PARAMS and key not in dag.params:
@@ -97,3 +96,43 @@ def _refuse_misspelt(conf: Mapping[str, Any], dag: DAG) -> None:
                 f"this DAG run's conf has the key {key!r}, which does nothing.",
                 f"Did you mean {near[0]!r}? If the key is your own, declare it in the DAG's params.",
             )
+
+
+class _Selector:
+    """The tasks that a name in a param stands for: a task's id, or a model of a project, which may have no task."""
+
+    def __init__(self, param: str, name: str, models: Mapping[str, Any]) -> None:
+        self._name = name
+        self._models = models
+        self._in_projects = {task_id: task for task_id, task in models.items() if hasattr(task, "project")}
+        projects = {task.project for task in self._in_projects.values()}
+        if own := self._in_projects.get(name):
+            # Two groups may build one project for two tenants, and a task id means only its own.
+            self._model = own.node.name
+            self._projects = {project for project in projects if project.identity == own.project.identity}
+        else:
+            self._model = name
+            self._projects = {project for project in projects if name not in models and project.named(name)}
+        if name not in models and not self._projects:
+            known = {*models, *(task.node.name for task in self._in_projects.values())}
+            raise IncrementalError(
+                f"{param} names {name!r}, which is not an incremental task of this DAG.",
+                did_you_mean(name, sorted(known)),
+            )
+
+    def named(self) -> set[str]:
+        return {self._name} if self._name in self._models else self._by_ref(with_descendants=False)
+
+    def downstream(self) -> set[str]:
+        found = self.named() | self._by_ref(with_descendants=True)
+        tasks = next(iter(self._models.values())).dag.task_dict
+        reached, level = set(found), found
+        while level:
+            level = {following for task_id in level for following in tasks[task_id].downstream_task_ids} - reached
+            reached |= level
+        # Within a project only ref() counts, since its tasks also wait for tests of models that they do not read.
+        return found | reached - {name for name, task in self._in_projects.items() if task.project in self._projects}
+
+    def _by_ref(self, *, with_descendants: bool) -> set[str]:
+        nodes = {node for each in self._projects for node in each.named(self._model, with_descendants=with_descendants)}
+        return {task_id for task_id, task in self._in_projects.items() if task.node in nodes}

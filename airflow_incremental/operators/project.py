@@ -6,17 +6,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
+from airflow.sdk import Context
+
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.model.model import Definition
 from airflow_incremental.operators import params
-from airflow_incremental.operators.incremental import IncrementalOperator, known_now
+from airflow_incremental.operators.incremental import IncrementalOperator, known_at_parse_time
 from airflow_incremental.operators.task import CancellableOperator, failing_clearly, with_start
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.project import Project
 
 if TYPE_CHECKING:
-    from airflow.sdk import Context
-
     from airflow_incremental.engine.project_sql import Outcome, ProjectSql
     from airflow_incremental.hooks.incremental import IncrementalHook
 
@@ -34,7 +34,7 @@ class ProjectModelOperator(IncrementalOperator):
         return replace(asked, template=self.node.template, scope=self.project.scope(self.node))
 
     def prepare_template(self) -> None:
-        """Airflow calls this once the whole DAG file has run, which may have replaced the DAG's params."""
+        """Declare the params. Airflow calls this once the whole DAG file has run, which may have replaced them."""
         params.declare(self.dag)
 
     def _declare(self) -> None:
@@ -43,7 +43,7 @@ class ProjectModelOperator(IncrementalOperator):
 
     def _check(self, options: dict[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in options.items() if value is not None}
-        self.project.scope(self.node).check(known_now(given))
+        self.project.scope(self.node).check(known_at_parse_time(given))
         return {}
 
 
@@ -93,7 +93,7 @@ class ProjectTestOperator(ProjectSqlOperator):
 
 
 class ProjectHookOperator(ProjectSqlOperator):
-    """:param key: ``on-run-start`` or ``on-run-end``."""
+    """Runs a project's hooks. ``key`` is ``on-run-start`` or ``on-run-end``."""
 
     def __init__(self, *, key: str, **kwargs: Any) -> None:
         super().__init__(**kwargs)

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, get_args
+from typing import Any, get_args
+
+from airflow.sdk import Context
 
 from airflow_incremental.engine.result import ChangeKind, SchemaDiff
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.internals import on_new_dependency
 from airflow_incremental.operators.incremental import TEMPLATED_OPTIONS, IncrementalOperator
 from airflow_incremental.operators.task import CancellableOperator, failing_clearly, identify
-
-if TYPE_CHECKING:
-    from airflow.sdk import Context
 
 
 class SchemaDiffOperator(CancellableOperator):
@@ -54,7 +53,7 @@ class SchemaDiffOperator(CancellableOperator):
             self._follow_model()
 
     def prepare_template(self) -> None:
-        """Airflow calls this once the whole DAG file has run."""
+        """Take on the model's final dependencies. Airflow calls this once the whole DAG file has run."""
         self._follow_model()
 
     def execute(self, context: Context) -> dict[str, Any]:
@@ -111,7 +110,7 @@ class SchemaDiffOperator(CancellableOperator):
         self.set_upstream([tasks[task_id] for task_id in added])
 
     def _awaited_by(self, task_id: str) -> set[str]:
-        """Looks past branches: one that picks the model would skip the guard, and with it the model."""
+        """A task's upstream tasks, past branches: one that picks the model would skip the guard, and so the model."""
         tasks, awaited = self.dag.task_dict, set()
         for upstream in tasks[task_id].upstream_task_ids:
             awaited |= self._awaited_by(upstream) if hasattr(tasks[upstream], "do_branch") else {upstream}

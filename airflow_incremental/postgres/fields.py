@@ -12,7 +12,7 @@ from airflow_incremental.postgres.session import Session
 
 
 class Field(NamedTuple):
-    """For a domain, the server gives the type and the modifier of its base."""
+    """A column of a result. For a domain, the server gives the type and the modifier of its base."""
 
     name: Name
     type: int
