@@ -11,7 +11,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from datetime import datetime
+from datetime import datetime, timezone
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -105,18 +105,19 @@ class _WatchedSet(set[str]):
         return set, (list(self),)
 
 
-def manual_run(dag: DAG, now: datetime, logical_date: datetime, run_conf: dict[str, Any]) -> Any:
+def manual_run(dag: DAG, logical_date: datetime | None, run_conf: dict[str, Any]) -> Any:
     """A DAG run as the server would describe it to a task if it were triggered by hand. It is not stored."""
     import pendulum
     from airflow.sdk.api.datamodels import _generated as api
     from airflow.serialization.encoders import coerce_to_core_timetable
 
+    now = datetime.now(timezone.utc)
     timetable: Any = coerce_to_core_timetable(dag.timetable)
-    interval = timetable.infer_manual_data_interval(run_after=pendulum.instance(logical_date))
+    interval = timetable.infer_manual_data_interval(run_after=pendulum.instance(logical_date or now))
     return api.DagRun(
         dag_id=dag.dag_id,
         run_id=f"manual__{now.isoformat()}",
-        logical_date=logical_date,
+        logical_date=logical_date or now,
         data_interval_start=interval.start,
         data_interval_end=interval.end,
         run_after=now,

@@ -170,8 +170,7 @@ def serialized(dag):
 
 
 def test_a_task_is_rendered_without_a_server(dag):
-    day = datetime(2024, 3, 5, tzinfo=timezone.utc)
-    run = internals.manual_run(dag, day, day, {})
+    run = internals.manual_run(dag, datetime(2024, 3, 5, tzinfo=timezone.utc), {})
     task, context = internals.render_task(dag.get_task("plain"), run, -1, refuse)
     assert (task.target, context["dag_run"].run_type) == ("t_20240305", "manual")
     with pytest.raises(LookupError):

@@ -19,7 +19,7 @@ Row = Mapping[str, Any]
 
 @contextmanager
 def noise_to_stderr() -> Iterator[None]:
-    """DAG files may print, and Airflow's loggers hold on to the standard output, so its descriptor is moved too."""
+    """Send what DAG files print to the standard error. The descriptor moves too, as Airflow's loggers hold on to it."""
     sys.stdout.flush()
     kept = os.dup(1)
     os.dup2(2, 1)
@@ -41,7 +41,7 @@ def quietly_as_a_server() -> Iterator[None]:
 
 def show(rows: Sequence[Row], output: str, *, as_text: Callable[[Row], str] | None = None) -> None:
     """
-    Airflow's own printer would turn numbers into strings, and take square brackets for markup.
+    Print the rows. Airflow's own printer would turn numbers into strings, and take square brackets for markup.
 
     :param as_text: words a row for people, where a table would be too wide to read.
     """

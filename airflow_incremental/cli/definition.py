@@ -51,40 +51,21 @@ _MODEL_ARGUMENTS = (
     ARG_OUTPUT,
     ARG_VERBOSE,
 )
+_HISTORY_ARGUMENTS = (ARG_DAG_ID, ARG_TASK_ID, _LIMIT, ARG_OUTPUT)
+# Each is the function of that name in that module.
+_COMMANDS = (
+    ("status", "status", (_ANY_DAG, ARG_OUTPUT), "List the tables, each with its latest run"),
+    ("history", "status", _HISTORY_ARGUMENTS, "List the runs of one task's table, newest first"),
+    ("compile", "models", _MODEL_ARGUMENTS, "Print the SQL that the next run of a task or a folder would read"),
+    ("plan", "models", _MODEL_ARGUMENTS, "Say what the next run of a task or a folder would do, and change nothing"),
+    ("run", "models", _MODEL_ARGUMENTS, "Run a task's model, or those of a folder, here and now, without a DAG run"),
+)
 
 
 def get_commands() -> list[GroupCommand]:
     commands = [
-        ActionCommand(
-            name="status",
-            help="List the tables, each with its latest run",
-            func=_lazily("status:status"),
-            args=(_ANY_DAG, ARG_OUTPUT),
-        ),
-        ActionCommand(
-            name="history",
-            help="List the runs of one task's table, newest first",
-            func=_lazily("status:history"),
-            args=(ARG_DAG_ID, ARG_TASK_ID, _LIMIT, ARG_OUTPUT),
-        ),
-        ActionCommand(
-            name="compile",
-            help="Print the SQL that the next run of a task or a folder would read",
-            func=_lazily("models:compile_sql"),
-            args=_MODEL_ARGUMENTS,
-        ),
-        ActionCommand(
-            name="plan",
-            help="Say what the next run of a task or a folder would do, and change nothing",
-            func=_lazily("models:plan"),
-            args=_MODEL_ARGUMENTS,
-        ),
-        ActionCommand(
-            name="run",
-            help="Run a task's model, or those of a folder, here and now, without a DAG run",
-            func=_lazily("models:run"),
-            args=_MODEL_ARGUMENTS,
-        ),
+        ActionCommand(name=name, help=text, func=_lazily(f"{module}:{name}"), args=args)
+        for name, module, args, text in _COMMANDS
     ]
     return [GroupCommand(name="incremental", help="Inspect and run incremental models", subcommands=commands)]
 

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from airflow_incremental.cli import console, dag_models, folder, wording
+from airflow_incremental.cli import console, formatting, loading
 from airflow_incremental.cli.console import Row
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.hooks.incremental import IncrementalHook
@@ -29,55 +29,49 @@ class _Terminal:
         self.info(f"Warning: {message}", *args)
 
 
-class _TalkingHook(IncrementalHook):
+class _TerminalHook(IncrementalHook):
     """Writes what a task would log to the standard error, without Airflow's prefixes."""
 
-    @property
-    def log(self) -> Any:
-        return _Terminal()
+    log: Any = _Terminal()
 
 
 @suppress_logs_and_warning
-def compile_sql(args: Namespace) -> None:
+def compile(args: Namespace) -> None:
     def work(conn_id: str, definition: Definition) -> Row:
         compiled = IncrementalHook(conn_id).compile(definition)
         if compiled.failure:
             _Terminal().warning("%s", compiled.failure)
         return compiled.to_json()
 
-    console.show(_each(args, work), args.output, as_text=wording.compiled)
+    console.show(_each(args, work), args.output, as_text=formatting.compiled)
 
 
 @suppress_logs_and_warning
 def plan(args: Namespace) -> None:
     plans = _each(args, lambda conn_id, definition: IncrementalHook(conn_id).dry_run(definition).to_json())
-    console.show(plans, args.output, as_text=wording.plan)
+    console.show(plans, args.output, as_text=formatting.plan)
     if any(each["failure"] for each in plans):
         raise SystemExit(1)
 
 
 @suppress_logs_and_warning
 def run(args: Namespace) -> None:
-    failed: dict[str, str] = {}
-    if args.project_dir:
-        _check(args)
-        with console.quietly_as_a_server():
-            results, failed = _run_folder(args)
-    else:
-        results = _each(args, _materialize)
-    console.show(results if args.output in ("json", "yaml") else list(map(wording.figures, results)), args.output)
+    results, failed = _run_folder(args) if args.project_dir else (_each(args, _materialize), {})
+    console.show(results if args.output in ("json", "yaml") else list(map(formatting.figures, results)), args.output)
     if failed:
         raise SystemExit("\n".join(["", *failed.values()]))
 
 
 def _materialize(conn_id: str, definition: Definition) -> Row:
-    return _TalkingHook(conn_id).run(definition).to_json()
+    return _TerminalHook(conn_id).run(definition).to_json()
 
 
+@console.quietly_as_a_server()
 def _run_folder(args: Namespace) -> tuple[list[Row], dict[str, str]]:
-    """As in a DAG run, a failure stops only what is downstream of it."""
-    tasks, results, failed = folder.tasks(args), [], dict[str, str]()
-    dag_run = dag_models.manual_run(tasks[0].dag, args)
+    """Run a folder's tasks, and return results and errors. As in a DAG run, a failure stops only what is downstream."""
+    _check(args)
+    tasks, dag_run = loading.folder_tasks(args)
+    results, failed = [], dict[str, str]()
     for task in tasks:
         if not isinstance(task, ProjectModelOperator | ProjectSqlOperator):
             continue
@@ -86,24 +80,23 @@ def _run_folder(args: Namespace) -> tuple[list[Row], dict[str, str]]:
             continue
         try:
             if isinstance(task, ProjectModelOperator):
-                results.append(_work_on(*dag_models.define(task, dag_run), args, _materialize))
+                results.append(_work_on(*loading.define(task, dag_run), args, _materialize))
             else:
-                task.run_with(_TalkingHook(task.conn_id), dag_models.rendered(task, dag_run)[1])
+                task.run_with(_TerminalHook(task.conn_id), loading.rendered(task, dag_run)[1])
         except IncrementalError as error:
             failed[task.task_id] = str(error)
     return results, failed
 
 
+@console.quietly_as_a_server()
 def _each(args: Namespace, work: Callable[[str, Definition], Row]) -> list[Row]:
     _check(args)
-    with console.quietly_as_a_server():
-        if args.project_dir:
-            tasks = folder.tasks(args)
-            dag_run = dag_models.manual_run(tasks[0].dag, args)
-            found = [dag_models.define(task, dag_run) for task in tasks if isinstance(task, ProjectModelOperator)]
-        else:
-            found = dag_models.find(args)
-        return [_work_on(conn_id, definition, args, work) for conn_id, definition in found]
+    if args.project_dir:
+        tasks, dag_run = loading.folder_tasks(args)
+        found = [loading.define(task, dag_run) for task in tasks if isinstance(task, ProjectModelOperator)]
+    else:
+        found = loading.task_models(args)
+    return [_work_on(conn_id, definition, args, work) for conn_id, definition in found]
 
 
 def _work_on(conn_id: str, found: Definition, args: Namespace, work: Callable[[str, Definition], Row]) -> Row:

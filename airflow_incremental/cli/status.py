@@ -8,9 +8,9 @@ from typing import Any
 from airflow_incremental.cli import console
 from airflow_incremental.engine.history.reader import Audience, Record
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.monitoring import survey
+from airflow_incremental.monitoring import overview
 from airflow_incremental.monitoring.health import Table, headline
-from airflow_incremental.monitoring.writers import Scope
+from airflow_incremental.monitoring.overview import TaskFilter
 
 # Whoever can run these commands can read Airflow's database, and so every DAG.
 _EVERYONE = Audience()
@@ -21,27 +21,27 @@ _BRIEF_HISTORY = ("table", "finished_at", "status", "mode", "rows_read", "rows_c
 
 def status(args: Namespace) -> None:
     with console.quietly_as_a_server():
-        rows = [_describe_table(table) for table in _tables(Scope(args.dag_id))]
+        rows = [_describe_table(table) for table in _tables(TaskFilter(args.dag_id))]
     _show(rows, args.output, _BRIEF_STATUS)
 
 
 def history(args: Namespace) -> None:
     runs = []
     with console.quietly_as_a_server():
-        for table in _tables(Scope(args.dag_id, args.task_id)):
-            runs += [(table, run) for run in survey.past(table, _EVERYONE, args.limit).runs]
+        for table in _tables(TaskFilter(args.dag_id, args.task_id)):
+            runs += [(table, run) for run in overview.history(table, _EVERYONE, args.limit).runs]
             if table.problem:
                 raise IncrementalError(table.problem.cause, table.problem.remedy, model=table.label)
     runs.sort(key=lambda found: found[1].finished_at, reverse=True)
     _show([_describe_run(table, run) for table, run in runs[: args.limit]], args.output, _BRIEF_HISTORY)
 
 
-def _tables(scope: Scope) -> list[Table]:
-    tables = survey.tables(_EVERYONE, scope)
-    if scope.dag_id and not tables:
-        what = f"task {scope.task_id!r} in the DAG" if scope.task_id else "task in the DAG"
+def _tables(wanted: TaskFilter) -> list[Table]:
+    tables = overview.tables(_EVERYONE, wanted)
+    if wanted.dag_id and not tables:
+        what = f"task {wanted.task_id!r} in the DAG" if wanted.task_id else "task in the DAG"
         raise IncrementalError(
-            f"Airflow knows no incremental {what} {scope.dag_id!r}.",
+            f"Airflow knows no incremental {what} {wanted.dag_id!r}.",
             "`airflow incremental status` lists those that it knows; `airflow dags reserialize` adds new ones.",
         )
     return tables
@@ -52,7 +52,7 @@ def _describe_table(table: Table) -> dict[str, Any]:
     error, drift = table.failure.message if table.failure else None, [change.difference for change in table.drift]
     return {
         "table": table.label,
-        "conn_id": table.place and table.place.conn_id,
+        "conn_id": table.target and table.target.conn_id,
         "tasks": [f"{dag_id}/{task_id}" for dag_id, task_id in table.tasks],
         "health": table.health,
         "last_success": last and _moment(last),

@@ -11,12 +11,13 @@ from typing import Generic, TypeVar
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.hooks.connection import connector
-from airflow_incremental.monitoring.places import Place
+from airflow_incremental.monitoring.targets import Target
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.postgres.session import Database, Session
 
 T = TypeVar("T")
+Question = Callable[[Session, list[Relation]], Mapping[Relation, T]]
 
 _CONNECT_SECONDS = 3
 _ANSWER_SECONDS = 5
@@ -31,19 +32,19 @@ log = logging.getLogger(__name__)
 
 
 class Answers(Generic[T]):
-    """Each place has a value or a problem, and its relation if the database got as far as naming it."""
+    """A value or a problem for each target, and its relation if the database got as far as naming it."""
 
     def __init__(self) -> None:
-        self.relations: dict[Place, Relation] = {}
-        self.values: dict[Place, T] = {}
-        self.problems: dict[Place, IncrementalError] = {}
+        self.relations: dict[Target, Relation] = {}
+        self.values: dict[Target, T] = {}
+        self.problems: dict[Target, IncrementalError] = {}
 
 
-def ask(places: Collection[Place], question: Callable[[Session, list[Relation]], Mapping[Relation, T]]) -> Answers[T]:
-    """:param question: called once for the tables of each schema."""
+def ask(targets: Collection[Target], question: Question[T]) -> Answers[T]:
+    """Read the targets' databases side by side, calling ``question`` once for the tables of each schema."""
     by_connection = defaultdict(list)
-    for place in places:
-        by_connection[place.conn_id].append(place)
+    for target in targets:
+        by_connection[target.conn_id].append(target)
     # Each thread fills answers of its own, which are dropped if it is late.
     threads = ThreadPoolExecutor(max_workers=len(by_connection) or 1, thread_name_prefix="incremental-history")
     asked = {conn_id: threads.submit(_ask_one, conn_id, own, question) for conn_id, own in by_connection.items()}
@@ -61,32 +62,31 @@ def ask(places: Collection[Place], question: Callable[[Session, list[Relation]],
     return answers
 
 
-def _ask_one(
-    conn_id: str, places: list[Place], question: Callable[[Session, list[Relation]], Mapping[Relation, T]]
-) -> Answers[T]:
+def _ask_one(conn_id: str, targets: list[Target], question: Question[T]) -> Answers[T]:
     answers = Answers[T]()
-    by_schema: dict[Name, dict[Place, Relation]] = defaultdict(dict)
-    with _blaming(answers, places), Database(connector(conn_id, connect_timeout=_CONNECT_SECONDS)).session() as session:
-        for place in places:
-            with _blaming(answers, [place]):
-                relation = answers.relations[place] = catalog.locate(session, place.schema, place.table)
-                by_schema[relation.schema][place] = relation
+    by_schema: dict[Name, dict[Target, Relation]] = defaultdict(dict)
+    database = Database(connector(conn_id, connect_timeout=_CONNECT_SECONDS))
+    with _recording_errors(answers, targets), database.session() as session:
+        for target in targets:
+            with _recording_errors(answers, [target]):
+                relation = answers.relations[target] = catalog.locate(session, target.schema, target.table)
+                by_schema[relation.schema][target] = relation
         for own in by_schema.values():
-            with _blaming(answers, own), session.transaction(commit=False):
+            with _recording_errors(answers, own), session.transaction(commit=False):
                 session.later(_LIMITS)
                 found = question(session, list(set(own.values())))
-                answers.values |= {place: found[relation] for place, relation in own.items()}
+                answers.values |= {target: found[relation] for target, relation in own.items()}
     return answers
 
 
 @contextmanager
-def _blaming(answers: Answers[T], places: Collection[Place]) -> Iterator[None]:
+def _recording_errors(answers: Answers[T], targets: Collection[Target]) -> Iterator[None]:
     try:
         yield
     except IncrementalError as error:
-        answers.problems |= dict.fromkeys(places, error)
+        answers.problems |= dict.fromkeys(targets, error)
     except Exception as error:
         # A secrets backend or a cloud's token service can raise anything, and its text could hold a secret.
         log.exception("Could not read the history of incremental tables")
         problem = IncrementalError(f"reading it failed with {type(error).__name__}.", "The server's log has more.")
-        answers.problems |= dict.fromkeys(places, problem)
+        answers.problems |= dict.fromkeys(targets, problem)

@@ -13,9 +13,9 @@ from airflow_incremental.engine.history.reader import Record
 from airflow_incremental.engine.result import SchemaChange
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.monitoring import schedule
+from airflow_incremental.monitoring.dags import Dag
 from airflow_incremental.monitoring.instances import FAILED_STATES, Instance
-from airflow_incremental.monitoring.places import Place
-from airflow_incremental.monitoring.writers import Writer
+from airflow_incremental.monitoring.targets import Target
 
 Health = Literal["failing", "stale", "unreadable", "warning", "healthy", "new"]
 WORST_FIRST: tuple[Health, ...] = get_args(Health)
@@ -26,8 +26,29 @@ _HARMLESS_ACTIONS = ("add", "keep", "widen", "fit")
 
 
 @dataclass(frozen=True)
+class Writer:
+    """
+    A task that loads a table. See ``Load`` for its instances.
+
+    :param guards: its DAG's schema-diff tasks that have failed of late.
+    """
+
+    dag: Dag
+    task_id: str
+    instance: Instance | None
+    named_by: Instance | None
+    is_paused: bool
+    guards: list[Instance]
+
+    @property
+    def only_backfills(self) -> bool:
+        """Whether the task has a ``backfill`` argument, and so refuses a full refresh."""
+        return bool(self.instance and self.instance.rendered.get("backfill"))
+
+
+@dataclass(frozen=True)
 class Failure:
-    """:param source: the run or the task instance whose log says more."""
+    """Why a load failed, and the run or the task instance whose log says more."""
 
     message: str
     source: Record | Instance
@@ -36,13 +57,15 @@ class Failure:
 @dataclass
 class Table:
     """
-    :param place: None until a run has shown which table the task loads.
+    A table with its latest runs and the tasks that load it.
+
+    :param target: None until a run has shown which table the task loads.
     :param runs: the latest, newest first.
     :param problem: why its history could not be read.
     """
 
     label: str
-    place: Place | None
+    target: Target | None
     now: datetime
     runs: list[Record]
     problem: IncrementalError | None
@@ -50,7 +73,7 @@ class Table:
 
     def matches(self, search: str) -> bool:
         """Whether each word is part of its name, its connection's, a DAG's or a task's."""
-        names = [self.label, self.place.conn_id if self.place else "", *map("/".join, self.tasks)]
+        names = [self.label, self.target.conn_id if self.target else "", *map("/".join, self.tasks)]
         return all(word in " ".join(names).casefold() for word in search.casefold().split())
 
     @cached_property
@@ -121,7 +144,7 @@ class Table:
         """Why the last attempt failed. Some failures leave no row in the history, and only Airflow knows of them."""
         instance = self._failed_instance
         last = next((run for run in self.runs if not (instance and _is_sibling_success(run, instance))), None)
-        if instance and _is_news(instance, last):
+        if instance and _is_unrecorded(instance, last):
             if instance.state != "upstream_failed":
                 is_unread = self.problem or (self.runs and last is not self.runs[0])
                 unrecorded = "" if is_unread else " and recorded no error"
@@ -142,13 +165,13 @@ class Table:
 
     @cached_property
     def failed_checks(self) -> list[str]:
-        """Those that failed the last run, or else those that the rows now in the table were loaded with."""
+        """The checks that failed the last run, or else those that the rows now in the table were loaded with."""
         runs = [*self.runs[:1], *filter(None, [self.last_success])]
         return next((run.failed_checks for run in runs if run.failed_checks), [])
 
     @property
     def _failed_instance(self) -> Instance | None:
-        """Of the task that ended last. The windows of a mapped backfill end in any order, and each of them counts."""
+        """A failed instance of the task that ended last. Each window of a backfill counts: they end in any order."""
         ended = [writer.instance for writer in self.writers if writer.instance and writer.instance.state != "running"]
         ended.sort(key=lambda instance: instance.changed_at, reverse=True)
         return next((each for each in ended if each.state in FAILED_STATES and _task(each) == _task(ended[0])), None)
@@ -168,7 +191,7 @@ def _is_sibling_success(run: Record, instance: Instance) -> bool:
     return run.succeeded and _task(run) == _task(instance) and run.map_index != instance.map_index
 
 
-def _is_news(failed: Instance, last: Record | None) -> bool:
+def _is_unrecorded(failed: Instance, last: Record | None) -> bool:
     """Whether a history that ends with ``last`` has neither this failure nor anything later."""
     if last is None:
         return True

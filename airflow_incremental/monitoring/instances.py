@@ -19,15 +19,15 @@ from airflow_incremental.internals import DagRun, RenderedTaskInstanceFields, Ta
 TaskKey = tuple[str, str]
 
 FAILED_STATES = ("failed", "up_for_retry", "upstream_failed")
-_TELLING_STATES = ("success", "running", *FAILED_STATES)
-_NEAR_RUNS = 20
+_SHOWN_STATES = ("success", "running", *FAILED_STATES)
+_RUNS_TO_SEARCH_FIRST = 20
 _DIFF_FIELDS = {"target", "changes", "added", "removed", "changed"}
 _SAME_RUN = and_(DagRun.dag_id == TaskInstance.dag_id, DagRun.run_id == TaskInstance.run_id)
 
 
 @dataclass(frozen=True)
 class Instance:
-    """:param result: its XCom, empty if there is none or a custom backend holds it."""
+    """A task instance. ``result`` is its XCom, empty if there is none or a custom backend holds it."""
 
     dag_id: str
     task_id: str
@@ -59,14 +59,14 @@ def last_successes(session: Session, tasks: Collection[TaskKey]) -> dict[TaskKey
 
     found = within(_last_runs(session, {dag_id for dag_id, _ in tasks}, ["success"]), tasks)
     # Each search reads more instances than the one before, so it is left for the tasks that are still missed.
-    for depth in (_NEAR_RUNS, None):
+    for depth in (_RUNS_TO_SEARCH_FIRST, None):
         if missed := [task for task in tasks if not found[task]]:
             found |= within(_runs_with_success(session, missed, depth), missed)
     return found
 
 
 def failed_guards(session: Session, runs: Collection[int]) -> dict[str, list[Instance]]:
-    """By DAG. Their result tells them from other tasks, since Airflow does not record a task's base classes."""
+    """Each DAG's failed schema-diff tasks, known by their result: Airflow does not record a task's base classes."""
     failed = (
         select(TaskInstance.dag_id, TaskInstance.task_id)
         .join(DagRun, _SAME_RUN)
@@ -97,7 +97,7 @@ def of(session: Session, runs: Collection[int], tasks: Collection[TaskKey]) -> d
         .add_columns(RenderedTaskInstanceFields.rendered_fields)
         .join(DagRun, _SAME_RUN)
         .outerjoin(TaskInstance.rendered_task_instance_fields)
-        .where(DagRun.id.in_(runs), TaskInstance.task_id.in_(task_ids), TaskInstance.state.in_(_TELLING_STATES))
+        .where(DagRun.id.in_(runs), TaskInstance.task_id.in_(task_ids), TaskInstance.state.in_(_SHOWN_STATES))
         .order_by(changed_at.desc())
     )
     for dag_id, task_id, run_id, map_index, try_number, state, moment, rendered in rows:
@@ -115,7 +115,7 @@ def _last_runs(session: Session, dag_ids: Collection[str], states: list[str]) ->
 
 
 def _runs_with_success(session: Session, tasks: Collection[TaskKey], depth: int | None) -> Iterable[int]:
-    """:param depth: how many of each DAG's latest runs to search, None for all."""
+    """The last run in which each task succeeded, among each DAG's latest ``depth`` runs, or among all if None."""
     dag_ids, task_ids = map(set, zip(*tasks, strict=True))
     is_searched: ColumnElement[bool] = true()
     if depth:

@@ -23,15 +23,14 @@ class Viewer:
         self.reads_connection = cache(self._reads_connection)
 
     def _reads_logs(self, dag_id: str | None) -> bool:
-        """An error is a piece of the task's log."""
-        details = internals.DagDetails(
-            id=dag_id, team_name=internals.DagModel.get_team_name(dag_id) if dag_id else None
-        )
+        """Whether the user may read a DAG's logs, of which an error is a piece."""
+        team = internals.DagModel.get_team_name(dag_id) if dag_id else None
+        details = internals.DagDetails(id=dag_id, team_name=team)
         return self._manager.is_authorized_dag(
             method="GET", access_entity=internals.DagAccessEntity.TASK_LOGS, details=details, user=self._user
         )
 
     def _reads_connection(self, conn_id: str) -> bool:
-        """A failure to connect names the host and the role."""
+        """Whether the user may view a connection. A failure to connect names its host and role."""
         details = internals.ConnectionDetails(conn_id=conn_id, team_name=internals.Connection.get_team_name(conn_id))
         return self._manager.is_authorized_connection(method="GET", details=details, user=self._user)

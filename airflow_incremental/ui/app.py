@@ -14,10 +14,10 @@ from starlette.exceptions import HTTPException
 
 from airflow_incremental.engine.history.reader import STATUSES
 from airflow_incremental.internals import DagAccessEntity, requires_access_dag
-from airflow_incremental.monitoring import survey
+from airflow_incremental.monitoring import overview
 from airflow_incremental.monitoring.health import WORST_FIRST, Health, Table, headline
-from airflow_incremental.monitoring.writers import Scope
-from airflow_incremental.ui import charts, links, wording
+from airflow_incremental.monitoring.overview import TaskFilter
+from airflow_incremental.ui import charts, formatting, links
 from airflow_incremental.ui.access import Viewer
 
 RUNS_PER_PAGE = 50
@@ -28,7 +28,7 @@ Text = Annotated[str, Query(max_length=250)]
 
 
 def _check_address(request: Request) -> None:
-    """Airflow's database refuses a NUL, and its guard would check the rights on a ``dag_id`` from the query."""
+    """Refuse a NUL, as Airflow's database does, and a ``dag_id`` in the query, whose rights Airflow would check."""
     values = [*request.path_params.values(), *request.query_params.values()]
     if "dag_id" in request.query_params or any("\0" in value for value in values):
         raise HTTPException(400)
@@ -44,18 +44,15 @@ _templates = Environment(
 )
 _templates.globals |= {"links": links, "charts": charts, "healths": WORST_FIRST}
 _templates.filters |= {
-    word.__name__: word for word in (wording.span, wording.count, wording.compact, wording.check, headline)
+    each.__name__: each for each in (formatting.span, formatting.count, formatting.compact, formatting.check, headline)
 }
 
 
 @app.get("/")
-def every_table(viewer: ViewerDep, search: Text = "", health: Health | None = None) -> HTMLResponse:
-    return _overview(viewer, Scope(), survey.tables(viewer.audience, Scope()), search, health)
-
-
 @app.get("/dags/{dag_id}")
-def tables_of_dag(viewer: ViewerDep, dag_id: str, search: Text = "", health: Health | None = None) -> HTMLResponse:
-    return _overview(viewer, Scope(dag_id), survey.tables(viewer.audience, Scope(dag_id)), search, health)
+def index(viewer: ViewerDep, dag_id: str = "", search: Text = "", health: Health | None = None) -> HTMLResponse:
+    wanted = TaskFilter(dag_id or None)
+    return _list_page(viewer, wanted, overview.tables(viewer.audience, wanted), search, health)
 
 
 @app.get("/dags/{dag_id}/tasks/{task_id}")
@@ -70,12 +67,14 @@ def tables_of_task(
     search: Text = "",
     health: Health | None = None,
 ) -> HTMLResponse:
-    scope = Scope(dag_id, task_id, run_id or None, map_index)
-    tables = survey.tables(viewer.audience, scope)
+    wanted = TaskFilter(dag_id, task_id, run_id or None, map_index)
+    tables = overview.tables(viewer.audience, wanted)
     if len(tables) != 1:
-        return _overview(viewer, scope, tables, search, health)
-    past = survey.past(tables[0], viewer.audience, RUNS_PER_PAGE, [status] if status else STATUSES, before)
-    return _render("table.html", viewer=viewer, scope=scope, table=tables[0], past=past, status=status, before=before)
+        return _list_page(viewer, wanted, tables, search, health)
+    history = overview.history(tables[0], viewer.audience, RUNS_PER_PAGE, [status] if status else STATUSES, before)
+    return _render(
+        "table.html", viewer=viewer, wanted=wanted, table=tables[0], history=history, status=status, before=before
+    )
 
 
 @app.exception_handler(HTTPException)
@@ -88,12 +87,14 @@ def refuse_address(request: Request, error: RequestValidationError) -> HTMLRespo
     return refuse(request, HTTPException(400))
 
 
-def _overview(viewer: Viewer, scope: Scope, tables: list[Table], search: str, health: Health | None) -> HTMLResponse:
+def _list_page(
+    viewer: Viewer, wanted: TaskFilter, tables: list[Table], search: str, health: Health | None
+) -> HTMLResponse:
     found = [table for table in tables if table.matches(search)]
     return _render(
         "overview.html",
         viewer=viewer,
-        scope=scope,
+        wanted=wanted,
         has_tables=bool(tables),
         counts=Counter(table.health for table in found),
         tables=[table for table in found if health in (None, table.health)],

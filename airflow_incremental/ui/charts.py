@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from airflow_incremental.engine.history.reader import Record
-from airflow_incremental.monitoring.survey import RECENT_RUNS
+from airflow_incremental.monitoring.overview import RECENT_RUNS
 
 TREND_HEIGHT = 24
 TREND_STEP = 5
@@ -30,7 +30,7 @@ class Bar(NamedTuple):
 
 
 class Chart(NamedTuple):
-    """:param slot: the width that each run gets, in percent."""
+    """A bar chart up to the value ``top``. ``slot`` is the width that each run gets, in percent."""
 
     top: float
     slot: float
@@ -85,13 +85,13 @@ def _chart(runs: Sequence[Record], parts: Callable[[Record], dict[str, float]], 
 
 
 def _top(runs: Sequence[Record], values: Sequence[float]) -> float:
-    """One rebuild can be a thousand times an ordinary run. Its bar is cut, or it would flatten all the others."""
+    """The highest value to show. A rebuild's bar is cut, or at a thousand times the others it would flatten them."""
     highest = max(values, default=0)
     ordinary = max((value for run, value in zip(runs, values, strict=True) if _kind(run) != "rebuilt"), default=0)
     return ordinary * 1.25 if 0 < ordinary * 3 < highest else highest
 
 
 def _round_up(value: float) -> float:
-    """To a number whose half is round too."""
+    """Round up to a number whose half is round too."""
     power = 10.0 ** math.floor(math.log10(value))
     return next(step * power for step in (1, 2, 4, 6, 8, 10) if step * power >= value)

@@ -9,8 +9,8 @@ from airflow_incremental.internals import conf
 
 if TYPE_CHECKING:
     from airflow_incremental.engine.history.reader import Record
+    from airflow_incremental.monitoring.health import Writer
     from airflow_incremental.monitoring.instances import Instance
-    from airflow_incremental.monitoring.writers import Writer
 
 PREFIX = "/incremental"
 TASK_TAB = "incremental-table"
@@ -32,7 +32,7 @@ def task(dag_id: str, task_id: str) -> str:
 
 
 def rebuild(dag_id: str, task_id: str) -> str:
-    """Airflow's Trigger dialog has no address, so this leads to the task's tab, whose script opens the dialog."""
+    """The address of the task's tab, whose script opens Airflow's Trigger dialog. The dialog has no address."""
     return f"{task(dag_id, task_id)}/plugin/{TASK_TAB}#rebuild"
 
 

@@ -11,12 +11,11 @@ from airflow.serialization.helpers import serialize_template_field
 from airflow_incremental import IncrementalError
 from airflow_incremental.engine.history import reader
 from airflow_incremental.engine.history.reader import Audience
-from airflow_incremental.monitoring import databases, places, schedule, survey
-from airflow_incremental.monitoring.health import Table
+from airflow_incremental.monitoring import databases, overview, schedule, targets
+from airflow_incremental.monitoring.dags import Dag, ModelTask
+from airflow_incremental.monitoring.health import Table, Writer
 from airflow_incremental.monitoring.instances import Instance
-from airflow_incremental.monitoring.places import Place
-from airflow_incremental.monitoring.tasks import Dag, ModelTask
-from airflow_incremental.monitoring.writers import Writer
+from airflow_incremental.monitoring.targets import Target
 from airflow_incremental.ui import charts
 
 FRIDAY = datetime(2024, 3, 1, 17, 20, tzinfo=timezone.utc)
@@ -37,8 +36,8 @@ def read(db):
 
     def table_and_past(*instances, schedule=None):
         writers = [Writer(Dag("dag", timetable(schedule), []), "task", each, None, False, []) for each in instances]
-        table = Table("public.t", Place("warehouse", None, "t"), FRIDAY, [], None, writers)
-        past = survey.past(table, Audience(), 100)
+        table = Table("public.t", Target("warehouse", None, "t"), FRIDAY, [], None, writers)
+        past = overview.history(table, Audience(), 100)
         table.runs = past.runs
         return table, past
 
@@ -77,9 +76,9 @@ def test_failures_never_crowd_out_the_last_success(run, read):
     run()
     for _ in range(3):
         fail(run)
-    place = Place("warehouse", "public", "t")
-    answers = databases.ask([place], lambda session, found: reader.latest(session, found, Audience(), 2))
-    assert [record.status for record in answers.values[place]] == ["failed", "failed", "success"]
+    target = Target("warehouse", "public", "t")
+    answers = databases.ask([target], lambda session, found: reader.latest(session, found, Audience(), 2))
+    assert [record.status for record in answers.values[target]] == ["failed", "failed", "success"]
 
 
 def test_a_history_that_the_role_may_not_read_is_that_table_s_problem(db, run, read, make_role, monkeypatch):
@@ -213,8 +212,8 @@ def test_a_table_is_stale_once_two_scheduled_runs_have_come_due(given, stale_at)
 @pytest.mark.parametrize("target", ["{{ params.schema }}.t", lambda context, jinja_env: "s.t", literal("s.t")])
 def test_a_target_that_airflow_has_yet_to_resolve_names_no_table(target):
     task = ModelTask("task", {"conn_id": "c", "target": serialize_template_field(target, "target")})
-    assert places.loads(task, [], [])[0].place is None
-    assert places.loads(task, [instance("success", result={"target": "s.t"})], [])[0].place == Place("c", "s", "t")
+    assert targets.loads(task, [], [])[0].target is None
+    assert targets.loads(task, [instance("success", result={"target": "s.t"})], [])[0].target == Target("c", "s", "t")
 
 
 def mapped_success(run_id, map_index, target):
@@ -235,8 +234,8 @@ def mapped_success(run_id, map_index, target):
 )
 def test_the_tables_of_a_mapped_task_that_reported_none(now, labels):
     earlier = [mapped_success("last", 0, "a"), mapped_success("last", 1, "b"), mapped_success("first", 2, "gone")]
-    loads = places.loads(ModelTask("task", {}), [now], earlier)
-    assert [load.place and load.place.label for load in loads] == labels
+    loads = targets.loads(ModelTask("task", {}), [now], earlier)
+    assert [load.target and load.target.label for load in loads] == labels
 
 
 def test_a_rebuild_s_bar_is_cut_so_that_ordinary_runs_show(db, run, read):

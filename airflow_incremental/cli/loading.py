@@ -1,4 +1,4 @@
-"""The models of one task, as a DAG run that is triggered by hand would see them. No DAG run is made."""
+"""Load the models of a task or a folder, as a DAG run that is triggered by hand would see them. No DAG run is made."""
 
 from __future__ import annotations
 
@@ -6,18 +6,21 @@ import json
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import datetime, timezone
+from graphlib import TopologicalSorter
+from pathlib import Path
 from typing import Any, NoReturn
 
 from airflow.sdk import DAG
 
 from airflow_incremental import internals
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
+from airflow_incremental.model import documents
 from airflow_incremental.model.model import Definition
+from airflow_incremental.operators.group import IncrementalTaskGroup
 from airflow_incremental.operators.incremental import models_of
 
 
-def find(args: Namespace) -> list[tuple[str, Definition]]:
+def task_models(args: Namespace) -> list[tuple[str, Definition]]:
     """Each model with its ``conn_id``. A mapped task has several, unless ``--map-index`` picks one."""
     dag = _load(args.dag_id, args.bundle_name)
     models = models_of(dag)
@@ -26,8 +29,32 @@ def find(args: Namespace) -> list[tuple[str, Definition]]:
         raise IncrementalError(f"{args.task_id!r} is not an incremental task of the DAG {dag.dag_id}.", remedy)
     task = models[args.task_id]
     with _rendering(task):
-        dag_run = manual_run(dag, args)
+        dag_run = internals.manual_run(dag, args.logical_date, _read_conf(args.conf))
         return [define(task, dag_run, index) for index in _map_indexes(task, args.map_index)]
+
+
+def folder_tasks(args: Namespace) -> tuple[list[Any], Any]:
+    """A project folder's tasks, each after its upstream ones, and a run of their DAG, which exists only for this."""
+    if args.schema is None:
+        raise IncrementalError("--project-dir needs --schema.", "Name the schema for the models.")
+    with DAG("project", auto_register=False) as dag:
+        IncrementalTaskGroup(
+            "--project-dir",
+            prefix_group_id=False,
+            project_dir=Path(args.project_dir).absolute(),
+            conn_id=args.conn_id,
+            schema=args.schema,
+            select=args.select,
+            exclude=args.exclude,
+            vars=documents.load(args.vars or "", "--vars"),
+            tests=args.tests,
+            target={"name": args.target} if args.target else None,
+        )
+    if not dag.tasks:
+        raise IncrementalError("the selection leaves nothing to run.", "Check --select and --exclude.")
+    order = TopologicalSorter({task.task_id: sorted(task.upstream_task_ids) for task in dag.tasks}).static_order()
+    dag_run = internals.manual_run(dag, args.logical_date, _read_conf(args.conf))
+    return [dag.task_dict[task_id] for task_id in order], dag_run
 
 
 @contextmanager
@@ -55,7 +82,7 @@ def _read_conf(text: str | None) -> dict[str, Any]:
 
 
 def _load(dag_id: str, bundle_names: list[str] | None) -> DAG:
-    """Airflow's own function for this writes what it parses to the metadata database."""
+    """Parse a DAG from its bundle. Airflow's own function for this writes what it parses to the metadata database."""
     bundles = {bundle.name: bundle for bundle in internals.DagBundlesManager().get_all_dag_bundles()}  # type: ignore[no-untyped-call]
     known: list[str] = []
     broken: dict[str, str] = {}
@@ -86,11 +113,6 @@ def _map_indexes(task: Any, chosen: int | None) -> list[int]:
     if chosen is not None and chosen not in range(length):
         raise IncrementalError(f"the task has no map index {chosen}.", f"Give one from 0 to {length - 1}.")
     return list(range(length)) if chosen is None else [chosen]
-
-
-def manual_run(dag: DAG, args: Namespace) -> Any:
-    now = datetime.now(timezone.utc)
-    return internals.manual_run(dag, now, args.logical_date or now, _read_conf(args.conf))
 
 
 def define(task: Any, dag_run: Any, map_index: int = -1) -> tuple[str, Definition]:

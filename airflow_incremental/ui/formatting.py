@@ -1,4 +1,4 @@
-"""Spans of time, numbers and findings, short enough for a table's cell."""
+"""Format spans of time, numbers and failed checks, short enough for a table's cell."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from airflow_incremental.engine.result import CHECK_FAILED
 
 
 def span(length: timedelta | float) -> str:
-    """:param length: a number is seconds."""
+    """Format a length of time. A number is seconds."""
     seconds = max(length.total_seconds() if isinstance(length, timedelta) else length, 0)
     for unit, size, least in (("d", 86400, 2), ("h", 3600, 2), ("min", 60, 2)):
         if seconds >= size * least:

@@ -13,14 +13,14 @@ from sqlalchemy.orm import Session
 
 from airflow_incremental.internals import DagModel, SerializedDagModel, serialized_tasks
 
-_PLACE_FIELDS = ("conn_id", "target", "schema")
+_TARGET_FIELDS = ("conn_id", "target", "schema")
 # A serialized task does not name its base classes, but a subclass inherits these template fields.
-_MODEL_FIELDS = {*_PLACE_FIELDS, "compiled_sql"}
+_MODEL_FIELDS = {*_TARGET_FIELDS, "compiled_sql"}
 
 
 @dataclass(frozen=True)
 class ModelTask:
-    """:param arguments: the connection, target and schema as the DAG gives them, templates and all."""
+    """A task that loads a table, with its connection, target and schema as the DAG gives them, templates and all."""
 
     task_id: str
     arguments: Mapping[str, Any]
@@ -28,7 +28,7 @@ class ModelTask:
 
 @dataclass(frozen=True)
 class Dag:
-    """:param timetable: serialized, as JSON."""
+    """A DAG's incremental tasks, and its timetable serialized as JSON."""
 
     dag_id: str
     timetable: str
@@ -36,11 +36,11 @@ class Dag:
 
 
 # Reading every serialized DAG for every request would take seconds in a large installation.
-_read: dict[str, tuple[datetime, Dag]] = {}
+_cache: dict[str, tuple[datetime, Dag]] = {}
 
 
 def dags_with_models(session: Session, dag_ids: Collection[str] | None) -> list[Dag]:
-    """:param dag_ids: None for all."""
+    """The active DAGs that have incremental tasks, among those ids. None stands for all DAGs."""
     stamps = session.execute(
         select(SerializedDagModel.dag_id, func.max(SerializedDagModel.last_updated))
         .join(DagModel, DagModel.dag_id == SerializedDagModel.dag_id)
@@ -48,21 +48,21 @@ def dags_with_models(session: Session, dag_ids: Collection[str] | None) -> list[
         .group_by(SerializedDagModel.dag_id)
     )
     wanted = {dag_id: stamp for dag_id, stamp in stamps if dag_ids is None or dag_id in dag_ids}
-    if changed := [dag_id for dag_id, stamp in wanted.items() if dag_id not in _read or _read[dag_id][0] != stamp]:
+    if changed := [dag_id for dag_id, stamp in wanted.items() if dag_id not in _cache or _cache[dag_id][0] != stamp]:
         for stored in SerializedDagModel.get_latest_serialized_dags(dag_ids=changed, session=session):
             assert stored.data
-            _read[stored.dag_id] = wanted[stored.dag_id], _describe(stored.data["dag"])
-    return [_read[dag_id][1] for dag_id in sorted(wanted) if dag_id in _read and _read[dag_id][1].models]
+            _cache[stored.dag_id] = wanted[stored.dag_id], _describe(stored.data["dag"])
+    return [_cache[dag_id][1] for dag_id in sorted(wanted) if dag_id in _cache and _cache[dag_id][1].models]
 
 
-def paused(session: Session) -> set[str]:
+def paused_dags(session: Session) -> set[str]:
     return set(session.scalars(select(DagModel.dag_id).where(DagModel.is_paused)))
 
 
 def _describe(dag: Mapping[str, Any]) -> Dag:
     models = [
         # A mapped task has its arguments only once it runs: what it expands over can replace those of partial().
-        ModelTask(task["task_id"], {} if is_mapped else {name: task.get(name) for name in _PLACE_FIELDS})
+        ModelTask(task["task_id"], {} if is_mapped else {name: task.get(name) for name in _TARGET_FIELDS})
         for task, is_mapped in serialized_tasks(dag)
         if _MODEL_FIELDS.issubset(task.get("template_fields", ()))
     ]
