@@ -26,9 +26,10 @@ def prepare(airflow_version: str | None = None) -> Path:
     return _current(folder, "Airflow", [ROOT / "pyproject.toml", constraints], arguments)
 
 
-def prepare_peer(name: str, requirements: Path) -> Path:
+def prepare_peer(name: str, *pip_arguments: str) -> Path:
     """The same for a tool that a benchmark measures against, which is never a dependency of the product."""
-    return _current(LOCAL / f"venv-{name}", name, [requirements], ["--requirement", str(requirements)])
+    requirements = ROOT / "benchmarks" / "peers" / f"{name}-requirements.txt"
+    return _current(LOCAL / f"venv-{name}", name, [requirements], ["--requirement", str(requirements), *pip_arguments])
 
 
 def run_module(binaries: Path, module: str, *arguments: str) -> int:

@@ -1,0 +1,75 @@
+"""The two tools behind one interface. Each has a database of its own, so that all names are the same in both."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Protocol
+from uuid import uuid4
+
+from benchmarks.engine.differential.case import Case, Difference
+from benchmarks.peers import dbt_runner
+
+Errors = dict[str, str | None]
+
+
+class Tool(Protocol):
+    label: str
+    url: str
+
+    def first_model(self, case: Case) -> str: ...
+
+    def write_model(self, name: str, sql: str) -> None: ...
+
+    def run(self, models: list[str], full_refresh: bool, backfill: tuple[str, str] | None = None) -> Errors: ...
+
+
+class Dbt:
+    label = "dbt"
+
+    def __init__(self, folder: Path, url: str, sources: Iterable[str]) -> None:
+        self.url = url
+        self._project = dbt_runner.Project(folder, url, "analytics", {"raw": sources}, event_time="at")
+
+    def first_model(self, case: Case) -> str:
+        return case.model
+
+    def write_model(self, name: str, sql: str) -> None:
+        self._project.write_model(name, sql)
+
+    def run(self, models: list[str], full_refresh: bool, backfill: tuple[str, str] | None = None) -> Errors:
+        runs = self._project.run(
+            models, verb="build", full_refresh=full_refresh, backfill=backfill, target_path=f"target-{uuid4().hex}"
+        )
+        return {name: run.error for name, run in runs.items()}
+
+
+class Ours:
+    label = "ours"
+
+    def __init__(self, folder: Path, url: str) -> None:
+        self.url = url
+        self._folder = folder
+        folder.mkdir()
+        # Airflow reads these when it is first imported.
+        os.environ["AIRFLOW_HOME"] = str(folder / "airflow")
+        os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
+        os.environ["AIRFLOW_CONN_DIFFERENTIAL"] = f"{url}?options=-csearch_path%3Danalytics"
+
+    def first_model(self, case: Case) -> str:
+        return (isinstance(case, Difference) and case.our_model) or case.model
+
+    def write_model(self, name: str, sql: str) -> None:
+        (self._folder / f"{name}.sql").write_text(sql)
+
+    def run(self, models: list[str], full_refresh: bool, backfill: tuple[str, str] | None = None) -> Errors:
+        from airflow_incremental import IncrementalError, IncrementalHook
+
+        hook, errors = IncrementalHook(conn_id="differential"), dict.fromkeys(models)
+        for name in models:
+            try:
+                hook.materialize(
+                    sql=self._folder / f"{name}.sql", target=name, full_refresh=full_refresh, backfill=backfill
+                )
+            except IncrementalError as error:
+                errors[name] = str(error)
+        return errors

@@ -1,1 +1,0 @@
-"""Whole projects: compared with dbt, and timed beside Cosmos."""

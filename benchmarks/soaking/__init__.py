@@ -1,1 +1,0 @@
-"""The parts of `benchmarks/soak.py` that need the installed environment."""

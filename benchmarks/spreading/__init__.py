@@ -1,1 +1,0 @@
-"""A mapped backfill on CeleryExecutor. `benchmarks/celery_backfill.py` starts it."""

@@ -1,1 +1,0 @@
-"""The speed benchmark. `benchmarks/speed.py` starts it."""

@@ -1,1 +1,0 @@
-"""The cases of `benchmarks/differential.py`, and what plays and judges them."""

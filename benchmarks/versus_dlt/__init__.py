@@ -1,1 +1,0 @@
-"""Loading from another database, beside dlt and `psql | psql`."""
