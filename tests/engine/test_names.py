@@ -5,6 +5,8 @@ import pytest
 from airflow_incremental import IncrementalError
 from tests.support.database import quoted
 
+pytestmark = pytest.mark.repeat_remotely
+
 NAMES = ["Mixed Case", "100%s :x", "select", "заказы", 'a"b.c', "it's \\", "x" * 63, "я" * 31 + "x", "{x}", "model"]
 
 
@@ -57,6 +59,7 @@ def test_a_table_is_found_as_written_or_as_folded(db, run):
     assert run("select * from {{ source('SHOP', 'Orders') }}", target="Taken").target == 'public."Taken"'
 
 
+@pytest.mark.needs_one_database
 def test_a_target_without_a_schema(db, run, monkeypatch):
     db.execute("create schema dev")
     monkeypatch.setenv("PGOPTIONS", "-c search_path=dev")

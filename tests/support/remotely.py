@@ -1,35 +1,25 @@
 """
-A pytest plugin that runs the core behaviour tests a second time, with the query read through `source_conn_id`.
+A pytest plugin that runs the tests marked `repeat_remotely` again, with the query read through `source_conn_id`.
 
 The source is a second connection to the test's own database, so a test fills its tables as it always does.
 Of a test with several cases only one is repeated, unless INCREMENTAL_TEST_REMOTELY is `all`.
+A query on another database cannot read the target's tables, nor become a view there: mark those `needs_one_database`.
 """
 
-import inspect
 import os
-import re
 
 import pytest
 
-CORE = {"backfill", "checkpoint", "checks", "deletes", "microbatch", "names", "partitions", "rebuild"}
-CORE |= {"schema_change", "snapshots", "strategies"}
-# A query on another database cannot read the target's tables, nor become a view there.
-NEEDS_ONE_DATABASE = re.compile(r"\{\{ (this|ref)\b|materialized=.view|by hand")
-
 
 def pytest_generate_tests(metafunc):
-    if (
-        metafunc.module.__name__.rpartition(".test_")[2] in CORE
-        and "properties" not in metafunc.module.__name__
-        and "hook" in metafunc.fixturenames
-    ):
+    if metafunc.definition.get_closest_marker("repeat_remotely") and "hook" in metafunc.fixturenames:
         metafunc.parametrize("query_runs", ["locally", "remotely"], indirect=True)
 
 
 def pytest_collection_modifyitems(config, items):
     cases = {}
     for item in filter(_is_remote, items):
-        if not NEEDS_ONE_DATABASE.search(inspect.getsource(item.function) + repr(item.callspec.params)):
+        if not item.get_closest_marker("needs_one_database"):
             cases.setdefault(item.function, []).append(item)
     wants_all = os.environ.get("INCREMENTAL_TEST_REMOTELY") == "all"
     kept = {item for found in cases.values() for item in (found if wants_all else found[:1])}

@@ -2,6 +2,8 @@ import pytest
 
 from airflow_incremental import IncrementalError
 
+pytestmark = pytest.mark.repeat_remotely
+
 KEYED = {"unique_key": "id", "checkpoint_column": "v"}
 BY_HAND = "select * from src {% if is_incremental() %} where v > (select max(v) from {{ this }}) {% endif %}"
 STRATEGIES = pytest.mark.parametrize("strategy", ["merge", "delete+insert"])
@@ -54,7 +56,14 @@ def test_a_flag_of_text_is_refused(run):
 
 
 @STRATEGIES
-@pytest.mark.parametrize(("sql", "options"), [("select * from src", KEYED), (BY_HAND, {}), ("select * from src", {})])
+@pytest.mark.parametrize(
+    ("sql", "options"),
+    [
+        ("select * from src", KEYED),
+        pytest.param(BY_HAND, {}, marks=pytest.mark.needs_one_database),
+        ("select * from src", {}),
+    ],
+)
 def test_a_key_that_leaves_is_deleted_and_one_that_returns_is_live(db, run, strategy, sql, options):
     options = {"unique_key": "id", **options, "hard_deletes": "delete", "incremental_strategy": strategy}
     db.execute("insert into src values (null, 0, false)")

@@ -5,6 +5,8 @@ import pytest
 
 from airflow_incremental import IncrementalError, IncrementalHook, backfill_windows
 
+pytestmark = pytest.mark.repeat_remotely
+
 WINDOW = ("2024-03-02", "2024-03-04")
 KEYED = {"unique_key": "id", "checkpoint_column": "at"}
 BY_HAND = "select * from src {% if is_incremental() %} where at > (select max(at) from {{ this }}) {% endif %}"
@@ -35,7 +37,10 @@ def notes(db):
     return dict(db.rows("select id, note from t order by 1"))
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    "model",
+    [pytest.param(name, marks=pytest.mark.needs_one_database) if name == "by hand" else name for name in MODELS],
+)
 def test_a_backfill_replaces_its_window_and_nothing_else(db, run, model):
     run(**MODELS[model], backfill=("2024-03-01", "2024-03-06") if model == "microbatch" else None)
     db.execute("update src set note = 'new' where id <> 5; delete from src where id in (1, 3)")
@@ -65,6 +70,7 @@ def test_a_backfill_does_not_hide_that_the_newest_rows_were_deleted(db, run):
     assert list(notes(db)) == list(range(10))
 
 
+@pytest.mark.needs_one_database
 @pytest.mark.parametrize(("model", "loaded"), [("merge", 4), ("append", 4), ("by hand", 10)])
 def test_a_backfill_before_the_first_run_loses_nothing(db, run, model, loaded):
     assert run(backfill=WINDOW, **MODELS[model]).rows_inserted == loaded
@@ -80,6 +86,7 @@ def test_a_backfilled_row_does_not_replace_a_later_one(db, run):
     assert notes(db)[2] == "later"
 
 
+@pytest.mark.needs_one_database
 def test_a_row_that_left_the_window_is_followed_not_lost(db, run):
     run(**MODELS["by hand"])
     db.execute("update src set at = '2024-02-01', note = 'moved' where id = 2")
@@ -128,6 +135,7 @@ def test_a_span_is_cut_into_windows_for_mapped_tasks():
     ]
 
 
+@pytest.mark.needs_one_database
 @pytest.mark.parametrize("options", [{}, {"unique_key": "id"}])
 def test_a_backfill_makes_no_filter_skip_rows(db, run, options):
     sql = "select * from src {% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}"

@@ -9,6 +9,8 @@ from airflow_incremental import IncrementalError
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
 
+pytestmark = pytest.mark.repeat_remotely
+
 STRATEGIES = {
     "append": {},
     "merge": {"unique_key": "id"},
@@ -296,6 +298,7 @@ def test_a_model_that_filters_itself_is_read_whole_without_a_resume_point(db, sr
     assert (result.mode, result.rows_read, db.value("select count(*) from t")) == ("incremental", 4, 5)
 
 
+@pytest.mark.needs_one_database
 def test_a_pre_hook_that_deletes_new_rows_has_them_read_again(db, src, load):
     load()
     load(pre_hook="delete from {{ this }} where id > 2")

@@ -7,6 +7,8 @@ import pytest
 from airflow_incremental import IncrementalError, IncrementalHook
 from airflow_incremental.model.windows import Grid
 
+pytestmark = pytest.mark.repeat_remotely
+
 # Years, so that no test depends on the hour at which it runs.
 YEAR = datetime.now(timezone.utc).year
 YEARLY = {"incremental_strategy": "microbatch", "event_time": "at", "batch_size": "year", "begin": f"{YEAR - 5}-01-01"}
@@ -168,6 +170,7 @@ def test_overlapping_runs_double_nothing(db):
     assert ids(db) == list(range(12))
 
 
+@pytest.mark.needs_one_database
 def test_hooks_run_once_and_the_log_shows_progress(db, run, log):
     db.execute("create table calls (hook text, seen bigint)")
     after = "insert into calls select 'post', count(*) from {{ this }}"
@@ -208,6 +211,7 @@ def test_a_bad_option(run, options, expected):
         run(**{**YEARLY, **options})
 
 
+@pytest.mark.needs_one_database
 @pytest.mark.parametrize("options", [{}, {"unique_key": "id"}])
 def test_a_leftover_filter_deletes_nothing(db, run, options):
     sql = "select * from src {% if is_incremental() %} where at > (select max(at) from {{ this }}) {% endif %}"
@@ -254,6 +258,7 @@ def test_each_batch_has_its_own_warning(run):
     assert len(run(checks={"sql": "id % 2 = 0", "severity": "warn"}, **YEARLY).warnings) == 6
 
 
+@pytest.mark.needs_one_database
 def test_a_pre_hook_that_empties_the_table_has_it_all_loaded(db, run):
     run(**YEARLY)
     assert run(pre_hook="truncate {{ this }}", **YEARLY).rows_inserted == 12

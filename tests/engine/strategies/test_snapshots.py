@@ -4,6 +4,8 @@ import pytest
 
 from airflow_incremental import IncrementalError
 
+pytestmark = pytest.mark.repeat_remotely
+
 SNAPSHOT = {"materialized": "snapshot", "unique_key": "id"}
 BY_TIME = {**SNAPSHOT, "strategy": "timestamp", "updated_at": "updated_at"}
 BY_VALUE = {**SNAPSHOT, "strategy": "check", "check_cols": ["status"]}

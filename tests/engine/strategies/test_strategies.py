@@ -6,6 +6,8 @@ import pytest
 
 from airflow_incremental import IncrementalError
 
+pytestmark = pytest.mark.repeat_remotely
+
 
 def counts(result):
     return result.rows_read, result.rows_inserted, result.rows_updated, result.rows_deleted, result.rows_unchanged

@@ -2,6 +2,8 @@ import pytest
 
 from airflow_incremental import IncrementalError
 
+pytestmark = pytest.mark.repeat_remotely
+
 KEYED = {"unique_key": "id", "checkpoint_column": "v"}
 
 
@@ -11,6 +13,7 @@ def source(db):
     db.execute("insert into src values (1, 'a@x', 5, 1), (2, 'b@x', null, 2), (3, null, 7, 3)")
 
 
+@pytest.mark.needs_one_database
 @pytest.mark.parametrize(
     "options", [KEYED, {"checkpoint_column": "v"}, {**KEYED, "incremental_strategy": "delete+insert"}]
 )
@@ -47,6 +50,7 @@ def test_a_build_is_checked_before_it_replaces_the_table(db, run, setup, check):
     assert "t" not in db.tables() if "drop" in setup else db.column("select id from t") == [3]
 
 
+@pytest.mark.needs_one_database
 def test_a_view_is_checked(db, run):
     with pytest.raises(IncrementalError, match="not_null email"):
         run(materialized="view", checks={"not_null": "email"})

@@ -2,6 +2,8 @@ import pytest
 
 from airflow_incremental import IncrementalError
 
+pytestmark = pytest.mark.repeat_remotely
+
 MONTHLY = {"partition_by": {"column": "at", "interval": "month"}}
 KEYED = {**MONTHLY, "unique_key": "id", "checkpoint_column": "v"}
 

@@ -5,6 +5,8 @@ import pytest
 from airflow_incremental import IncrementalError
 from airflow_incremental.postgres.types import ColumnType
 
+pytestmark = pytest.mark.repeat_remotely
+
 TIMESTAMP = "timestamp without time zone"
 WIDENING_MODES = ["ignore", "append_new_columns", "sync_all_columns"]
 
@@ -66,6 +68,7 @@ def test_changes_that_are_refused(db, run, hook, mode, sql, message):
     assert db.rows("select * from t") == [(1, 1)]
 
 
+@pytest.mark.needs_one_database
 def test_a_rebuild_for_drift_renders_the_query_as_a_first_load(db, run):
     db.execute("create table src as select 1 as id")
     sql = "select * from src {% if is_incremental() %} where id > (select max(id) from {{ this }}) {% endif %}"
@@ -233,6 +236,7 @@ def test_a_new_key_column_would_double_every_row_and_is_refused(run):
         run("select 1 as id, 1 as code", unique_key="code", on_schema_change="append_new_columns")
 
 
+@pytest.mark.needs_one_database
 def test_diff_schema_reports_and_changes_nothing(db, run, hook):
     assert (hook.diff_schema(sql="select 1 as a", target="fresh.t").mode, db.tables()) == ("create", [])
     run("select 1 as a, 1 as b")

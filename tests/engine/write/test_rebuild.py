@@ -4,6 +4,8 @@ import pytest
 
 from airflow_incremental import IncrementalError
 
+pytestmark = pytest.mark.repeat_remotely
+
 FIXTURES = """
     select indexdef from pg_indexes where tablename = 't'
     union all select conname || pg_get_constraintdef(oid) from pg_constraint where conrelid = 't'::regclass
@@ -201,6 +203,7 @@ def test_a_zoneless_stamp_stays_in_utc(db, run, path, monkeypatch):
     assert db.value("select bool_and(loaded_at <= timezone('utc', now())) from t")
 
 
+@pytest.mark.needs_one_database
 def test_what_a_post_hook_adds_is_added_once(db, run, path):
     hooks = [
         "alter table {{ this }} add primary key (id)",
@@ -215,6 +218,7 @@ def test_what_a_post_hook_adds_is_added_once(db, run, path):
     assert db.value("select count(*) from pg_indexes where indexname in ('by_hand', 't_pkey', 't_name_idx')") == 3
 
 
+@pytest.mark.needs_one_database
 def test_a_key_that_a_post_hook_adds_bears_an_emptied_table_and_a_foreign_key(db, run):
     hook = "{% if not is_incremental() %} alter table {{ this }} add primary key (id) {% endif %}"
     run("select 1 as id", post_hook=hook)
