@@ -19,7 +19,7 @@ def install(spec: str) -> Path:
     """Install a package, such as `pgbouncer` or `postgresql=18`, once, and return its bin folder."""
     prefix = CONDA / spec.replace("=", "-")
     complete = prefix / ".complete"
-    with exclusive(prefix):
+    with exclusive(CACHE):
         if not complete.exists():
             print(f"Installing {spec} from conda-forge", file=sys.stderr)
             solving = rattler.solve(
@@ -39,7 +39,8 @@ def install_copy(spec: str, prefix: Path) -> Path:
     Copying the folder would not do: conda writes the prefix into the programs, Postgres's time zone path among them.
     """
     records = (install(spec).parent / "conda-meta").glob("*.json")
-    _link([rattler.PrefixRecord.from_path(record) for record in records], prefix)
+    with exclusive(CACHE):
+        _link([rattler.PrefixRecord.from_path(record) for record in records], prefix)
     return prefix / "bin"
 
 

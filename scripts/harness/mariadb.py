@@ -1,4 +1,4 @@
-"""A MariaDB server that lives as long as a `with` block, and Airflow's provider for it."""
+"""A MariaDB server that lives as long as a `with` block. `python -m harness.mariadb` only installs what it needs."""
 
 import getpass
 import importlib
@@ -28,8 +28,7 @@ PROVIDER = "apache-airflow-providers-mysql"
 @contextmanager
 def throwaway_mariadb(*options: str) -> Iterator[str]:
     """Start a new server on a free loopback port, and yield the URL of its administrator, with no database."""
-    root, port, password = _unpacked(), free_port(), secrets.token_hex(12)
-    _install_provider(root)
+    root, port, password = install(), free_port(), secrets.token_hex(12)
     variables = {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(map(str, root.glob("**/lib/*-linux-*")))}
     with tempfile.TemporaryDirectory(prefix="incremental-mariadb-") as name:
         folder = Path(name)
@@ -57,12 +56,14 @@ def _is_ready(process: "subprocess.Popen[bytes]", log: Path) -> bool:
     return "ready for connections" in log.read_text()
 
 
-def _unpacked() -> Path:
+def install() -> Path:
+    """Unpack the server and add Airflow's provider for it to this environment, once. Return the server's folder."""
     with exclusive(UNPACKED):
         if not UNPACKED.exists():
             if not (shutil.which("apt-get") and shutil.which("cc")):
                 raise RuntimeError("The MariaDB tests need apt, and a C compiler for the driver.")
             apt.unpack(["mariadb-server-core", "mariadb-client-core", "libmariadb3", "libmariadb-dev"], UNPACKED)
+        _install_provider(UNPACKED.resolve())
     return UNPACKED.resolve()
 
 
@@ -80,6 +81,10 @@ def _install_provider(root: Path) -> None:
     airflow = importlib.metadata.version("apache-airflow")
     pins = next(CONSTRAINTS.parent.glob(f"constraints-airflow-{airflow}.txt"), CONSTRAINTS)
     # A cached build would point at the library in another checkout.
-    install = [find_uv_bin(), "pip", "install", "--quiet", "--no-cache", "--python", sys.executable]
-    subprocess.run([*install, "--constraint", pins, PROVIDER], env={**os.environ, **flags}, check=True)
+    command = [find_uv_bin(), "pip", "install", "--quiet", "--no-cache", "--python", sys.executable]
+    subprocess.run([*command, "--constraint", pins, PROVIDER], env={**os.environ, **flags}, check=True)
     importlib.invalidate_caches()
+
+
+if __name__ == "__main__":
+    install()
