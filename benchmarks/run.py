@@ -1,4 +1,4 @@
-"""Run a benchmark on throwaway servers. While one takes times, run nothing else."""
+"""Run a benchmark on throwaway servers. Run nothing else meanwhile."""
 
 import argparse
 import json

@@ -1,9 +1,9 @@
 """
-Random histories of a source and its target. After every run the target must be what `support/promises.py` says.
+Random histories of a source and its target. After every run the target must be what `tests/support/promises.py` says.
 
 To search further than the suite does:
 
-    INCREMENTAL_TEST_SEED=7 INCREMENTAL_TEST_EXAMPLES=100 python scripts/test.py tests/test_property*.py
+    INCREMENTAL_TEST_SEED=7 INCREMENTAL_TEST_EXAMPLES=100 python scripts/test.py tests/properties
 
 Add INCREMENTAL_TEST_SHRINK=1 to cut a failing history of this file down to the steps that matter.
 """
