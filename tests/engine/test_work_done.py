@@ -116,6 +116,18 @@ def test_the_user_s_query_and_hooks_are_planned_as_the_user_set(db, run):
     assert db.rows("select memory, loops from t") == [(db.value("show work_mem"), "onon")]
 
 
+@pytest.mark.parametrize("own", ["select", "set local work_mem = '5MB'; set local enable_mergejoin = off"])
+def test_hooks_get_back_each_setting_that_the_run_changed(db, add_rows, run, own):
+    note = "create table {} as select name, setting from pg_settings"
+    options = {"unique_key": "id", "checkpoint_column": "at"}
+    add_rows(2000)
+    run(**options)
+    # Few rows for a large table, so that the joins are steered.
+    add_rows(1)
+    run(**options, pre_hook=[own, note.format("before")], post_hook=note.format("after"))
+    assert db.rows("table after except table before") == []
+
+
 @pytest.mark.parametrize("model", ["merge", "delete+insert"])
 def test_triggers_are_planned_as_the_user_set(db, add_rows, work, model):
     add_rows(1000)

@@ -21,13 +21,13 @@ def choose(run: Run, decision: Decision, lock: RunLock, kind: Kind | None = None
     with run.log.step("plan"):
         scope = (kind or _kind(run.options, decision))(run, decision, lock)
         calls_for_rebuild = any(change.action == "rebuild" for change in scope.schema_changes)
-        # The query's columns can overturn the decision, and then the query itself must be rendered anew.
-        if calls_for_rebuild and decision.kept_table and run.options.allow_full_refresh:
-            scope.query.reader.close()
-            reason = "the schema changed and on_schema_change is 'full_refresh'"
-            return choose(run, replace(decision, mode="full_refresh", reason=reason, is_incremental=False), lock, kind)
-        is_rebuilt, can_rebuild = decision.kept_table is None, not scope.strategy.keeps_history
-        partitions.check(run, scope.query, decision.existing, is_rebuilt=is_rebuilt, can_rebuild=can_rebuild)
+    # The query's columns can overturn the decision, and then the query itself must be rendered anew.
+    if calls_for_rebuild and decision.kept_table and run.options.allow_full_refresh:
+        scope.query.reader.close()
+        reason = "the schema changed and on_schema_change is 'full_refresh'"
+        return choose(run, replace(decision, mode="full_refresh", reason=reason, is_incremental=False), lock, kind)
+    is_rebuilt, can_rebuild = decision.kept_table is None, not scope.strategy.keeps_history
+    partitions.check(run, scope.query, decision.existing, is_rebuilt=is_rebuilt, can_rebuild=can_rebuild)
     return scope
 
 

@@ -1,0 +1,117 @@
+"""What a query means decides a run, and not how its text looks."""
+
+import pytest
+
+from airflow_incremental import IncrementalError
+from airflow_incremental.engine.task import Task
+from airflow_incremental.model.jinja.template import Template
+from airflow_incremental.model.model import Definition
+
+TASK = Task("dag", "run", "task", -1, 1, "run key", "rebuild key")
+OWN_NAMES = ["{{ this }}", "{{ this.schema }}.{{ this.name }}", "PUBLIC.T", "t", "above"]
+
+
+@pytest.fixture(autouse=True)
+def source(db):
+    db.execute("create table src as select n as id, date '2023-12-01' + n as day from generate_series(1, 2) n")
+
+
+def newer_than(table):
+    return f"select * from src {{% if is_incremental() %}} where id > (select max(id) from {table}) {{% endif %}}"
+
+
+def ids(db, table="t"):
+    return db.column(f"select id from {table} order by id")
+
+
+@pytest.mark.parametrize("name", OWN_NAMES)
+def test_a_backfill_does_not_make_a_filter_on_the_table_itself_skip_rows(db, run, name):
+    run(newer_than(name), event_time="day")
+    db.execute("create view above as table t; insert into src values (3, '2024-01-05'), (4, '2024-01-01')")
+    run(newer_than(name), event_time="day", backfill=("2024-01-01", "2024-01-02"))
+    run(newer_than(name), event_time="day")
+    assert ids(db) == [1, 2, 3, 4]
+
+
+@pytest.mark.parametrize("name", OWN_NAMES)
+def test_a_cleared_task_whose_query_reads_its_own_table_runs_again(db, hook, name):
+    definition = Definition(Template.load(newer_than(name)), "t", {})
+    hook.run(definition, TASK)
+    db.execute("create view above as table t; insert into src values (3, null)")
+    hook.run(definition, TASK)
+    assert ids(db) == [1, 2, 3]
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select * from src",
+        "select * from public.src -- where id not in (select id from {{ this }})",
+        "select *, '{{ this }}' as loaded_into from public.src",
+    ],
+)
+def test_a_cleared_task_whose_query_only_seems_to_read_its_own_table_appends_once(db, hook, sql):
+    for _ in range(2):
+        hook.run(Definition(Template.load(sql), "copies.src", {}), TASK)
+    assert ids(db, "copies.src") == [1, 2]
+
+
+def test_a_filter_on_the_table_under_another_spelling_is_pointed_out_and_keeps_batches_in_order(run, log):
+    sql = newer_than("{{ this.schema }}.{{ this.name }}")
+    assert [bool(run(sql, checkpoint_column="id").warnings) for _ in range(2)] == [False, True]
+    batches = {"incremental_strategy": "microbatch", "event_time": "day", "batch_size": "year", "begin": "2023-01-01"}
+    run(sql, target="batched", concurrent_batches=2, **batches)
+    assert "Batches run one at a time, because the query reads its own table" in log
+
+
+@pytest.mark.parametrize("source_conn_id", [None, "other"])
+def test_a_bound_on_another_table_s_namesake_of_the_checkpoint_lets_old_rows_in(db, hook, monkeypatch, source_conn_id):
+    monkeypatch.setenv("AIRFLOW_CONN_OTHER", db.url)
+    db.execute("""
+        create table orders (id, cid, updated_at) as values (1, 1, date '2024-01-01'), (2, 2, date '2024-01-02');
+        create table customers (cid, updated_at) as values (1, date '2024-02-10'), (2, date '2024-01-01')""")
+    sql = "select o.* from orders o join customers c using (cid) where c.updated_at < '{{ ds }}'"
+    options = {"unique_key": "id", "checkpoint_column": "updated_at", "source_conn_id": source_conn_id}
+    for ds, expected in (("2024-02-01", [2]), ("2024-03-01", [1, 2])):
+        hook.run(Definition(Template.load(sql), "t", options, context={"ds": ds}))
+        assert ids(db) == expected
+
+
+@pytest.mark.parametrize("comment", ["-- where id >= {{ checkpoint }}\n", "/* {{ checkpoint }} */"])
+def test_the_checkpoint_in_a_comment_leaves_the_filter_on(app, pull, comment):
+    app.execute("create table numbers (id integer);\n insert into numbers values (1), (2), (3)")
+    sql = f"select * from numbers {{% if is_incremental() %}} {comment} {{% endif %}}"
+    assert [pull(sql, checkpoint_column="id").rows_read for _ in range(2)] == [3, 1]
+
+
+def test_the_checkpoint_in_a_comment_and_in_the_query_is_the_query_s_own_filter(run):
+    in_comment = "select * from src {% if is_incremental() %} /* {{ checkpoint }} */ {% endif %}"
+    own = in_comment.replace("*/", "*/ where id >= {{ checkpoint }} - 1")
+    assert [run(own, checkpoint_column="id").rows_read for _ in range(2)] == [2, 2]
+    assert [run(in_comment, "u", checkpoint_column="id").rows_read for _ in range(2)] == [2, 1]
+
+
+@pytest.mark.parametrize("statement", ["end", "select 1; END", "prepare transaction $$x$$"])
+@pytest.mark.parametrize("place", ["template", "hook"])
+def test_nothing_commits_half_a_run(db, run, place, statement):
+    query = f"{{% do run_query('{statement}') %}} select 1 / 0 as id"
+    options = {"sql": query} if place == "template" else {"post_hook": [statement, "select 1 / 0"]}
+    with pytest.raises(IncrementalError, match="would end the run's transaction"):
+        run(pre_hook="delete from src", **options)
+    assert ids(db, "src") == [1, 2]
+
+
+def test_a_function_s_body_may_end(db, run):
+    create = "create or replace function {}() returns int begin atomic select 7; end"
+    run(f"{{% do run_query('{create.format('early')}') %}} select early() as id", post_hook=create.format("late"))
+    assert (ids(db), db.value("select late()")) == ([7], 7)
+
+
+@pytest.mark.parametrize("name", ["picked", "query", "listed", "model", "selected", "q"])
+def test_a_remote_table_may_have_any_name(db, app, pull, name):
+    app.execute(f"create table {name} (id integer, v integer);\n insert into {name} values (1, 1), (1, 2), (2, 3)")
+    options = {"incremental_strategy": "delete+insert", "unique_key": "id", "checkpoint_column": "v"}
+    pull(f"select * from {name}", **options)
+    app.execute(f"insert into {name} values (1, 4)")
+    pull(f"select * from {name}", **options)
+    assert db.rows("select * from t order by v") == [(1, 1), (1, 2), (2, 3), (1, 4)]
