@@ -16,13 +16,13 @@ from airflow_incremental.engine.context import Run, RunLock
 from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.planning import mode
 from airflow_incremental.engine.result import Counts
-from airflow_incremental.engine.scopes.base import Outcome, Scope, Unit
+from airflow_incremental.engine.scopes.base import Scope, Unit
 from airflow_incremental.engine.scopes.batches import AfterBatches, Batch
 from airflow_incremental.engine.scopes.schedule import Schedule
 from airflow_incremental.engine.table import checks
 from airflow_incremental.errors import IncrementalError, prefaced
 
-RunUnit = Callable[[Run, Unit], Outcome]
+RunUnit = Callable[[Run, Unit], tuple[Scope, Counts]]
 
 _MAX_WARNINGS = 20
 
@@ -106,7 +106,7 @@ class _Queue:
         unit = Unit(partial(self._scope, position), window.start.isoformat() if self._may_share else None)
         try:
             with prefaced(f"batch {which} failed, and finished batches are kept"):
-                counts = self._run_unit(replace(run, log=log), unit).counts
+                _, counts = self._run_unit(replace(run, log=log), unit)
         except IncrementalError:
             whole.compiled_sql = log.compiled_sql or whole.compiled_sql
             raise

@@ -25,7 +25,7 @@ _SAMPLE_WIDTH = 500
 
 @dataclass(frozen=True)
 class Outcome:
-    """:param detail: what failed, without any row data."""
+    """How a test ended. Its ``detail`` says what failed, without any row data."""
 
     test: str
     status: Literal["pass", "warn", "fail", "error"]

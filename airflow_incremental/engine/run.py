@@ -12,7 +12,7 @@ from airflow_incremental.engine.history import store
 from airflow_incremental.engine.planning import mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
-from airflow_incremental.engine.scopes.base import NoRows, Outcome, Scope, State, Unit
+from airflow_incremental.engine.scopes.base import NoRows, Scope, State, Unit
 from airflow_incremental.engine.table import grants, hooks
 from airflow_incremental.errors import IncrementalError, prefaced
 from airflow_incremental.postgres import planner
@@ -24,21 +24,21 @@ def materialize(run: Run) -> Result:
     with _failure_recorded(run):
         store.ensure(run.session, run.target, run.options.lock_wait)
         _run_hooks_before(run)
-        first = run_unit(run, Unit(_first_scope, scopes.first_lock_part(run.options)))
-        if first.scope.later:
-            batches.run_all(first.scope, first.scope.later, run_unit)
+        scope, _ = run_unit(run, Unit(_first_scope, scopes.first_lock_part(run.options)))
+        if scope.later:
+            batches.run_all(scope, scope.later, run_unit)
     run.log.summary(has_checkpoint=bool(run.options.checkpoint_column))
     with prefaced("the rows are committed, but a post_hook outside the transaction failed"):
         hooks.run_each(run, "post_hook", incremental=run.log.result.mode == "incremental", in_transaction=False)
     return run.log.result
 
 
-def run_unit(run: Run, unit: Unit) -> Outcome:
+def run_unit(run: Run, unit: Unit) -> tuple[Scope, Counts]:
     """Run one transaction. If part of the table turns out not to be enough, it starts over with the whole."""
     return _attempt(run, unit) or run_unit(run, replace(unit, lock_part=None))
 
 
-def _attempt(run: Run, unit: Unit) -> Outcome | None:
+def _attempt(run: Run, unit: Unit) -> tuple[Scope, Counts] | None:
     with run.session.transaction():
         lock = run.lock(unit.lock_part)
         scope = unit.scope(run, lock)
@@ -49,7 +49,7 @@ def _attempt(run: Run, unit: Unit) -> Outcome | None:
         changes, counts = None, unit.earlier
         if scope.later:
             scope.query.reader.close()
-            return Outcome(scope, counts)
+            return scope, counts
         if scope.has_rows:
             plan = plan_for(scope)
             if plan.note:
@@ -63,7 +63,7 @@ def _attempt(run: Run, unit: Unit) -> Outcome | None:
                 counts += operation.apply(run, changes) or Counts()
             planner.end_bulk_work(run.session)
         _record(scope, counts, scope.state(changes))
-    return Outcome(scope, counts)
+    return scope, counts
 
 
 def _first_scope(run: Run, lock: RunLock) -> Scope:

@@ -16,7 +16,7 @@ def words(sql: str) -> list[str]:
 
 
 def foreign_words(sql: str) -> list[str]:
-    """Another database may run what Postgres takes for a comment, so only the margins of the lines are left out."""
+    """The query without its lines' margins. Another database may run what Postgres takes for a comment."""
     return [line for line in map(str.strip, sql.splitlines()) if line] + words(sql)
 
 

@@ -51,7 +51,7 @@ class Definition:
     context: Mapping[str, Any] = field(default_factory=dict)
     on_env_var: Callable[[str, str], None] = lambda value, name: None
     backfill: Backfill | None = None
-    scope: Namespace = field(default_factory=Namespace)
+    namespace: Namespace = field(default_factory=Namespace)
 
 
 class Model:
@@ -71,14 +71,14 @@ class Model:
     ) -> None:
         self.template = definition.template
         self.definition = definition
-        self._scope = definition.scope
+        self._namespace = definition.namespace
         self._warehouse = warehouse
         self._locate = cache(warehouse.locate)
         self._name_in_source = cache(name_in_source)
         self._quoting_of = quoting_of
         self._connection = warehouse.connection
         self._render_context = RenderContext(self._connection, self._locate, definition.context, definition.on_env_var)
-        given = self.options = parse(self._scope.settings(None, definition.arguments))
+        given = self.options = parse(self._namespace.settings(None, definition.arguments))
         first = self._read_config(_ANY_WINDOW)
         # config() may have moved the target or the query, and may itself have mentioned `this`.
         has_moved = any(getattr(self.options, name) != getattr(given, name) for name in _PLACING_OPTIONS)
@@ -117,7 +117,7 @@ class Model:
         return self._render(template, self._config, incremental, is_query=is_query)
 
     def views_below(self) -> set[Relation]:
-        return {self._locate(*name) for name in self._scope.views_below()}
+        return {self._locate(*name) for name in self._namespace.views_below()}
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -152,14 +152,14 @@ class Model:
                 applied,
                 fingerprint.row_choosing_words(sql(incremental=False), column, is_foreign=is_foreign),
                 [word for template in self._templates for word in template.source.split()],
-                [*sorted(self.options.vars.items()), *self._scope.variables(self.template)],
+                [*sorted(self.options.vars.items()), *self._namespace.variables(self.template)],
                 sorted(item for item in params.items() if not item[0].startswith(_OUR_PARAMS)),
             ]
         )
 
     @cached_property
     def _templates(self) -> list[Template]:
-        return self._scope.templates(self.template)
+        return self._namespace.templates(self.template)
 
     @cached_property
     def _asks_database(self) -> bool:
@@ -178,12 +178,12 @@ class Model:
         return self._render_query(False, None, self._any_window)
 
     def _new_config(self) -> Config:
-        return self._scope.config(self.definition.arguments)
+        return self._namespace.config(self.definition.arguments)
 
     def _read_config(self, window: Window | None) -> Rendered:
         self._config = self._new_config()
         rendered = self._render_dry(self._config, False, None, window)
-        self.options = parse(self._scope.settings(self._config, self.definition.arguments))
+        self.options = parse(self._namespace.settings(self._config, self.definition.arguments))
         return rendered
 
     def _render_query(self, incremental: bool, checkpoint: str | None, window: Window | None) -> Rendered:
@@ -228,6 +228,6 @@ class Model:
         )
         this = TableReference.of(self.target, self._connection["database"])
         with quoting.in_force(self._source_quoting if is_query else quoting.POSTGRES):
-            return self._scope.render(
+            return self._namespace.render(
                 template, render_context, this, config, self.definition.arguments.get("vars") or {}
             )

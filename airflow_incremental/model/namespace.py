@@ -19,7 +19,7 @@ class Namespace:
         return Config(arguments)
 
     def settings(self, config: Config | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """:param config: None until the template has been read."""
+        """The model's options, unparsed. There is no ``config`` until the template has been read."""
         return combine(config.settings if config else {}, arguments)
 
     def templates(self, template: Template) -> list[Template]:

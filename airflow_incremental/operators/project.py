@@ -31,7 +31,7 @@ class ProjectModelOperator(IncrementalOperator):
 
     def define(self, context: Mapping[str, Any], rendered: Mapping[str, Any] | None = None) -> Definition:
         asked = super().define(context, rendered)
-        return replace(asked, template=self.node.template, scope=self.project.scope(self.node))
+        return replace(asked, template=self.node.template, namespace=self.project.namespace(self.node))
 
     def prepare_template(self) -> None:
         """Declare the params. Airflow calls this once the whole DAG file has run, which may have replaced them."""
@@ -43,7 +43,7 @@ class ProjectModelOperator(IncrementalOperator):
 
     def _check(self, options: dict[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in options.items() if value is not None}
-        self.project.scope(self.node).check(known_at_parse_time(given))
+        self.project.namespace(self.node).check(known_at_parse_time(given))
         return {}
 
 

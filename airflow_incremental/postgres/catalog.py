@@ -15,6 +15,8 @@ from airflow_incremental.postgres.types import ColumnType
 @dataclass(frozen=True)
 class Column:
     """
+    A column of a table or a query.
+
     :param collation: SQL for its collation, empty for the default.
     :param self_filling: has a default, or is an identity or generated column.
     :param untyped: a bare NULL or quoted literal in a query, which Postgres calls text for want of better.
@@ -37,7 +39,7 @@ class Column:
 
 @dataclass(frozen=True)
 class Index:
-    """:param columns: its key columns, None standing for an expression or a column indexed in an order of its own."""
+    """An index. Among its key ``columns``, None stands for an expression or a column in an order of its own."""
 
     name: Name
     method: str

@@ -19,6 +19,8 @@ _COPY_LINE = re.compile(r"^COPY .*?, line (\d+)", re.MULTILINE)
 
 class DatabaseError(IncrementalError):
     """
+    A statement's failure, as the server reported it.
+
     :ivar code: the SQLSTATE, empty when the connection itself failed.
     :ivar position: the offset in the statement that the server pointed at, if it did.
     :ivar is_located: the cause has been reworded to show that place in the user's SQL.
@@ -28,7 +30,7 @@ class DatabaseError(IncrementalError):
     """
 
     def __init__(self, error: psycopg2.Error, offset: int, session: object) -> None:
-        """:param offset: how much text was sent ahead of the statement."""
+        """Read psycopg2's error. ``offset`` is how much text was sent ahead of the statement."""
         self.code = error.pgcode or ""
         self.primary = error.diag.message_primary or " ".join(str(error).split())
         self.position = int(error.diag.statement_position) - 1 - offset if error.diag.statement_position else None
@@ -59,5 +61,5 @@ class DatabaseError(IncrementalError):
 
     @property
     def is_about_values(self) -> bool:
-        """A value did not fit its type or broke a constraint."""
+        """Whether a value did not fit its type or broke a constraint."""
         return self.code.startswith(("22", "23"))

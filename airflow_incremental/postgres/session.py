@@ -144,6 +144,16 @@ class Session:
         with self._bracket("release attempt", "rollback to attempt; release attempt"):
             yield
 
+    @contextmanager
+    def attempt(self, is_tolerated: Callable[[DatabaseError], bool]) -> Iterator[None]:
+        """Undo the block and carry on after it, if it fails with an error that is tolerated."""
+        try:
+            with self.savepoint():
+                yield
+        except DatabaseError as error:
+            if not is_tolerated(error):
+                raise
+
     def close(self) -> None:
         self._worker.close(self._driver.close)
 

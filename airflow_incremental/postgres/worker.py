@@ -21,13 +21,13 @@ _CANCEL_SECONDS = 4
 
 @dataclass(frozen=True)
 class Job(Generic[T]):
-    """:param interrupt: makes the work fail soon, from another thread."""
+    """Work in another thread. ``interrupt`` makes it fail soon."""
 
     future: Future[T]
     interrupt: Callable[[], None]
 
     def result(self, on_wait: Callable[[], None]) -> T:
-        """:param on_wait: called several times a second. If it raises, the work is stopped."""
+        """Wait for the work, calling ``on_wait`` several times a second. If that raises, the work is stopped."""
         try:
             while not wait([self.future], timeout=_POLL_SECONDS).done:
                 on_wait()

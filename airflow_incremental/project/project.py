@@ -110,13 +110,13 @@ class Project:
         found = self._graph.named(name) or self._graph.named(name.removeprefix("source:"), is_source=True)
         return reach(found, lambda node: node.children, None if with_descendants else 0)
 
-    def scope(self, node: Node) -> NodeNamespace:
+    def namespace(self, node: Node) -> NodeNamespace:
         return NodeNamespace(self._context, node)
 
     def render(self, node: Node, render_context: RenderContext, **names: Any) -> Rendered:
         """The SQL of a test or an operation."""
         this = TableReference(render_context.connection["database"], self._context.target["schema"], node.name)
-        rendering = Compiler(self._context, node, render_context, this, self.scope(node).config({}), {})
+        rendering = Compiler(self._context, node, render_context, this, self.namespace(node).config({}), {})
         rendering.context |= names
         return rendering.render(node.template)
 

@@ -207,8 +207,3 @@ class Unit:
     scope: Callable[[Run, RunLock], Scope]
     lock_part: str | None = None
     earlier: Counts = field(default_factory=Counts)
-
-
-class Outcome(NamedTuple):
-    scope: Scope
-    counts: Counts

@@ -36,7 +36,7 @@ class Local(Source):
 
 
 class _View(Reader):
-    """The user's query becomes a view, so that the statements that read it are ours alone."""
+    """Reads the user's query through a view, so that the statements that read it are ours alone."""
 
     def __init__(self, session: Session, view: Relation, columns: dict[Name, Column]) -> None:
         self._session = session

@@ -109,14 +109,14 @@ class RemoteReader(Reader):
         return str(table)
 
     def close(self) -> None:
-        """Between reads, a reader holds nothing in either database."""
+        """Do nothing: between reads, a reader holds nothing in either database."""
 
     @abstractmethod
     def _transfer(self, transfer: Transfer) -> int:
         """Have the source send the rows, by way of ``_stream``."""
 
     def _stream(self, table: Relation, options: str, start: Callable[[Pipe], Job[None]]) -> int:
-        """:param start: sets the source's thread to ``send`` through the pipe."""
+        """COPY rows into the table. ``start`` sets the source's thread to ``send`` them through the pipe."""
         pipe, log = Pipe(), self._context.log
         log.detail = lambda: f"{pipe.rows:,} rows and {pipe.bytes:,} bytes"
         try:
@@ -131,7 +131,7 @@ class RemoteReader(Reader):
         return rows
 
     def _if_sorted_alike(self, candidate: Candidate, column: Column, highest: list[str]) -> Candidate:
-        """:param highest: the column's highest values, in the source's descending order."""
+        """Void the candidate unless the target sorts the source's ``highest`` values in the same descending order."""
         ordered = f"select array(select value from {texts_table(highest)} order by value::{column.type_sql} desc)"
         if self._context.session.value(ordered) == highest:
             return candidate
@@ -142,7 +142,7 @@ class RemoteReader(Reader):
         return replace(candidate, limit=None)
 
     def _few_keys(self, table: Relation, key: Sequence[Name]) -> Keys | None:
-        """None if it is better, or safer, to read everything."""
+        """Read the listed keys, unless it is better, or safer, to read all of the source's rows."""
         session = self._context.session
         listed = catalog.existing(session, table).columns
         columns = [listed[name] for name in key]

@@ -44,7 +44,7 @@ class CheckedRows:
 
 
 def unique_columns(run: Run, columns: Collection[Name]) -> list[list[Name]]:
-    """What the checks look up among the stored rows."""
+    """The sets of columns that the checks look up among the stored rows."""
     return [_columns(check.unique, columns) for check in run.options.checks if check.unique]
 
 

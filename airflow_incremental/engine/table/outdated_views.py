@@ -40,7 +40,7 @@ def find(run: Run, decision: Decision, columns: Mapping[Name, Column]) -> list[v
 
 
 def _would_work(session: Session, table: Table, columns: Mapping[Name, Column], readers: list[views.View]) -> bool:
-    """Tries them on temporary namesakes, which come first in the search path, so that no reader is locked out."""
+    """Try the views on temporary namesakes, which come first in the search path, so that no reader is locked out."""
     schemas = commas(dict.fromkeys([table.relation.schema, *(view.relation.schema for view in readers)]))
     # The types are spelt for the present search path.
     path = session.value("select current_setting('search_path')") or "''"

@@ -18,7 +18,6 @@ from airflow_incremental.engine.table.schema_change import Alteration
 from airflow_incremental.engine.write import incremental, operations
 from airflow_incremental.engine.write.operations import CheckTable, Plan
 from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas
 from airflow_incremental.postgres.tables import casts, deletes
 from airflow_incremental.postgres.tables.views import View
@@ -89,13 +88,9 @@ def _discard_unfit_values(run: Run, alteration: Alteration, key: list[Name]) -> 
 
 def _replace_rows(run: Run, changes: ChangeSet, keyed: ChangeSet | None) -> Counts:
     if keyed:
-        try:
-            with run.session.savepoint():
-                return _replace_by_key(run, keyed)
-        except DatabaseError as error:
-            # An update cannot have two rows trade the values of a unique column, nor set an identity.
-            if error.code not in (errorcodes.UNIQUE_VIOLATION, errorcodes.GENERATED_ALWAYS):
-                raise
+        # An update cannot have two rows trade the values of a unique column, nor set an identity.
+        with run.session.attempt(lambda e: e.code in (errorcodes.UNIQUE_VIOLATION, errorcodes.GENERATED_ALWAYS)):
+            return _replace_by_key(run, keyed)
     return by_value.replace(run, changes)
 
 

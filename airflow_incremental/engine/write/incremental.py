@@ -22,7 +22,6 @@ from airflow_incremental.engine.write.operations import CheckTable, Operation, P
 from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres import catalog, locks, planner
 from airflow_incremental.postgres.catalog import Index, Table
-from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Relation, commas, temporary
 from airflow_incremental.postgres.tables.views import View
 
@@ -130,12 +129,8 @@ class _TryIndex(Operation):
     index: IndexSpec
 
     def apply(self, run: Run, changes: ChangeSet) -> None:
-        try:
-            with run.session.savepoint():
-                indexes.create(run, changes.table, self.index)
-        except DatabaseError as error:
-            if error.retryable:
-                raise
+        with run.session.attempt(lambda error: not error.retryable):
+            indexes.create(run, changes.table, self.index)
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ from airflow_incremental.engine.write.operations import CheckTable, Operation, P
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog, planner
 from airflow_incremental.postgres.catalog import Table
-from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, commas, suffixed
 from airflow_incremental.postgres.tables import swap, views
 from airflow_incremental.postgres.tables.swap import IndexCopy
@@ -134,14 +133,10 @@ class _IndexTable(Operation):
             indexes.create(run, table, index)
 
     def _try_to_index(self, run: Run, table: Table) -> bool:
-        try:
-            with run.session.savepoint():
-                self._index(run, table)
-        except DatabaseError as error:
-            if not error.is_about_values:
-                raise
-            return False
-        return True
+        with run.session.attempt(lambda error: error.is_about_values):
+            self._index(run, table)
+            return True
+        return False
 
 
 @dataclass(frozen=True)

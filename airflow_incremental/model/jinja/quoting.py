@@ -11,7 +11,7 @@ from airflow_incremental.sql import lexer
 
 
 class Quoting:
-    """Postgres's way, unless a subclass knows better."""
+    """Writes texts and names, and reads SQL, as Postgres does unless a subclass knows better."""
 
     def string(self, text: str) -> str:
         return literal(text)

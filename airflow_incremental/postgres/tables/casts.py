@@ -12,15 +12,12 @@ from airflow_incremental.postgres.types import ColumnType
 
 def cast(session: Session, value: object, source: ColumnType, target: ColumnType) -> str:
     """SQL that converts a value, by way of text between types that Postgres has no cast for."""
-    if source.widened_for(target) is None:
-        try:
-            with session.savepoint():
-                session.execute(f"select null::{source.base}::{target.base}")
-        except DatabaseError as error:
-            if error.code != errorcodes.CANNOT_COERCE:
-                raise
-            return f"{value}::text::{target}"
-    return f"{value}::{target}"
+    if source.widened_for(target):
+        return f"{value}::{target}"
+    with session.attempt(lambda error: error.code == errorcodes.CANNOT_COERCE):
+        session.execute(f"select null::{source.base}::{target.base}")
+        return f"{value}::{target}"
+    return f"{value}::text::{target}"
 
 
 def literal_type(target: ColumnType) -> ColumnType:

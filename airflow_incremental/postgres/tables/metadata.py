@@ -13,7 +13,7 @@ _KEYWORD_OF_KIND = {"r": "table", "p": "table", "v": "view", "m": "materialized 
 
 @dataclass(frozen=True)
 class Grant:
-    """:param grantee: a role, or None for PUBLIC."""
+    """One privilege of one role, or of PUBLIC if the ``grantee`` is None."""
 
     privilege: str
     grantee: Name | None

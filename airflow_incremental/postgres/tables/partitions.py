@@ -19,10 +19,7 @@ Range = tuple[datetime, datetime]
 
 @dataclass(frozen=True)
 class Layout:
-    """
-    :param ranges: in order. Bounds without a zone are given as UTC.
-    :param default: SQL for the name of the partition that takes all other rows.
-    """
+    """A table's ranges in order, zoneless bounds as UTC, and SQL for the name of its default partition."""
 
     ranges: list[Range]
     default: str | None
@@ -52,7 +49,7 @@ def layout(session: Session, table: Table, column: Column) -> Layout:
 
 
 def add(session: Session, table: Table, stem: str, new: dict[str, Range | None], lock_wait: timedelta) -> None:
-    """:param new: the range of each partition by the end of its name; None for the default."""
+    """Add partitions, given the range of each by the end of its name, or None for the default."""
     parent = metadata.read(session, table.oid)
     # Rows are reached through the table. A grant from default privileges would be a way round its own.
     private = Metadata(parent.owner, [g for g in parent.grants if g.grantee == parent.owner and not g.column], {})

@@ -25,6 +25,8 @@ _HAS_ATTACHMENTS = """exists (
 @dataclass(frozen=True)
 class View:
     """
+    A view or a materialized view that depends on a table.
+
     :param definition: the statements that make it again.
     :param movable: whether those statements bring back all of it, and this role may run them.
     """
@@ -115,7 +117,7 @@ def set_aside(session: Session, table: Table, views: list[View], change: str, lo
 
 
 def _rounding_casts(session: Session, view: View) -> int:
-    """Postgres prints a view with its implicit casts spelt out, and one that widened a value may now round it."""
+    """Count a view's casts that can round. An implicit one that widened a value is spelt out, and may now round it."""
     count: int = session.value(f"""
         select count(*) from pg_rewrite r, pg_cast c,
             regexp_matches(r.ev_action::text, ':funcid ' || castfunc || ' ', 'g')

@@ -27,7 +27,7 @@ _INTERRUPT_SECONDS = 3
 
 
 class DbapiConnection:
-    """Every statement is a transaction of its own, and runs as written."""
+    """A connection on which every statement is a transaction of its own, and runs as written."""
 
     def __init__(self, context: SourceContext, dialect: Dialect, connect: Callable[[], Any]) -> None:
         self.context = context
@@ -37,7 +37,7 @@ class DbapiConnection:
         self._connection = self._worker.start(partial(self._open, connect)).future.result()
 
     def rows(self, sql: str) -> list[Row]:
-        """Bytes come as text."""
+        """Run a statement and return its rows, with bytes as text."""
 
         def fetch(result: CursorResult[Any]) -> list[Row]:
             return [[_decoded(value) for value in row] for row in result] if result.returns_rows else []

@@ -99,7 +99,7 @@ class Dialect(Quoting, ABC):
         return self.constant(text, column)
 
     def constant(self, text: str, column: Column) -> str:
-        """:param text: as Postgres prints it, but bytes in hex, and a time as ``YYYY-MM-DD HH:MM:SS.ffffff`` in UTC."""
+        """SQL for a value as Postgres prints it, but bytes in hex, and a time as ``YYYY-MM-DD HH:MM:SS.ffffff`` UTC."""
         if column.type.base == "bytea":
             return f"x'{text}'"
         return text if column.type.is_number or column.type.base == "boolean" else self.string(text)
@@ -118,7 +118,7 @@ class Dialect(Quoting, ABC):
 
     @abstractmethod
     def describe(self, connection: Connection, query: str, stored: Table | None) -> list[Output]:
-        """:param query: a SELECT in parentheses."""
+        """Find the columns of a SELECT in parentheses."""
 
     @abstractmethod
     def check_read(self, connection: Connection) -> None:

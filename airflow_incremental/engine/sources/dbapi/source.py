@@ -47,7 +47,7 @@ class DbapiSource(Source):
         return self.dialect.checkpoint(as_constants(self.context.session, [text], column)[0], column)
 
     def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
-        """The query runs in UTC whatever the ``zone``: MySQL may not know its name, and SQLite has none."""
+        """Describe a query. It runs in UTC whatever the ``zone``: MySQL may not know its name, and SQLite has none."""
         if query.context["model"].batch_used and (offset := self.dialect.misread_offset.search(query.sql)):
             raise self.context.error(
                 f"a time of model.batch has an offset that it would misread, at {query.excerpt(offset.start())}",
@@ -139,7 +139,7 @@ class _Query(RemoteReader):
         return f"case when {value} is not null then {self._dialect.line([start])} end"
 
     def _locate(self, error: DatabaseError, rows: str, names: list[Name]) -> None:
-        """Postgres names a line of a stream that is gone, so ask the source which row has a flaw."""
+        """Ask the source which row has a flaw, since Postgres names only a line of a stream that is gone."""
         flaws = [(name, flaw) for name in names for flaw in self._outputs[name].flaws]
         if not flaws:
             return

@@ -136,7 +136,7 @@ class SQLite(Dialect):
         return message, isinstance(error, sqlite3.Error) and bool(re.search("locked|busy|interrupted|I/O", message))
 
     def _unrounded(self, output: Output) -> Output:
-        """A subquery makes reals of the integers that a UNION adds to a real column, which rounds large ones."""
+        """Refuse large values: a subquery makes reals of the integers that a UNION adds to a real column."""
         value = self.quote(output.column.name)
         is_suspect = f"abs({value}) between {2**53} and {2**63}"
         flaw = Flaw(is_suspect, "a number that a UNION may have rounded", f"+{value}")

@@ -61,7 +61,7 @@ class Postgres(Source):
 
     @contextmanager
     def transaction(self, zone: str | None = None) -> Iterator[Session]:
-        """Each step has a short one of its own, so that the source is not held while the target works."""
+        """Open a short read-only transaction for one step, so that the source is not held while the target works."""
         with self._connection.use() as session:
             session.begin()
             # Dates and intervals printed in these styles are read the same under any.

@@ -69,6 +69,8 @@ class _Twin(NamedTuple):
 @dataclass(frozen=True)
 class Mapped:
     """
+    A column as it arrives in the target's database.
+
     :param cast: the type that the source must give the column, if not its own.
     :param is_built_in: its binary form holds no OID that differs between databases, and can always be read back,
         which that of an empty tsquery cannot.
@@ -80,7 +82,7 @@ class Mapped:
 
 
 def map_columns(source: Session, target: Session, query: str, fields: list[Field]) -> list[Mapped]:
-    """:param query: a SELECT in parentheses."""
+    """Choose a type in the target's database for each column of a SELECT in parentheses."""
     if not fields:
         return []
     facts = commas(
@@ -102,7 +104,7 @@ def map_columns(source: Session, target: Session, query: str, fields: list[Field
 
 
 def _chains(source: Session, facts: Sequence[Row]) -> dict[int, list[_Step]]:
-    """:param facts: each column's position, type, modifier and collation."""
+    """List the types that each column's type wraps, from its position, type, modifier and collation."""
     columns = commas(f"({commas(map(literal, fact))})" for fact in facts)
     rows = source.rows(f"""
         set local jit = off;
