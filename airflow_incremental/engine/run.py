@@ -1,4 +1,4 @@
-"""One run of one model. ``_attempt`` is the pipeline: lock, scope, plan, extract, apply, check, record."""
+"""One run of one model, by way of the pipeline: lock, scope, plan, extract, apply, check, record."""
 
 from __future__ import annotations
 
@@ -34,11 +34,12 @@ def materialize(run: Run) -> Result:
 
 
 def run_unit(run: Run, unit: Unit) -> tuple[Scope, Counts]:
-    """Run one transaction. If part of the table turns out not to be enough, it starts over with the whole."""
-    return _attempt(run, unit) or run_unit(run, replace(unit, lock_part=None))
+    """Run a unit of work. If part of the table turns out not to be enough, it starts over with the whole."""
+    return _run_transaction(run, unit) or run_unit(run, replace(unit, lock_part=None))
 
 
-def _attempt(run: Run, unit: Unit) -> tuple[Scope, Counts] | None:
+def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | None:
+    """Take a unit from lock to commit. It commits nothing and returns None if it holds too little of the table."""
     with run.session.transaction():
         lock = run.lock(unit.lock_part)
         scope = unit.scope(run, lock)
@@ -48,6 +49,7 @@ def _attempt(run: Run, unit: Unit) -> tuple[Scope, Counts] | None:
         scope.announce()
         changes, counts = None, unit.earlier
         if scope.later:
+            # Its rows, and its record, are for the units that follow.
             scope.query.reader.close()
             return scope, counts
         if scope.has_rows:
@@ -59,6 +61,7 @@ def _attempt(run: Run, unit: Unit) -> tuple[Scope, Counts] | None:
                 run.session.discard()
                 return None
             counts += Counts(read=changes.read)
+            # The checks are operations too, since a new table must pass some of them before it is swapped in.
             for operation in plan.operations:
                 counts += operation.apply(run, changes) or Counts()
             planner.end_bulk_work(run.session)

@@ -69,3 +69,10 @@ def test_the_batches_of_a_failed_run_count_once(db, hook, run):
     db.execute("insert into src values (2, 'new', current_date)")
     run(sql, **options)
     assert hook.changes_since(missed.until, TASK).counts["rows_inserted"] == 1
+
+
+def test_a_run_and_the_question_after_it_can_share_a_connection(db, hook, run):
+    with hook.connected():
+        run("select pg_backend_pid() as pid")
+        assert hook.changes_since(None, TASK).counts["rows_inserted"] == 1
+        assert db.value("select query ~ 'changing' from pg_stat_activity join t using (pid)")

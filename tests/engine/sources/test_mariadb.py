@@ -186,3 +186,9 @@ def test_a_server_that_stops_answering_does_not_hold_up_a_cancel(db, app, hook, 
         finally:
             os.kill(pid, signal.SIGCONT)
     app.wait_for(f"select count(*) = 0 from information_schema.processlist where id = {query}")
+
+
+def test_a_new_column_may_be_a_bare_null(db, mariadb_app, pull):
+    pull("select 1 as id", unique_key="id")
+    pull("select 1 as id, null as note", unique_key="id", on_schema_change="append_new_columns")
+    assert db.rows("table t") == [(1, None)]
