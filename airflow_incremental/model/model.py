@@ -14,7 +14,7 @@ from airflow_incremental.model.jinja.dbt.adapter import Warehouse
 from airflow_incremental.model.jinja.dbt.helpers import ANY_TIME
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
-from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
+from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Subject
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.namespace import Namespace
 from airflow_incremental.model.options import conflicts, parse
@@ -227,7 +227,6 @@ class Model:
             **changes,
         )
         this = TableReference.of(self.target, self._connection["database"])
+        subject = Subject(this, config, self.definition.arguments.get("vars") or {})
         with quoting.in_force(self._source_quoting if is_query else quoting.POSTGRES):
-            return self._namespace.render(
-                template, render_context, this, config, self.definition.arguments.get("vars") or {}
-            )
+            return self._namespace.render(template, render_context, subject)

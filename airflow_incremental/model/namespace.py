@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
-from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
-from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Rendering
+from airflow_incremental.model.jinja.macros import Library
+from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Rendering, Subject
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.options import combine
 
@@ -34,13 +35,8 @@ class Namespace:
         """The schema and the name, as written, of each view that a model downstream builds."""
         return []
 
-    def render(
-        self,
-        template: Template,
-        render_context: RenderContext,
-        this: TableReference,
-        config: Config,
-        variables: Mapping[str, Any],
-    ) -> Rendered:
-        facts = {"name": this.identifier, "alias": this.identifier, "schema": this.schema, "config": config}
-        return Rendering(render_context, template.environment, this, config, variables, facts).render(template)
+    def render(self, template: Template, render_context: RenderContext, subject: Subject) -> Rendered:
+        this = subject.this
+        facts = {"name": this.identifier, "alias": this.identifier, "schema": this.schema, "config": subject.config}
+        rendering = Rendering(render_context, template.environment, replace(subject, facts=facts), Library())
+        return rendering.render(template)

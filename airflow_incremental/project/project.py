@@ -17,7 +17,7 @@ from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.model.jinja.dbt.environment import DbtUndefined, configure
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.macros import Library
-from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
+from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Subject
 from airflow_incremental.project import selection, settings, steps
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.compiling.node_model import NodeNamespace
@@ -116,7 +116,7 @@ class Project:
     def render(self, node: Node, render_context: RenderContext, **names: Any) -> Rendered:
         """The SQL of a test or an operation."""
         this = TableReference(render_context.connection["database"], self._context.target["schema"], node.name)
-        rendering = Compiler(self._context, node, render_context, this, self.namespace(node).config({}), {})
+        rendering = Compiler(self._context, node, render_context, Subject(this, self.namespace(node).config({})))
         rendering.context |= names
         return rendering.render(node.template)
 

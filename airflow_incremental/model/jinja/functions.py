@@ -55,11 +55,7 @@ class Var:
     """
 
     def __init__(
-        self,
-        values: Mapping[str, Any],
-        config: Config,
-        airflow: Mapping[str, Any],
-        expand: Callable[[str, Any], Any] = lambda name, value: value,
+        self, values: Mapping[str, Any], config: Config, airflow: Mapping[str, Any], expand: Callable[[str, Any], Any]
     ) -> None:
         self._values = values
         self._config = config

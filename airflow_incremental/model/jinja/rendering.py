@@ -69,6 +69,16 @@ class RenderContext:
 
 
 @dataclass(frozen=True)
+class Subject:
+    """Whose template is rendered: what its ``this``, ``config``, ``var()`` and ``model`` say."""
+
+    this: TableReference
+    config: Config
+    variables: Mapping[str, Any] = field(default_factory=dict)
+    facts: Mapping[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Rendered:
     """
     The SQL that a template gave.
@@ -95,30 +105,19 @@ class Rendered:
 
 
 class Rendering:
-    """
-    The context of a model that stands alone. A project adds its macros, and its own ``ref`` and ``source``.
-
-    :param facts: what ``model`` says.
-    """
+    """The context of a model that stands alone. A project adds its macros, and its own ``ref`` and ``source``."""
 
     def __init__(
-        self,
-        render_context: RenderContext,
-        environment: Environment,
-        this: TableReference,
-        config: Config,
-        variables: Mapping[str, Any],
-        facts: Mapping[str, Any],
-        library: Library = Library(),  # noqa: B008
+        self, render_context: RenderContext, environment: Environment, subject: Subject, library: Library
     ) -> None:
         self.render_context = render_context
         self._environment = environment
         self.context: dict[str, Any] = {**HELPERS, "run_started_at": render_context.started_at}
-        self._this = this
+        self._this = subject.this
         self._checkpoint = Checkpoint(render_context.checkpoint)
         self._statements = statements = Statements(render_context.warehouse, self._complete)
         self._macros = Macros(
-            library, facts.get("package_name", ""), self.context, is_lenient=render_context.is_lenient
+            library, subject.facts.get("package_name", ""), self.context, is_lenient=render_context.is_lenient
         )
         adapter, say = Adapter(render_context.warehouse, statements, self._macros.dispatch), self._say
         dag_run = render_context.airflow.get("dag_run")
@@ -151,16 +150,16 @@ class Rendering:
         if render_context.is_timeless:
             self.context |= {"run_started_at": ANY_TIME, "invocation_id": "", "modules": STOPPED_MODULES}
         own = {
-            "config": config,
+            "config": subject.config,
             "is_incremental": IsIncremental(render_context.incremental),
             "checkpoint": self._checkpoint,
-            "this": Elsewhere("this") if render_context.name_in_source else this,
+            "this": Elsewhere("this") if render_context.name_in_source else subject.this,
             "source": self._source,
             "ref": self._ref,
-            "var": Var(variables, config, render_context.airflow.get("var", {}), self._expand),
+            "var": Var(subject.variables, subject.config, render_context.airflow.get("var", {}), self._expand),
             "env_var": partial(env_var, render_context.on_env_var),
-            "target": {**render_context.connection, "schema": this.schema},
-            "model": ModelFacts(facts, render_context.window),
+            "target": {**render_context.connection, "schema": subject.this.schema},
+            "model": ModelFacts(subject.facts, render_context.window),
         }
         self.context |= {**own, "builtins": own, MACROS: self._macros}
 

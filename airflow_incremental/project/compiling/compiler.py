@@ -13,7 +13,7 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import check_database
 from airflow_incremental.model.jinja.dbt.relations import CTE_PREFIX, TableReference
 from airflow_incremental.model.jinja.functions import Config, Elsewhere
-from airflow_incremental.model.jinja.rendering import Rendered
+from airflow_incremental.model.jinja.rendering import Rendered, Subject
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.postgres.names import MAX_NAME_BYTES, Name, literal, suffixed
 from airflow_incremental.project.graph import Graph, reach
@@ -104,7 +104,8 @@ class Compiler(NodeRenderer):
             if (node := needed.pop()) not in parts:
                 render_context = replace(self.render_context, incremental=False, checkpoint=None, window=None)
                 this = TableReference(self._this.database, self._this.schema, node.name)
-                inner = Compiler(self._project, node, render_context, this, Config({}, node.config), self._variables)
+                subject = Subject(this, Config({}, node.config), self._variables)
+                inner = Compiler(self._project, node, render_context, subject)
                 parts[node] = ValueRenderer.render(inner, node.template)
                 needed += inner._ephemerals
         ordered = sorted(parts, key=lambda node: node.position)

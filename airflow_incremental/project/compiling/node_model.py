@@ -11,9 +11,8 @@ from jinja2 import Undefined
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import check_database
-from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
-from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
+from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Subject
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.namespace import Namespace
 from airflow_incremental.model.options import OPTION_NAMES, conflicts, parse
@@ -70,20 +69,13 @@ class NodeNamespace(Namespace):
         below = reach(self._node.children, lambda node: node.children)
         return [(node.schema, node.table) for node in below if node.table and node.config.get("materialized") == "view"]
 
-    def render(
-        self,
-        template: Template,
-        render_context: RenderContext,
-        this: TableReference,
-        config: Config,
-        variables: Mapping[str, Any],
-    ) -> Rendered:
+    def render(self, template: Template, render_context: RenderContext, subject: Subject) -> Rendered:
         node = self._node
         if node.is_built:
             check_database(
                 node.config.get("database") or node.config.get("target_database"), render_context.warehouse, node.name
             )
-        return Compiler(self._project, node, render_context, this, config, variables).render(template)
+        return Compiler(self._project, node, render_context, subject).render(template)
 
     def _options(self, config: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
         if config.get("materialized") == "snapshot":

@@ -12,7 +12,8 @@ from jinja2 import Environment
 from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
-from airflow_incremental.model.jinja.rendering import RenderContext
+from airflow_incremental.model.jinja.macros import Library
+from airflow_incremental.model.jinja.rendering import RenderContext, Subject
 from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.value_renderer import Placeholder, ValueRenderer
@@ -74,11 +75,14 @@ class ConfigLayers:
         default = [{"materialized": "view" if self._root.file else "incremental"}] * (node.kind == "model")
         return merged([*default, *self._folders(node.package, node), *own, *outer, *forced, *snapshot])
 
+    def renderer(self, variables: Mapping[str, Any], library: Library, **facts: Any) -> ValueRenderer:
+        """Make a renderer for values that belong to no model."""
+        this = TableReference(None, self.offline.connection["schema"], None)
+        return ValueRenderer(self.offline, self._environment, Subject(this, Config({}), variables, facts), library)
+
     def _yaml_renderer(self, package: Package | None) -> ValueRenderer:
         """Renders a package's YAML files, or for None any dbt_project.yml, which as in dbt sees only given vars."""
-        this = TableReference(None, self.offline.connection["schema"], None)
-        variables = self._variables_of(package) if package else self._given
-        return ValueRenderer(self.offline, self._environment, this, Config({}), variables, {})
+        return self.renderer(self._variables_of(package) if package else self._given, Library())
 
     def _package_variables(self, package: Package) -> dict[str, Any]:
         found: dict[str, Any] = {}

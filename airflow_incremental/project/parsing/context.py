@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.jinja.dbt.relations import TableReference
-from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.macros import Library
-from airflow_incremental.model.jinja.rendering import RenderContext, refuse_version
+from airflow_incremental.model.jinja.rendering import RenderContext, Subject, refuse_version
 from airflow_incremental.project.discovery import GENERIC_TEST
 from airflow_incremental.project.graph import Graph
 from airflow_incremental.project.node import Node
@@ -44,21 +42,13 @@ class ProjectContext:
 class NodeRenderer(ValueRenderer):
     """Renders a node. The parser and the compiler each say what its ``ref()`` and ``source()`` give."""
 
-    def __init__(
-        self,
-        project: ProjectContext,
-        node: Node,
-        render_context: RenderContext,
-        this: TableReference,
-        config: Config,
-        variables: Mapping[str, Any],
-    ) -> None:
+    def __init__(self, project: ProjectContext, node: Node, render_context: RenderContext, subject: Subject) -> None:
         self._project = project
         self._node = node
-        self._variables = variables
-        variables = {**project.layers.variables(node), **variables} if variables else project.layers.variables(node)
-        facts = {**node.facts(), "database": this.database}
-        super().__init__(render_context, node.environment, this, config, variables, facts, project.library)
+        self._variables = own = subject.variables
+        variables = {**project.layers.variables(node), **own} if own else project.layers.variables(node)
+        subject = replace(subject, variables=variables, facts={**node.facts(), "database": subject.this.database})
+        super().__init__(render_context, node.environment, subject, project.library)
         self.context["target"].update(project.target)
         self.context |= {"project_name": project.graph.root.name, "context": _Lookup(self), GENERIC_TEST: self._test}
 

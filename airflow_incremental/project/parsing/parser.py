@@ -14,7 +14,7 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.builtin_macros import BUILT_IN
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
-from airflow_incremental.model.jinja.rendering import RenderContext
+from airflow_incremental.model.jinja.rendering import RenderContext, Subject
 from airflow_incremental.model.options.values import sql_items
 from airflow_incremental.project import settings
 from airflow_incremental.project.discovery import GENERIC_TEST
@@ -38,7 +38,7 @@ class CallCollector(NodeRenderer):
         self.calls: dict[Call, None] = {}
         self.config = Config({}, node.config)
         this = TableReference(render_context.connection["database"], project.target["schema"], node.name)
-        super().__init__(project, node, render_context, this, self.config, {})
+        super().__init__(project, node, render_context, Subject(this, self.config))
         # A model's config() is read again in the run, when the connection is known.
         self._guesses: list[tuple[int, IncrementalError]] = []
         target = self.context["target"]

@@ -6,8 +6,6 @@ from typing import Any
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import PLACEHOLDER_PREFIX
-from airflow_incremental.model.jinja.dbt.relations import TableReference
-from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.postgres.names import Name, readings
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import ProjectContext
@@ -56,11 +54,8 @@ class TableNames:
 
     def _rendering(self, node: Node) -> ValueRenderer:
         if node.package not in self._renderings:
-            layers, this = self._project.layers, TableReference(None, self._schema, None)
-            facts, variables = {"package_name": node.package.name}, layers.variables(node)
-            values = ValueRenderer(
-                layers.offline, node.environment, this, Config({}), variables, facts, self._project.library
-            )
+            layers = self._project.layers
+            values = layers.renderer(layers.variables(node), self._project.library, package_name=node.package.name)
             values.context["generate_schema_name_for_env"] = self._for_env
             values.context["default__generate_schema_name"] = self._default_schema
             self._renderings[node.package] = values
