@@ -72,12 +72,11 @@ class Model:
         self.template = definition.template
         self.definition = definition
         self._namespace = definition.namespace
-        self._warehouse = warehouse
-        self._locate = cache(warehouse.locate)
         self._name_in_source = cache(name_in_source)
         self._quoting_of = quoting_of
-        self._connection = warehouse.connection
-        self._render_context = RenderContext(self._connection, self._locate, definition.context, definition.on_env_var)
+        self._context = RenderContext(
+            warehouse.connection, cache(warehouse.locate), definition.context, definition.on_env_var, warehouse
+        )
         given = self.options = parse(self._namespace.settings(None, definition.arguments))
         first = self._read_config(_ANY_WINDOW)
         # config() may have moved the target or the query, and may itself have mentioned `this`.
@@ -89,12 +88,13 @@ class Model:
     @property
     def target(self) -> Relation:
         schema, table = split_table(self.definition.target)
-        return self._locate(schema or self.options.default_schema, table)
+        return self._context.locate(schema or self.options.default_schema, table)
 
     @property
     def source_conn_id(self) -> str | None:
         """The connection that runs the query, unless that is the target's."""
-        return None if self.options.source_conn_id == self._connection["name"] else self.options.source_conn_id
+        conn_id = self.options.source_conn_id
+        return None if conn_id == self._context.connection["name"] else conn_id
 
     def render(self, *, incremental: bool, checkpoint: str | None = None, window: Window | None = None) -> Rendered:
         """
@@ -105,7 +105,7 @@ class Model:
         """
         if not incremental and window is None:
             return self._first_load
-        return self._render_query(incremental, checkpoint, window or self._any_window)
+        return self._render_query(self._context_for(incremental, checkpoint, window or self._any_window))
 
     def render_option(self, name: str, text: str, *, incremental: bool, is_query: bool = False) -> Rendered:
         """
@@ -114,10 +114,10 @@ class Model:
         :param is_query: it runs where the model's query does.
         """
         template = Template(text, self.template.environment, name)
-        return self._render(template, self._config, incremental, is_query=is_query)
+        return self._render(template, self._config, self._context_for(incremental), is_query=is_query)
 
     def views_below(self) -> set[Relation]:
-        return {self._locate(*name) for name in self._namespace.views_below()}
+        return {self._context.locate(*name) for name in self._namespace.views_below()}
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -134,8 +134,8 @@ class Model:
         """Changes when the model could store other rows from the same source."""
 
         def sql(*, incremental: bool) -> str:
-            checkpoint = "null" if incremental else None
-            return self._render_dry(self._new_config(), incremental, checkpoint, self._any_window, is_timeless=True).sql
+            context = self._context_for(incremental, "null" if incremental else None, self._any_window)
+            return self._render_dry(self._new_config(), replace(context, is_timeless=True)).sql
 
         airflow, applied = self.definition.context, [getattr(self.options, name) for name in _APPLYING_OPTIONS]
         # Only where they are set, since a changed fingerprint costs a full read.
@@ -175,58 +175,48 @@ class Model:
 
     @cached_property
     def _first_load(self) -> Rendered:
-        return self._render_query(False, None, self._any_window)
+        return self._render_query(self._context_for(False, window=self._any_window))
 
     def _new_config(self) -> Config:
         return self._namespace.config(self.definition.arguments)
 
     def _read_config(self, window: Window | None) -> Rendered:
         self._config = self._new_config()
-        rendered = self._render_dry(self._config, False, None, window)
+        rendered = self._render_dry(self._config, self._context_for(False, window=window))
         self.options = parse(self._namespace.settings(self._config, self.definition.arguments))
         return rendered
 
-    def _render_query(self, incremental: bool, checkpoint: str | None, window: Window | None) -> Rendered:
+    def _context_for(
+        self, incremental: bool, checkpoint: str | None = None, window: Window | None = None
+    ) -> RenderContext:
+        return replace(
+            self._context,
+            incremental=incremental,
+            full_refresh=self.options.full_refresh and self.options.allow_full_refresh and not incremental,
+            checkpoint=checkpoint if self.options.checkpoint_column else None,
+            window=window,
+        )
+
+    def _render_query(self, context: RenderContext) -> Rendered:
         config = self._new_config()
-        rendered = self._render(self.template, config, incremental, checkpoint, window, is_query=True)
+        rendered = self._render(self.template, config, context, is_query=True)
         if late := config.settings.keys() - self._config.settings.keys():
+            condition = "is_incremental()" if context.incremental else "execute"
             raise IncrementalError(
-                f"config() sets {', '.join(sorted(late))} only when {'is_incremental()' if incremental else 'execute'} "
-                "is true.",
+                f"config() sets {', '.join(sorted(late))} only when {condition} is true.",
                 "Options are read before the mode is known: move config() out of the condition.",
             )
         return rendered
 
-    def _render_dry(
-        self, config: Config, incremental: bool, checkpoint: str | None, window: Window | None, **render_context: Any
-    ) -> Rendered:
+    def _render_dry(self, config: Config, context: RenderContext) -> Rendered:
         """Render the query without running any SQL of its own, which may have side effects or need the target."""
-        render_context |= {"warehouse": None, "is_lenient": self._asks_database}
-        return self._render(self.template, config, incremental, checkpoint, window, is_query=True, **render_context)
+        dry = replace(context, warehouse=None, is_lenient=self._asks_database)
+        return self._render(self.template, config, dry, is_query=True)
 
-    def _render(
-        self,
-        template: Template,
-        config: Config,
-        incremental: bool,
-        checkpoint: str | None = None,
-        window: Window | None = None,
-        *,
-        is_query: bool,
-        **changes: Any,
-    ) -> Rendered:
-        options, elsewhere = self.options, self.source_conn_id if is_query else None
-        render_context = replace(
-            self._render_context,
-            warehouse=changes.pop("warehouse", self._warehouse),
-            incremental=incremental,
-            full_refresh=options.full_refresh and options.allow_full_refresh and not incremental,
-            checkpoint=checkpoint if options.checkpoint_column else None,
-            window=window,
-            name_in_source=partial(self._name_in_source, elsewhere) if elsewhere else None,
-            **changes,
-        )
-        this = TableReference.of(self.target, self._connection["database"])
+    def _render(self, template: Template, config: Config, context: RenderContext, *, is_query: bool) -> Rendered:
+        if is_query and self.source_conn_id:
+            context = replace(context, name_in_source=partial(self._name_in_source, self.source_conn_id))
+        this = TableReference.of(self.target, context.connection["database"])
         subject = Subject(this, config, self.definition.arguments.get("vars") or {})
         with quoting.in_force(self._source_quoting if is_query else quoting.POSTGRES):
-            return self._namespace.render(template, render_context, subject)
+            return self._namespace.render(template, context, subject)
