@@ -17,7 +17,7 @@ from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Subject
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.namespace import Namespace
-from airflow_incremental.model.options import conflicts, parse
+from airflow_incremental.model.options import combine, conflicts, parse
 from airflow_incremental.model.windows import Backfill, Grid, Window
 from airflow_incremental.postgres.names import Relation, split_table
 
@@ -77,7 +77,7 @@ class Model:
         self._context = RenderContext(
             warehouse.connection, cache(warehouse.locate), definition.context, definition.on_env_var, warehouse
         )
-        given = self.options = parse(self._namespace.settings(None, definition.arguments))
+        given = self.options = parse(combine({}, definition.arguments))
         first = self._read_config(_ANY_WINDOW)
         # config() may have moved the target or the query, and may itself have mentioned `this`.
         has_moved = any(getattr(self.options, name) != getattr(given, name) for name in _PLACING_OPTIONS)
@@ -152,7 +152,7 @@ class Model:
                 applied,
                 fingerprint.row_choosing_words(sql(incremental=False), column, is_foreign=is_foreign),
                 [word for template in self._templates for word in template.source.split()],
-                [*sorted(self.options.vars.items()), *self._namespace.variables(self.template)],
+                [*sorted(self.options.vars.items()), *self._namespace.variables()],
                 sorted(item for item in params.items() if not item[0].startswith(_OUR_PARAMS)),
             ]
         )

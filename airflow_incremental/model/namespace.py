@@ -19,15 +19,15 @@ class Namespace:
     def config(self, arguments: Mapping[str, Any]) -> Config:
         return Config(arguments)
 
-    def settings(self, config: Config | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        """The model's options, unparsed. There is no ``config`` until the template has been read."""
-        return combine(config.settings if config else {}, arguments)
+    def settings(self, config: Config, arguments: Mapping[str, Any]) -> dict[str, Any]:
+        """The model's options, unparsed."""
+        return combine(config.settings, arguments)
 
     def templates(self, template: Template) -> list[Template]:
         """The template, and every other that could have a part in its SQL."""
         return [template]
 
-    def variables(self, template: Template) -> list[tuple[str, Any]]:
+    def variables(self) -> list[tuple[str, Any]]:
         """The values, beyond the ``vars`` option, that could have a part in its SQL."""
         return []
 

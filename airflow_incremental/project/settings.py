@@ -71,12 +71,7 @@ def refuse_unsupported(node: Node, config: Mapping[str, Any]) -> None:
 
 
 def options_of(
-    node: Node,
-    config: Mapping[str, Any],
-    arguments: Mapping[str, Any],
-    is_read_by_macros: Callable[[str], bool],
-    *,
-    is_dbt: bool,
+    node: Node, config: Mapping[str, Any], arguments: Mapping[str, Any], is_read_by_macros: Callable[[str], bool]
 ) -> dict[str, Any]:
     """Turn a node's config into options. An unknown key passes only if a macro reads it with ``config.get()``."""
     kept = {}
@@ -90,15 +85,14 @@ def options_of(
                 f"unknown option {key!r} at {node.place_of(key)}.",
                 f"{did_you_mean(key, (*OPTION_NAMES, *PLACING_KEYS))} A key of your own goes under meta.",
             )
-    options = combine(kept, {**arguments, "schema": None})
-    return _as_dbt_reads(options) if is_dbt else options
+    return combine(kept, {**arguments, "schema": None})
 
 
 def is_enabled(config: Mapping[str, Any]) -> bool:
     return config.get("enabled") is None or read_flag("enabled", config["enabled"])
 
 
-def _as_dbt_reads(options: dict[str, Any]) -> dict[str, Any]:
+def as_dbt_reads(options: dict[str, Any]) -> dict[str, Any]:
     materialized = lowered(options.setdefault("materialized", "view"))
     variant = lowered(options.get("strategy")) if materialized == "snapshot" else None
     if not (isinstance(options.get("partition_by"), Mapping) and "column" in options["partition_by"]):

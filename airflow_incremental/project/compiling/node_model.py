@@ -32,9 +32,7 @@ class NodeNamespace(Namespace):
         given = {name: value for name, value in arguments.items() if value is not None}
         return Config({**self._node.config, **given})
 
-    def settings(self, config: Config | None, arguments: Mapping[str, Any]) -> dict[str, Any]:
-        if config is None:
-            return super().settings(None, arguments)
+    def settings(self, config: Config, arguments: Mapping[str, Any]) -> dict[str, Any]:
         node = self._node
         merged = self._project.layers.config(node, config.calls)
         for key in (*settings.PLACING_KEYS, "materialized"):
@@ -62,7 +60,7 @@ class NodeNamespace(Namespace):
     def templates(self, template: Template) -> list[Template]:
         return self._reached[0]
 
-    def variables(self, template: Template) -> list[tuple[str, Any]]:
+    def variables(self) -> list[tuple[str, Any]]:
         return sorted(self._reached[1].items())
 
     def views_below(self) -> list[tuple[str, str]]:
@@ -81,10 +79,8 @@ class NodeNamespace(Namespace):
         if config.get("materialized") == "snapshot":
             # Meant for all models, it would replace the history with the current rows.
             arguments = {**arguments, "materialized": None}
-        is_dbt = self._project.graph.root.file is not None
-        return settings.options_of(
-            self._node, config, arguments, lambda key: key in self._project.own_keys, is_dbt=is_dbt
-        )
+        options = settings.options_of(self._node, config, arguments, lambda key: key in self._project.own_keys)
+        return settings.as_dbt_reads(options) if self._project.graph.root.file else options
 
     @cached_property
     def _reached(self) -> tuple[list[Template], dict[str, Any]]:
