@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import NamedTuple
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.options.fields import Options
+from airflow_incremental.model.options import Options
 
 Names = tuple[str, ...]
 
