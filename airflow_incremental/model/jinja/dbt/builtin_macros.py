@@ -112,10 +112,6 @@ def test_relationships(model: object, column_name: str, to: object, field: str) 
     )
 
 
-def _always(text: str) -> Callable[[], str]:
-    return lambda: text
-
-
 BUILT_IN: dict[str, Callable[..., Any]] = {
     **{macro.__name__: macro for macro in (dateadd, datediff, date_trunc, last_day, date_spine)},
     **{macro.__name__: macro for macro in (generate_series, listagg, array_construct)},
@@ -128,14 +124,14 @@ BUILT_IN: dict[str, Callable[..., Any]] = {
     "safe_cast": lambda field, type: f" cast({field} as {type}) ",
     "cast_bool_to_text": lambda field: f" cast({field} as text) ",
     "concat": lambda fields: " || ".join(map(str, fields)),
-    "current_timestamp": _always("now()"),
-    "current_timestamp_backcompat": _always(" current_timestamp::timestamp "),
-    "current_timestamp_in_utc_backcompat": _always(" (current_timestamp at time zone 'utc')::timestamp "),
+    "current_timestamp": lambda: "now()",
+    "current_timestamp_backcompat": lambda: " current_timestamp::timestamp ",
+    "current_timestamp_in_utc_backcompat": lambda: " (current_timestamp at time zone 'utc')::timestamp ",
     "date": lambda year, month, day: f"to_date('{datetime.date(year, month, day)}', 'YYYY-MM-DD')",
     "equals": lambda expr1, expr2: f"({expr1} = {expr2})",
     "escape_single_quotes": lambda expression: str(expression).replace("'", "''"),
-    "except": _always(" except "),
-    "intersect": _always(" intersect "),
+    "except": lambda: " except ",
+    "intersect": lambda: " intersect ",
     "hash": lambda field: f"md5(cast({field} as text))",
     "length": lambda expression: f" length({expression})",
     "position": lambda substring_text, string_text: f" position({substring_text} in {string_text})",
@@ -145,11 +141,11 @@ BUILT_IN: dict[str, Callable[..., Any]] = {
         f" split_part({string_text}, {delimiter_text}, {part_number}) "
     ),
     "string_literal": lambda value: f"'{value}'",
-    "type_bigint": _always("bigint"),
-    "type_boolean": _always("boolean"),
-    "type_float": _always("float"),
-    "type_int": _always("integer"),
-    "type_numeric": _always("numeric(28,6)"),
-    "type_string": _always("TEXT"),
-    "type_timestamp": _always("timestamp"),
+    "type_bigint": lambda: "bigint",
+    "type_boolean": lambda: "boolean",
+    "type_float": lambda: "float",
+    "type_int": lambda: "integer",
+    "type_numeric": lambda: "numeric(28,6)",
+    "type_string": lambda: "TEXT",
+    "type_timestamp": lambda: "timestamp",
 }

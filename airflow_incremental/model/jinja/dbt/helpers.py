@@ -80,10 +80,6 @@ def _zip(*sequences: Iterable[Any], default: Any = None) -> Any:
     return _or_default(lambda each: list(zip(*each, strict=False)))(sequences, default)
 
 
-def _hook(*, transaction: bool) -> Callable[[str], dict[str, Any]]:
-    return lambda sql: {"sql": sql, "transaction": transaction}
-
-
 _MODULES = {
     "datetime": _members(datetime, "date datetime time timedelta timezone tzinfo"),
     "itertools": _members(
@@ -116,9 +112,9 @@ HELPERS: dict[str, Any] = {
     "zip": _zip,
     "zip_strict": lambda *sequences: list(zip(*sequences, strict=False)),
     "local_md5": lambda value: hashlib.md5(value.encode(), usedforsecurity=False).hexdigest(),
-    "before_begin": _hook(transaction=False),
-    "after_commit": _hook(transaction=False),
-    "in_transaction": _hook(transaction=True),
+    "before_begin": lambda sql: {"sql": sql, "transaction": False},
+    "after_commit": lambda sql: {"sql": sql, "transaction": False},
+    "in_transaction": lambda sql: {"sql": sql, "transaction": True},
     "should_store_failures": lambda: False,
     **{name: Unsupported(name) for name in ("results", "selected_resources", "invocation_args_dict", "metric")},
 }
