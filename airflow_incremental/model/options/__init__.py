@@ -11,17 +11,8 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
-from airflow_incremental.model.options.values import (
-    Distinct,
-    Lowered,
-    Text,
-    Texts,
-    duration,
-    listed,
-    read_flag,
-    span,
-    sql_items,
-)
+from airflow_incremental.model.options import values
+from airflow_incremental.model.options.values import Distinct, Lowered, Text, Texts, read_flag
 from airflow_incremental.model.windows import BatchSize, Grid, Unit, read_moment, read_zone
 
 Strategy = Literal["append", "merge", "delete+insert", "microbatch"]
@@ -106,7 +97,7 @@ class Options(_Strict):
     incremental_strategy: Annotated[Strategy | None, Lowered] = None
     unique_key: Distinct = []
     checkpoint_column: Text | None = None
-    lookback: Annotated[timedelta | Decimal | None, BeforeValidator(span)] = None
+    lookback: Annotated[timedelta | Decimal | None, BeforeValidator(values.span)] = None
     merge_update_columns: Distinct | None = None
     merge_exclude_columns: Distinct = []
     incremental_predicates: Texts = []
@@ -114,17 +105,17 @@ class Options(_Strict):
     allow_full_refresh: bool = True
     full_refresh: bool = False
     batch_timestamp_column: Text | None = None
-    indexes: Annotated[list[IndexOption], BeforeValidator(listed)] = []
+    indexes: Annotated[list[IndexOption], BeforeValidator(values.listed)] = []
     grants: Annotated[dict[Privilege, Texts], BeforeValidator(_grants)] = {}
-    pre_hook: Annotated[list[HookOption], BeforeValidator(sql_items)] = []
-    post_hook: Annotated[list[HookOption], BeforeValidator(sql_items)] = []
+    pre_hook: Annotated[list[HookOption], BeforeValidator(values.sql_items)] = []
+    post_hook: Annotated[list[HookOption], BeforeValidator(values.sql_items)] = []
     unlogged: bool | None = None
     # pydantic's own base class has a `schema`.
     default_schema: Text | None = Field(None, alias="schema")
-    lock_wait: Annotated[timedelta, BeforeValidator(duration)] = timedelta(minutes=5)
+    lock_wait: Annotated[timedelta, BeforeValidator(values.duration)] = timedelta(minutes=5)
     vars: dict[str, Any] = {}
     source_conn_id: Text | None = None
-    checks: Annotated[list[CheckOption], BeforeValidator(sql_items)] = []
+    checks: Annotated[list[CheckOption], BeforeValidator(values.sql_items)] = []
     deleted_column: Text | None = None
     hard_deletes: Annotated[HardDeletesOption | None, BeforeValidator(_action)] = None
     partition_by: PartitionOption | None = None
