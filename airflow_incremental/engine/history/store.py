@@ -107,24 +107,19 @@ def ensure(session: Session, target: Relation, lock_wait: timedelta) -> None:
 
 
 def last_success(session: Session, target: Relation) -> Entry | None:
-    rows = _successes(session, target, "format_version, resume, hook_objects", "true order by id desc")
-    if not rows:
-        return None
-    version, *fields = rows[0]
-    _check_version(version)
-    return Entry(*fields)
+    return _latest(session, target, "success")
 
 
 def has_rebuilt(session: Session, target: Relation, task: Task) -> bool:
     condition = f"""rebuild_key = {literal(task.rebuild_key)}
         and (run_key = {literal(task.run_key)} or finished_at > now() - interval '{_BACKFILL_GAP}')"""
-    return bool(_successes(session, target, "1", condition))
+    return _has_succeeded(session, target, condition)
 
 
 def has_appended(session: Session, target: Relation, task: Task) -> bool:
     condition = f"""applied_once and run_key = {literal(task.run_key)}
         and task_id = {literal(task.task_id)} and map_index = {task.map_index}"""
-    return bool(_successes(session, target, "1", condition))
+    return _has_succeeded(session, target, condition)
 
 
 def record_success(run: Run, entry: Entry) -> None:
@@ -147,18 +142,8 @@ def record_progress(run: Run, resume: dict[str, Any] | None) -> None:
 
 def last_progress(session: Session, target: Relation) -> dict[str, Any] | None:
     """The resume point of the latest run or batch."""
-    table = table_for(target)
-    if not _exists(session, table):
-        return None
-    latest = (
-        f"""(select id, format_version, resume from {table}
-            where target = {literal(target.name.text)} and status = '{status}' order by id desc limit 1)"""
-        for status in ("success", "progress")
-    )
-    for _, version, resume in session.rows(f"{' union all '.join(latest)} order by 1 desc limit 1"):
-        _check_version(version)
-        return resume and dict(resume)
-    return None
+    entry = _latest(session, target, "success", "progress")
+    return entry.resume if entry else None
 
 
 def record_failure(session: Session, run: Run, message: str) -> bool:
@@ -192,25 +177,35 @@ def _batch_of(run: Run) -> str:
     return f"a batch of {run.attempt}"
 
 
-def _check_version(version: int) -> None:
-    if version > FORMAT_VERSION:
-        raise IncrementalError(
-            f"its last run was recorded in format {version}, and this release reads up to {FORMAT_VERSION}.",
-            "Upgrade airflow-incremental.",
-        )
-
-
 def _exists(session: Session, table: Relation) -> bool:
+    # The schema diff and get_checkpoint create nothing, so they can find no history at all.
     if table not in session.known_to_exist and catalog.exists(session, table):
         session.known_to_exist.add(table)
     return table in session.known_to_exist
 
 
-def _successes(session: Session, target: Relation, columns: str, condition: str) -> list[Any]:
+def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
     table = table_for(target)
-    # The schema diff and get_checkpoint create nothing, so they can find no history at all.
     if not _exists(session, table):
-        return []
-    return session.rows(f"""
-        select {columns} from {table}
-        where target = {literal(target.name.text)} and status = 'success' and {condition} limit 1""")
+        return None
+    of_each = " union all ".join(
+        f"""(select id, format_version, resume, hook_objects from {table}
+            where target = {literal(target.name.text)} and status = '{status}' order by id desc limit 1)"""
+        for status in statuses
+    )
+    rows = session.rows(f"select * from ({of_each}) latest order by id desc limit 1")
+    if not rows:
+        return None
+    _, version, resume, hook_objects = rows[0]
+    if version > FORMAT_VERSION:
+        raise IncrementalError(
+            f"its last run was recorded in format {version}, and this release reads up to {FORMAT_VERSION}.",
+            "Upgrade airflow-incremental.",
+        )
+    return Entry(resume, hook_objects)
+
+
+def _has_succeeded(session: Session, target: Relation, condition: str) -> bool:
+    table = table_for(target)
+    successes = f"{table} where target = {literal(target.name.text)} and status = 'success'"
+    return _exists(session, table) and bool(session.rows(f"select 1 from {successes} and {condition} limit 1"))
