@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import psycopg2
 from psycopg2 import errorcodes
@@ -63,3 +65,14 @@ class DatabaseError(IncrementalError):
     def is_about_values(self) -> bool:
         """Whether a value did not fit its type or broke a constraint."""
         return self.code.startswith(("22", "23"))
+
+
+@contextmanager
+def explained(preface: str, remedy: str) -> Iterator[None]:
+    """Say what a statement's failure means and what to do, unless it may pass by itself."""
+    try:
+        yield
+    except DatabaseError as error:
+        if not error.retryable:
+            error.cause, error.remedy = f"{preface}: {error.cause}", remedy
+        raise

@@ -50,13 +50,9 @@ def run_exclusively(session: Session, sql: str, table: Table, lock_wait: timedel
         hold_definition(session, table)
     deadline = time.monotonic() + lock_wait.total_seconds()
     while True:
-        try:
-            with session.savepoint():
-                session.execute(f"set local lock_timeout = {_ASK_MILLISECONDS}; {sql};\n{_timeout(lock_wait)}")
+        with session.attempt(lambda error: error.code == errorcodes.LOCK_NOT_AVAILABLE):
+            session.execute(f"set local lock_timeout = {_ASK_MILLISECONDS}; {sql};\n{_timeout(lock_wait)}")
             return
-        except DatabaseError as error:
-            if error.code != errorcodes.LOCK_NOT_AVAILABLE:
-                raise
         if time.monotonic() >= deadline:
             raise blocked(session, f"l.relation in ({commas([table.oid, *others])})")
         session.sleep(_PAUSE_SECONDS)

@@ -108,20 +108,13 @@ class Session:
     def start(self, work: Callable[[Any], T], unblock: Callable[[], None] = lambda: None) -> Job[T]:
         """``call`` without waiting for the result."""
 
-        def with_cursor() -> T:
-            try:
-                with self._driver.cursor() as cursor:
-                    return work(cursor)
-            except psycopg2.Error as error:
-                raise DatabaseError(error, 0, self) from None
-
         def interrupt() -> None:
             unblock()
             self._cancel()
 
         if self._waiting:
             self.execute("select")
-        return self._worker.start(with_cursor, interrupt)
+        return self._worker.start(lambda: self._with_cursor(work), interrupt)
 
     def begin(self) -> None:
         """Start a transaction that the caller commits, or ends by closing the session."""
@@ -179,12 +172,18 @@ class Session:
         return running.result(self._on_wait if cancellable else self.database.on_wait)
 
     def _fetch(self, waiting: str, sql: str) -> tuple[list[Row], int]:
+        def fetch(cursor: Any) -> tuple[list[Row], int]:
+            cursor.execute(waiting + sql)
+            return ([] if cursor.description is None else list(cursor)), cursor.rowcount
+
+        return self._with_cursor(fetch, offset=len(waiting))
+
+    def _with_cursor(self, work: Callable[[Any], T], offset: int = 0) -> T:
         try:
             with self._driver.cursor() as cursor:
-                cursor.execute(waiting + sql)
-                return ([] if cursor.description is None else list(cursor)), cursor.rowcount
+                return work(cursor)
         except psycopg2.Error as error:
-            raise DatabaseError(error, len(waiting), self) from None
+            raise DatabaseError(error, offset, self) from None
 
     def _stop_if_cancelled(self) -> None:
         if self.database.cancelled:

@@ -8,7 +8,7 @@ from datetime import timedelta
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Table
-from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.errors import explained
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.tables import metadata, views
@@ -125,13 +125,9 @@ def index_copies(session: Session, old: Table, new: Relation, columns: Collectio
 
 def carry_over(session: Session, old: Table, new: Table, carried: Sequence[IndexCopy]) -> None:
     for copy in carried:
-        try:
+        misfit = f"the index or constraint {copy.name.label} does not fit the new table"
+        with explained(misfit, "Fix the query or the data, or drop it."):
             session.execute(copy.create)
-        except DatabaseError as error:
-            if not error.retryable:
-                error.cause = f"the index or constraint {copy.name.label} does not fit the new table: {error.cause}"
-                error.remedy = "Fix the query or the data, or drop it."
-            raise
     required = [column.name for column in old.columns.values() if column.not_null and column.name in new.columns]
     if required:
         session.execute(f"alter table {new.relation} {commas(f'alter {name} set not null' for name in required)}")

@@ -10,7 +10,7 @@ from datetime import timedelta
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import locks
 from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.errors import DatabaseError
+from airflow_incremental.postgres.errors import explained
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.tables import metadata
@@ -99,19 +99,13 @@ def set_aside(session: Session, table: Table, views: list[View], change: str, lo
     locks.run_exclusively(session, drops + change, table, lock_wait, [view.oid for view in views])
     yield
     for view, (kept, casts) in zip(views, saved, strict=True):
-        try:
+        what = f"the {view.keyword} {view.relation.label}"
+        with explained(f"{what} would not work after this change", "Change or drop it, then run the model again."):
             session.execute(view.definition)
             metadata.restore(session, view.relation, kept)
-        except DatabaseError as error:
-            if not error.retryable:
-                error.cause = (
-                    f"the {view.keyword} {view.relation.label} would not work after this change: {error.cause}"
-                )
-                error.remedy = "Change or drop it, then run the model again."
-            raise
         if _rounding_casts(session, view) > casts:
             raise IncrementalError(
-                f"the {view.keyword} {view.relation.label} would round the values of the widened column.",
+                f"{what} would round the values of the widened column.",
                 "Drop it, run the model, and create it again from its own source.",
             )
 
