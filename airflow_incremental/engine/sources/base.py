@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from airflow_incremental.engine.sources.filters import RowFilter
+from airflow_incremental.engine.sources.filters import Constants, RowFilter
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.model.jinja.quoting import POSTGRES, Quoting
 from airflow_incremental.model.jinja.rendering import Rendered
@@ -45,9 +45,7 @@ class Reader(ABC):
     columns: dict[Name, Column]
 
     @abstractmethod
-    def copy(
-        self, row_filter: RowFilter, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
-    ) -> int:
+    def copy(self, row_filter: RowFilter, columns: Sequence[Column], constants: Constants, into: Into) -> int:
         """
         Put the selected rows in a table, and return how many they are.
 

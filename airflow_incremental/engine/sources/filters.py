@@ -8,9 +8,12 @@ from typing import Literal
 
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name, Relation, commas, has_null, literal
+from airflow_incremental.postgres.session import Row
 
 # dbt's aliases for an incoming row and a stored one, which incremental_predicates refer to.
 SOURCE, DEST = "dbt_internal_source", "dbt_internal_dest"
+
+Constants = Mapping[Name, str | None]
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,18 @@ class ColumnRange:
 
 
 @dataclass(frozen=True)
+class Keys:
+    """Keys as Postgres prints them from those columns. In SQL they stand for a table that holds them."""
+
+    columns: list[Column]
+    rows: list[Row]
+
+    def __str__(self) -> str:
+        values = (f"({commas(map(typed, row, self.columns))})" for row in self.rows)
+        return f"(select * from (values {commas(values)}) as keys({commas(column.name for column in self.columns)}))"
+
+
+@dataclass(frozen=True)
 class RowFilter:
     """
     All rows, unless one of ``span``, ``flagged``, ``listed`` and ``unless`` is given. In a key, NULL matches NULL.
@@ -41,6 +56,7 @@ class RowFilter:
         one, whose column is NULL.
     :param flagged: the rows in which this column is set: see ``is_set``.
     :param listed: the rows whose key is in this table of the target's database. A source may give more than these.
+        The reader of another database puts the ``Keys`` themselves in the table's place.
     :param unless: leaves out each row ``SOURCE`` for which this SQL is true. Only for the target's own database.
     :param examined: how many rows that is asked of.
     """
@@ -49,7 +65,7 @@ class RowFilter:
     key: Sequence[Name] = ()
     whole_keys: Literal["any", "unstamped"] | None = None
     flagged: Column | None = None
-    listed: Relation | None = None
+    listed: Relation | Keys | None = None
     unless: str = ""
     examined: int = 0
 
@@ -57,7 +73,7 @@ class RowFilter:
 ALL_ROWS = RowFilter()
 
 
-def typed(text: str, column: Column) -> str:
+def typed(text: str | None, column: Column) -> str:
     return f"{literal(text)}::{column.type.unconstrained}"
 
 
@@ -68,12 +84,11 @@ def is_set(flag: Column) -> str:
     return f"(({flag.name}{' <> 0' if flag.type.is_number else ''}) is true)"
 
 
-def rows(query: object, names: Iterable[Name], row_filter: RowFilter, listed: str = "") -> str:
+def rows(query: object, names: Iterable[Name], row_filter: RowFilter) -> str:
     """
     SQL, to stand after FROM, for the selected rows.
 
     :param query: the name of a view, or a SELECT in parentheses; ``names`` are its columns.
-    :param listed: stands in for the filter's table of keys.
     """
     outputs, span, key = commas(names), row_filter.span, row_filter.key
     if row_filter.flagged:
@@ -81,7 +96,7 @@ def rows(query: object, names: Iterable[Name], row_filter: RowFilter, listed: st
     if row_filter.unless:
         return f"(select * from {query} {SOURCE} where not {row_filter.unless})"
     if row_filter.listed:
-        listed, partial = f"{listed or row_filter.listed} as listed", has_null(key)
+        listed, partial = f"{row_filter.listed} as listed", has_null(key)
         return f"""(
             select {outputs} from {query} as query where ({commas(key)}) in (select {commas(key)} from {listed})
             union all
@@ -98,7 +113,7 @@ def rows(query: object, names: Iterable[Name], row_filter: RowFilter, listed: st
     return f"({within} union all select * from ({successors}) successors where not {span.condition()})"
 
 
-def select(rows: str, columns: Sequence[Column], constants: Mapping[Name, str | None]) -> str:
+def select(rows: str, columns: Sequence[Column], constants: Constants) -> str:
     """A SELECT of the columns from the rows, with constants in the place of some."""
     outputs = (
         f"{literal(constants[column.name])}::{column.type} as {column.name}"

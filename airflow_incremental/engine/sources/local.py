@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 from airflow_incremental.engine.sources import filters, literals, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Into, Reader, Source
-from airflow_incremental.engine.sources.filters import RowFilter, typed
+from airflow_incremental.engine.sources.filters import Constants, RowFilter, typed
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import catalog
@@ -43,9 +43,7 @@ class _View(Reader):
         self._view = view
         self.columns = columns
 
-    def copy(
-        self, row_filter: RowFilter, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
-    ) -> int:
+    def copy(self, row_filter: RowFilter, columns: Sequence[Column], constants: Constants, into: Into) -> int:
         return self._session.execute(into.filled_by(filters.select(self.peek(row_filter), columns, constants)))
 
     def peek(self, row_filter: RowFilter) -> str:

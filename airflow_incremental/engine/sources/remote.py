@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
 from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.sources import filters
 from airflow_incremental.engine.sources.base import Into, Reader
-from airflow_incremental.engine.sources.filters import ALL_ROWS, RowFilter
+from airflow_incremental.engine.sources.filters import ALL_ROWS, Constants, Keys, RowFilter
 from airflow_incremental.engine.sources.watermarks import Candidate
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
@@ -18,7 +18,7 @@ from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.copy import Pipe
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, check_length, commas, literal, temporary
-from airflow_incremental.postgres.session import Row, Session
+from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.types import TEXT
 from airflow_incremental.postgres.worker import Job
 
@@ -62,33 +62,12 @@ class SourceContext:
         return self.error("the query's columns changed during the run.", "", retryable=True)
 
 
-@dataclass(frozen=True)
-class Keys:
-    """The keys that a row filter lists, as Postgres prints them from those columns."""
-
-    columns: list[Column]
-    rows: list[Row]
-
-
-@dataclass(frozen=True)
-class Transfer:
-    """One ``copy``, with ``table`` ready for it."""
-
-    row_filter: RowFilter
-    keys: Keys | None
-    columns: list[Column]
-    constants: Mapping[Name, str | None]
-    table: Relation
-
-
 class RemoteReader(Reader):
     def __init__(self, context: SourceContext, columns: dict[Name, Column]) -> None:
         self._context = context
         self.columns = columns
 
-    def copy(
-        self, row_filter: RowFilter, columns: Sequence[Column], constants: Mapping[Name, str | None], into: Into
-    ) -> int:
+    def copy(self, row_filter: RowFilter, columns: Sequence[Column], constants: Constants, into: Into) -> int:
         session = self._context.session
         sent = [column if column.name in constants else self.columns[column.name] for column in columns]
         if into.create:
@@ -96,12 +75,12 @@ class RemoteReader(Reader):
         elif [c.type for c in catalog.existing(session, into.relation).columns.values()] != [c.type for c in sent]:
             # COPY converts nothing.
             return session.execute(into.filled_by(filters.select(self.peek(row_filter), columns, constants)))
-        keys = self._few_keys(row_filter.listed, row_filter.key) if row_filter.listed else None
-        if keys and not keys.rows:
-            return 0
-        if row_filter.listed and keys is None:
-            row_filter = ALL_ROWS
-        return self._transfer(Transfer(row_filter, keys, sent, constants, into.relation))
+        if isinstance(row_filter.listed, Relation):
+            keys = self._few_keys(row_filter.listed, row_filter.key)
+            if keys and not keys.rows:
+                return 0
+            row_filter = replace(row_filter, listed=keys) if keys else ALL_ROWS
+        return self._transfer(row_filter, sent, constants, into.relation)
 
     def peek(self, row_filter: RowFilter) -> str:
         table = temporary(f"copy_{next(_copies)}")
@@ -112,8 +91,8 @@ class RemoteReader(Reader):
         """Do nothing: between reads, a reader holds nothing in either database."""
 
     @abstractmethod
-    def _transfer(self, transfer: Transfer) -> int:
-        """Have the source send the rows, by way of ``_stream``."""
+    def _transfer(self, row_filter: RowFilter, columns: list[Column], constants: Constants, table: Relation) -> int:
+        """Have the source send the rows to a table that is ready for them, by way of ``_stream``."""
 
     def _stream(self, table: Relation, options: str, start: Callable[[Pipe], Job[None]]) -> int:
         """COPY rows into the table. ``start`` sets the source's thread to ``send`` them through the pipe."""

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from airflow_incremental.engine.sources.dbapi.dialect import Dialect, Output, chained
-from airflow_incremental.engine.sources.filters import ColumnRange, RowFilter
-from airflow_incremental.engine.sources.remote import Keys, texts_table
+from airflow_incremental.engine.sources.filters import ColumnRange, Keys, RowFilter
+from airflow_incremental.engine.sources.remote import texts_table
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Name, commas
 from airflow_incremental.postgres.session import Session
@@ -42,14 +42,14 @@ class FilterBuilder:
     query: str
     outputs: dict[Name, Output]
 
-    def rows(self, row_filter: RowFilter, keys: Keys | None) -> str:
+    def rows(self, row_filter: RowFilter) -> str:
         """SQL, to stand after FROM, for the selected rows."""
         span, everything = row_filter.span, f"{self.query} as q"
         if flag := row_filter.flagged:
             test = "is not null" if flag.type.is_time else "<> 0"
             return self._where(f"{self.dialect.quote(flag.name)} {test}")
-        if keys:
-            return self._where(self._has_one_of(keys))
+        if isinstance(row_filter.listed, Keys):
+            return self._where(self._has_one_of(row_filter.listed))
         if span is None:
             return everything
         within = self._within(span)

@@ -13,14 +13,13 @@ from airflow_incremental.engine.sources.base import Reader, Source
 from airflow_incremental.engine.sources.dbapi.connection import DbapiConnection
 from airflow_incremental.engine.sources.dbapi.dialect import Dialect, Output
 from airflow_incremental.engine.sources.dbapi.filters import FilterBuilder, as_constants
-from airflow_incremental.engine.sources.filters import RowFilter
+from airflow_incremental.engine.sources.filters import Constants, RowFilter
 from airflow_incremental.engine.sources.lazy_connection import LazyConnection
 from airflow_incremental.engine.sources.remote import (
     SAMPLE_SIZE,
     SHOWN_CHARACTERS,
     RemoteReader,
     SourceContext,
-    Transfer,
     texts_table,
 )
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
@@ -28,7 +27,7 @@ from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
-from airflow_incremental.postgres.names import Name, commas, readings
+from airflow_incremental.postgres.names import Name, Relation, commas, readings
 
 # A text that reads NULL is told apart by its quotes.
 _CSV = "format csv, null 'NULL'"
@@ -81,7 +80,7 @@ class _Query(RemoteReader):
     def candidate_watermark(
         self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
     ) -> Candidate:
-        output, rows, highest = self._outputs[column.name], self._filters.rows(row_filter, None), []
+        output, rows, highest = self._outputs[column.name], self._filters.rows(row_filter), []
         with self._connection.use() as connection:
             clock = datetime.fromisoformat(connection.rows(f"select {self._dialect.clock}")[0][0])
             if not column.type.is_time:
@@ -102,12 +101,12 @@ class _Query(RemoteReader):
             else self._if_sorted_alike(candidate, column, highest)
         )
 
-    def _transfer(self, transfer: Transfer) -> int:
-        dialect, rows = self._dialect, self._filters.rows(transfer.row_filter, transfer.keys)
+    def _transfer(self, row_filter: RowFilter, columns: list[Column], constants: Constants, table: Relation) -> int:
+        dialect, rows = self._dialect, self._filters.rows(row_filter)
         parts = []
-        for column in transfer.columns:
-            if column.name in transfer.constants:
-                value = transfer.constants[column.name]
+        for column in columns:
+            if column.name in constants:
+                value = constants[column.name]
                 parts.append(dialect.string("NULL" if value is None else '"' + value.replace('"', '""') + '"'))
             else:
                 parts.append(self._cell(self._outputs[column.name]))
@@ -115,7 +114,7 @@ class _Query(RemoteReader):
         select = f"select {dialect.line([*parts[:-1], dialect.string(chr(10))])} from {rows}"
         try:
             with self._connection.use() as connection:
-                count = self._stream(transfer.table, _CSV, partial(connection.send, select))
+                count = self._stream(table, _CSV, partial(connection.send, select))
                 dialect.check_read(connection)
                 # Postgres would take a time for a date without a word, had the column been altered meanwhile.
                 if self._describe(connection) != list(self._outputs.values()):
@@ -123,7 +122,7 @@ class _Query(RemoteReader):
                 return count
         except DatabaseError as error:
             if error.is_about_values:
-                self._locate(error, rows, [c.name for c in transfer.columns if c.name not in transfer.constants])
+                self._locate(error, rows, [c.name for c in columns if c.name not in constants])
             raise
 
     def _cell(self, output: Output) -> str:

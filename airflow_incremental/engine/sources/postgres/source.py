@@ -10,11 +10,11 @@ from psycopg2 import errorcodes
 
 from airflow_incremental.engine.sources import filters, literals, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Reader, Source
-from airflow_incremental.engine.sources.filters import RowFilter, typed
+from airflow_incremental.engine.sources.filters import Constants, RowFilter, typed
 from airflow_incremental.engine.sources.lazy_connection import LazyConnection
 from airflow_incremental.engine.sources.postgres import bad_values
 from airflow_incremental.engine.sources.postgres.types import Mapped, map_columns
-from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, Keys, RemoteReader, SourceContext, Transfer
+from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, RemoteReader, SourceContext
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
@@ -24,7 +24,7 @@ from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.copy import Pipe
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.fields import Field
-from airflow_incremental.postgres.names import Name, commas, literal
+from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Connect, Database, Session
 from airflow_incremental.postgres.types import TEXT
 from airflow_incremental.postgres.worker import Job
@@ -104,12 +104,12 @@ class _Query(RemoteReader):
 
     def examine(self, row_filter: RowFilter, question: Callable[[Session, str], list[str]]) -> list[str]:
         with self._source.transaction(self._zone) as session:
-            return question(session, self._rows(row_filter, None))
+            return question(session, self._rows(row_filter))
 
     def candidate_watermark(
         self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
     ) -> Candidate:
-        rows, run = self._rows(row_filter, None), activity.identity(self._context.session)
+        rows, run = self._rows(row_filter), activity.identity(self._context.session)
         with self._source.transaction(self._zone) as session:
             is_replica, server = session.row("select pg_is_in_recovery(), pg_postmaster_start_time()")
 
@@ -126,22 +126,20 @@ class _Query(RemoteReader):
                 where top is not null order by t.top desc limit {SAMPLE_SIZE}""")
         return self._if_sorted_alike(candidate, column, [value for (value,) in highest])
 
-    def _transfer(self, transfer: Transfer) -> int:
+    def _transfer(self, row_filter: RowFilter, columns: list[Column], constants: Constants, table: Relation) -> int:
         try:
             with self._context.session.savepoint():
-                return self._send(transfer)
+                return self._send(row_filter, columns, constants, table)
         except DatabaseError as error:
             if error.line and error.is_about_values:
-                columns = [column for column in transfer.columns if column.name not in transfer.constants]
-                rows = self._rows(transfer.row_filter, transfer.keys)
+                sent = [column for column in columns if column.name not in constants]
                 # The error is worth more than its place.
                 with suppress(IncrementalError), self._source.transaction(self._zone) as session:
                     session.later(_IN_ORDER)
-                    bad_values.locate(error, session, rows, columns, self._context)
+                    bad_values.locate(error, session, self._rows(row_filter), sent, self._context)
             raise
 
-    def _send(self, transfer: Transfer) -> int:
-        constants = transfer.constants
+    def _send(self, row_filter: RowFilter, columns: list[Column], constants: Constants, table: Relation) -> int:
         with self._source.transaction(self._zone) as session:
             session.later(_IN_ORDER)
             # From here on the source's tables are locked against changes of type, which binary data would not show.
@@ -153,13 +151,12 @@ class _Query(RemoteReader):
                 column.type.is_time and not column.type.is_domain
                 if column.name in constants
                 else column.name in self._built_in
-                for column in transfer.columns
+                for column in columns
             )
-            rows = self._rows(transfer.row_filter, transfer.keys)
             # As text, a constant needs no type, which the source may lack.
-            columns = [c if is_binary else Column(c.name, TEXT) for c in transfer.columns]
+            sent = [c if is_binary else Column(c.name, TEXT) for c in columns]
             options = f"format {'binary' if is_binary else 'text'}"
-            statement = f"copy ({filters.select(rows, columns, constants)}) to stdout ({options})"
+            statement = f"copy ({filters.select(self._rows(row_filter), sent, constants)}) to stdout ({options})"
 
             def start(pipe: Pipe) -> Job[None]:
                 def send(cursor: Any) -> None:
@@ -167,23 +164,12 @@ class _Query(RemoteReader):
 
                 return session.start(send)
 
-            return self._stream(transfer.table, options, start)
+            return self._stream(table, options, start)
 
-    def _rows(self, row_filter: RowFilter, keys: Keys | None) -> str:
-        return filters.rows(self._sql, self.columns, row_filter, _as_values(keys) if keys else "")
+    def _rows(self, row_filter: RowFilter) -> str:
+        return filters.rows(self._sql, self.columns, row_filter)
 
 
 def _fields(session: Session, query: Rendered) -> list[Field]:
     with user_sql.ending_with(query, "select * from") as select:
         return fields.of(session, f"{select} as query limit 0")
-
-
-def _as_values(keys: Keys) -> str:
-    rows = (
-        commas(
-            f"{literal(value)}::{column.type.unconstrained}" for value, column in zip(row, keys.columns, strict=True)
-        )
-        for row in keys.rows
-    )
-    names = commas(column.name for column in keys.columns)
-    return f"(select * from (values {commas(f'({row})' for row in rows)}) as keys({names}))"
