@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from airflow_incremental.engine.sources.filters import Constants, RowFilter
+from airflow_incremental.engine.sources.filters import Constants, RowFilter, typed
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.model.jinja.quoting import POSTGRES, Quoting
 from airflow_incremental.model.jinja.rendering import Rendered
@@ -73,7 +73,7 @@ class Reader(ABC):
 
 
 class Source(ABC):
-    """A database that runs queries."""
+    """A database that runs queries. Its ``quoting`` and ``literal`` are Postgres's, unless it has its own."""
 
     quoting: Quoting = POSTGRES
 
@@ -81,9 +81,9 @@ class Source(ABC):
     def table_name(self, schema: str, table: str) -> str:
         """What ``{{ source(schema, table) }}`` prints."""
 
-    @abstractmethod
     def literal(self, text: str, column: Column) -> str:
         """What ``{{ checkpoint }}`` prints, for a value as Postgres prints it from that column of the target."""
+        return typed(text, column)
 
     @abstractmethod
     def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from airflow_incremental.engine.sources import filters, literals, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Into, Reader, Source
-from airflow_incremental.engine.sources.filters import Constants, RowFilter, typed
+from airflow_incremental.engine.sources.filters import Constants, RowFilter
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import catalog
@@ -22,9 +22,6 @@ class Local(Source):
 
     def table_name(self, schema: str, table: str) -> str:
         return str(catalog.locate(self._session, schema, table))
-
-    def literal(self, text: str, column: Column) -> str:
-        return typed(text, column)
 
     def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
         session, view = self._session, temporary(name)

@@ -42,7 +42,7 @@ class DbapiConnection:
         def fetch(result: CursorResult[Any]) -> list[Row]:
             return [[_decoded(value) for value in row] for row in result] if result.returns_rows else []
 
-        return self._start(sql, fetch).result(self.context.on_wait)
+        return self._ask(sql, fetch)
 
     def inspect(self, sql: str, look: Callable[[Any], T]) -> T:
         """Run a SELECT that has no rows, and look at the driver's cursor."""
@@ -52,7 +52,7 @@ class DbapiConnection:
             result.all()
             return seen
 
-        return self._start(sql, fetch).result(self.context.on_wait)
+        return self._ask(sql, fetch)
 
     def send(self, sql: str, pipe: Pipe) -> Job[None]:
         """Start sending the values of a SELECT of one column."""
@@ -74,8 +74,8 @@ class DbapiConnection:
     def close(self) -> None:
         self._worker.close(self._connection.invalidate)
 
-    def _start(self, sql: str, fetch: Callable[[CursorResult[Any]], T]) -> Job[T]:
-        return self._run(lambda: fetch(self._connection.exec_driver_sql(sql)))
+    def _ask(self, sql: str, fetch: Callable[[CursorResult[Any]], T]) -> T:
+        return self._run(lambda: fetch(self._connection.exec_driver_sql(sql))).result(self.context.on_wait)
 
     def _run(self, work: Callable[[], T]) -> Job[T]:
         def explained() -> T:

@@ -55,26 +55,19 @@ class DbapiSource(Source):
         with self.connection.use() as connection:
             # The connection's settings can change how SQL is read.
             text = f"({user_sql.query_text(query, self.dialect.tokens)}\n)"
-            describe = partial(self.dialect.describe, query=text, stored=stored)
-            outputs = describe(connection)
+            outputs = self.dialect.describe(connection, text, stored)
         self.context.check_names([output.column.name for output in outputs])
-        return _Query(self, text, {output.column.name: output for output in outputs}, describe)
+        return _Query(self, text, {output.column.name: output for output in outputs}, stored)
 
     def close(self) -> None:
         self.connection.close()
 
 
 class _Query(RemoteReader):
-    def __init__(
-        self,
-        source: DbapiSource,
-        query: str,
-        outputs: dict[Name, Output],
-        describe: Callable[[DbapiConnection], list[Output]],
-    ) -> None:
+    def __init__(self, source: DbapiSource, query: str, outputs: dict[Name, Output], stored: Table | None) -> None:
         super().__init__(source.context, {name: output.column for name, output in outputs.items()})
         self._connection, self._dialect, self._outputs = source.connection, source.dialect, outputs
-        self._describe = describe
+        self._query, self._stored = query, stored
         self._filters = FilterBuilder(source.context.session, source.dialect, query, outputs)
 
     def candidate_watermark(
@@ -95,11 +88,9 @@ class _Query(RemoteReader):
         candidate = watermarks.candidate_watermark(
             self._context.session, there, values, column, start, lambda session: []
         )
-        return (
-            candidate
-            if column.type.is_time or column.type.is_number
-            else self._if_sorted_alike(candidate, column, highest)
-        )
+        if column.type.is_time or column.type.is_number:
+            return candidate
+        return self._if_sorted_alike(candidate, column, highest)
 
     def _transfer(self, row_filter: RowFilter, columns: list[Column], constants: Constants, table: Relation) -> int:
         dialect, rows = self._dialect, self._filters.rows(row_filter)
@@ -117,7 +108,7 @@ class _Query(RemoteReader):
                 count = self._stream(table, _CSV, partial(connection.send, select))
                 dialect.check_read(connection)
                 # Postgres would take a time for a date without a word, had the column been altered meanwhile.
-                if self._describe(connection) != list(self._outputs.values()):
+                if dialect.describe(connection, self._query, self._stored) != list(self._outputs.values()):
                     raise self._context.changed_meanwhile()
                 return count
         except DatabaseError as error:

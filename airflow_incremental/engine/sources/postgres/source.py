@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from functools import partial
 
 from psycopg2 import errorcodes
 
 from airflow_incremental.engine.sources import filters, literals, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Reader, Source
-from airflow_incremental.engine.sources.filters import Constants, RowFilter, typed
+from airflow_incremental.engine.sources.filters import Constants, RowFilter
 from airflow_incremental.engine.sources.lazy_connection import LazyConnection
 from airflow_incremental.engine.sources.postgres import bad_values
 from airflow_incremental.engine.sources.postgres.types import Mapped, map_columns
@@ -43,9 +43,6 @@ class Postgres(Source):
     def table_name(self, schema: str, table: str) -> str:
         with self.transaction() as session:
             return str(catalog.locate(session, schema, table))
-
-    def literal(self, text: str, column: Column) -> str:
-        return typed(text, column)
 
     def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
         text = f"({user_sql.query_text(query)}\n)"
@@ -159,10 +156,7 @@ class _Query(RemoteReader):
             statement = f"copy ({filters.select(self._rows(row_filter), sent, constants)}) to stdout ({options})"
 
             def start(pipe: Pipe) -> Job[None]:
-                def send(cursor: Any) -> None:
-                    pipe.send(lambda file: cursor.copy_expert(statement, file))
-
-                return session.start(send)
+                return session.start(lambda cursor: pipe.send(partial(cursor.copy_expert, statement)))
 
             return self._stream(table, options, start)
 
