@@ -21,6 +21,7 @@ from airflow_incremental.engine.scopes.batches import AfterBatches, Batch
 from airflow_incremental.engine.scopes.schedule import Schedule
 from airflow_incremental.engine.table import checks
 from airflow_incremental.errors import IncrementalError, prefaced
+from airflow_incremental.model.windows import Window
 
 RunUnit = Callable[[Run, Unit], tuple[Scope, Counts]]
 
@@ -31,7 +32,7 @@ def run_all(scope: Scope, schedule: Schedule, run_unit: RunUnit) -> None:
     """Run the batches that the scope has left for later, and then the unit that ends the run."""
     run = scope.run
     wanted, is_backfill = run.options.concurrent_batches, scope.decision.mode == "backfill"
-    obstacle = _why_one_at_a_time(run) if wanted > 1 or is_backfill else None
+    obstacle = _why_one_at_a_time(run, schedule.windows[0]) if wanted > 1 or is_backfill else None
     if obstacle and wanted > 1:
         run.log.say(f"Batches run one at a time, because {obstacle}")
     workers = 1 if obstacle else min(wanted, len(schedule.windows) - 1)
@@ -47,12 +48,14 @@ def run_all(scope: Scope, schedule: Schedule, run_unit: RunUnit) -> None:
         run_unit(run, Unit(partial(AfterBatches, scope), lock_part, queue.counts))
 
 
-def _why_one_at_a_time(run: Run) -> str | None:
+def _why_one_at_a_time(run: Run, window: Window) -> str | None:
     if run.options.unique_key:
         return "a key can move from one window to another"
     if checks.look_at_other_rows(run):
         return "a check looks at rows of other windows"
-    return "the query reads its own table" if run.reads_target else None
+    return (
+        "the query reads its own table" if run.is_read_by(run.model.render(incremental=True, window=window)) else None
+    )
 
 
 class _Queue:

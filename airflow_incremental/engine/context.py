@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from uuid import uuid4
 
 from airflow_incremental.engine.log import RunLog
@@ -127,14 +127,10 @@ class Run:
             locks.lock_run(self.session, self.target, self.options.lock_wait, part)
             return RunLock(**vars(activity.now(self.session)), is_shared=part is not None)
 
-    @cached_property
-    def reads_target(self) -> bool:
-        """Whether an incremental run looks at what the target holds, in its SQL or in its template's own queries."""
-        return self.model.asks_about_this or self.is_read_by(self.model.render(incremental=True))
-
     def is_read_by(self, query: Rendered) -> bool:
-        """Whether the SQL reads the target, under any name."""
-        if self.model.source_conn_id:
-            return False
-        names = tables.named_in(query.sql)
-        return "this" in self.model.names if names is None else lineage.leads_to(self.session, names, self.target)
+        """Whether the SQL, or a query that its template ran, reads the target under any name."""
+        local = [*query.queries, *([] if self.model.source_conn_id else [query.sql])]
+        return any(
+            "this" in self.model.names if names is None else lineage.leads_to(self.session, names, self.target)
+            for names in (tables.named_in(str(sql)) for sql in local)
+        )

@@ -28,9 +28,10 @@ def materialize(run: Run) -> Result:
         if scope.later:
             batches.run_all(scope, scope.later, run_unit)
     run.log.summary(has_checkpoint=bool(run.options.checkpoint_column))
+    result = run.log.result
     with prefaced("the rows are committed, but a post_hook outside the transaction failed"):
-        hooks.run_each(run, "post_hook", incremental=run.log.result.mode == "incremental", in_transaction=False)
-    return run.log.result
+        hooks.run_each(run, "post_hook", incremental=result.mode == "incremental", in_transaction=False)
+    return result
 
 
 def run_unit(run: Run, unit: Unit) -> tuple[Scope, Counts]:

@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import re
+from collections.abc import Collection
+from itertools import pairwise
 
 from airflow_incremental.sql import ceilings, lexer, parser
 
-# In a select list, these make rows of their arguments.
-_ROW_MAKERS = ("generate_series", "unnest")
+# In a select list, these functions make rows of their arguments.
+_ROW_MAKERS = re.compile(r"generate_series|unnest|regexp_matches|\w+_(elements|each)(_text)?|\w+_to_(table|recordset)")
 
 
 def words(sql: str) -> list[str]:
@@ -20,27 +23,48 @@ def foreign_words(sql: str) -> list[str]:
     return [line for line in map(str.strip, sql.splitlines()) if line] + words(sql)
 
 
-def row_choosing_words(sql: str, checkpoint_column: str, *, is_foreign: bool) -> list[str]:
-    """Leave out where a run's own values are harmless: the outer select list, and a ceiling on the checkpoint."""
-    # Most of MySQL's and SQLite's SQL is also Postgres's, but for its quotes. Where it is not, no bound is a ceiling.
-    (statement, *_) = parser.parse(sql.replace("`", '"') if is_foreign else sql) or [{"stmt": {}}]
-    # MySQL reads || as OR.
-    bounds = set() if is_foreign and "||" in sql else ceilings.find(statement, checkpoint_column.strip('"'))
-    calls = [
-        call for call in parser.find(statement, "FuncCall") if call["funcname"][-1]["String"]["sval"] in _ROW_MAKERS
-    ]
-    making_rows = {constant.get("location") for constant in parser.find(calls, "A_Const")}
-    kept, depth, in_select_list, follows_ceiling = [], 0, False, False
+def row_choosing_words(sql: str, as_postgres: str, column: str, written: Collection[str]) -> list[str]:
+    """
+    Leave out where a run's own values are harmless: the outer select list, and a ceiling on the checkpoint column.
+
+    :param as_postgres: the same SQL, letter by letter, for Postgres's parser.
+    :param written: the words of the template itself, which are the same in every run.
+    """
+    (statement, *_), column = parser.parse(as_postgres) or [{"stmt": {}}], column.strip('"').lower()
+    select, bounds = statement["stmt"].get("SelectStmt", {}), ceilings.find(statement, column)
+    # The parser knows neither all of MySQL's syntax, nor a list of columns that only the database could have filled.
+    is_plain = not select.keys() & {"targetList", "larg"} and _is_one_table(as_postgres, column)
+    calls = parser.find(statement, "FuncCall")
+    row_makers = [call for call in calls if _ROW_MAKERS.fullmatch(call["funcname"][-1]["String"]["sval"])]
+    making_rows = {constant.get("location") for constant in parser.find(row_makers, "A_Const")}
+    kept: list[str] = []
+    depth, in_select_list, is_ceiling = 0, False, False
     for location, (word, _) in parser.locations(sql):
         depth += (word == "(") - (word == ")")
         if depth == 0 and word.lower() in ("select", "from", "where"):
             in_select_list = word.lower() == "select"
-        is_harmless = (in_select_list and location not in making_rows) or (follows_ceiling and word.startswith("'"))
+        if in_select_list:
+            is_harmless = word in written or location not in making_rows
+        else:
+            is_harmless = word.startswith("'") and _awaits_bound(kept, column) and (is_ceiling or word in written)
         if not is_harmless and word != ";":
             kept.append(word)
-        follows_ceiling = location in bounds or (follows_ceiling and word == "=")
+        is_ceiling = is_plain or location in bounds or (is_ceiling and word == "=")
     return kept
 
 
 def digest(parts: list[object]) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
+
+
+def _awaits_bound(before: list[str], column: str) -> bool:
+    last = [word.strip('"').lower() for word in before[-3:]]
+    return last[-2:] == [column, "<"] or last == [column, "<", "="]
+
+
+def _is_one_table(sql: str, column: str) -> bool:
+    """Whether, by its words alone, a bound on the column can only be on the output of that name, for every row."""
+    found = [word.strip('"').lower() for word in words(sql)]
+    if [found.count(word) for word in ("select", "from", "where", "join", "or")] != [1, 1, 1, 0, 0]:
+        return False
+    return "," not in found[found.index("from") : found.index("where")] and ("as", column) not in pairwise(found)

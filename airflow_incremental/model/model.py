@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -101,11 +102,11 @@ class Model:
         Render the query.
 
         :param checkpoint: the SQL that ``{{ checkpoint }}`` prints.
-        :param window: a microbatch model's batch, if it matters which.
+        :param window: the batch, which a microbatch model must be given.
         """
         if not incremental and window is None:
             return self._first_load
-        return self._render_query(self._context_for(incremental, checkpoint, window or self._any_window))
+        return self._render_query(self._context_for(incremental, checkpoint, window))
 
     def render_option(self, name: str, text: str, *, incremental: bool, is_query: bool = False) -> Rendered:
         """
@@ -140,17 +141,28 @@ class Model:
         airflow, applied = self.definition.context, [getattr(self.options, name) for name in _APPLYING_OPTIONS]
         # Only where they are set, since a changed fingerprint costs a full read.
         applied += [{name: value} for name in _RARER_OPTIONS if (value := getattr(self.options, name))]
-        is_foreign = self._source_quoting is not quoting.POSTGRES
         if not (self.names & airflow.keys() - _STEADY_NAMES or self._asks_database):
-            words = fingerprint.foreign_words if is_foreign else fingerprint.words
-            return fingerprint.digest([applied, *(words(sql(incremental=mode)) for mode in (False, True))])
+            split = fingerprint.words if self._source_quoting is quoting.POSTGRES else fingerprint.foreign_words
+            return fingerprint.digest([applied, *(split(sql(incremental=mode)) for mode in (False, True))])
         # The SQL differs from one run to the next. Only part of it counts, beside whatever the user can edit.
         params = airflow.get("params", {}) if "params" in self.names else {}
-        column = self.options.checkpoint_column or ""
+        written = {word for template in self._templates for word in fingerprint.words(template.source)}
+
+        def choosing(sql: str) -> list[str]:
+            as_postgres, column = self._source_quoting.as_postgres(sql), self.options.checkpoint_column or ""
+            return fingerprint.row_choosing_words(sql, as_postgres, column, written)
+
+        words = choosing(sql(incremental=False))
+        # The incremental branch adds its values. It may well rely on the database, and so fail without one.
+        with suppress(IncrementalError):
+            known = {*written, *words}
+            words += [
+                word for word in choosing(sql(incremental=True)) if word[0] in "'0123456789" and word not in known
+            ]
         return fingerprint.digest(
             [
                 applied,
-                fingerprint.row_choosing_words(sql(incremental=False), column, is_foreign=is_foreign),
+                words,
                 [word for template in self._templates for word in template.source.split()],
                 [*sorted(self.options.vars.items()), *self._namespace.variables()],
                 sorted(item for item in params.items() if not item[0].startswith(_OUR_PARAMS)),

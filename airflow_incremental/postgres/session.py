@@ -131,10 +131,11 @@ class Session:
         self.later("rollback and chain")
 
     @contextmanager
-    def savepoint(self) -> Iterator[None]:
+    def savepoint(self, *, keep: bool = True) -> Iterator[None]:
         # Not sent later: a syntax error in the next statement would keep it from running at all.
         self.execute("savepoint attempt")
-        with self._bracket("release attempt", "rollback to attempt; release attempt"):
+        undo = "rollback to attempt; release attempt"
+        with self._bracket("release attempt" if keep else undo, undo):
             yield
 
     @contextmanager

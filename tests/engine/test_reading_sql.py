@@ -1,5 +1,7 @@
 """What a query means decides a run, and not how its text looks."""
 
+from dataclasses import replace
+
 import pytest
 
 from airflow_incremental import IncrementalError
@@ -9,6 +11,8 @@ from airflow_incremental.model.model import Definition
 
 TASK = Task("dag", "run", "task", -1, 1, "run key", "rebuild key")
 OWN_NAMES = ["{{ this }}", "{{ this.schema }}.{{ this.name }}", "PUBLIC.T", "t", "above"]
+ASKS_FOR_THE_NEWEST = """select * from src
+    {% if is_incremental() and execute %} where id > {{ run_query('select max(id) from t')[0][0] }} {% endif %}"""
 
 
 @pytest.fixture(autouse=True)
@@ -24,20 +28,20 @@ def ids(db, table="t"):
     return db.column(f"select id from {table} order by id")
 
 
-@pytest.mark.parametrize("name", OWN_NAMES)
-def test_a_backfill_does_not_make_a_filter_on_the_table_itself_skip_rows(db, run, name):
-    run(newer_than(name), event_time="day")
+@pytest.mark.parametrize("sql", [*map(newer_than, OWN_NAMES), ASKS_FOR_THE_NEWEST])
+def test_a_backfill_does_not_make_a_filter_on_the_table_itself_skip_rows(db, run, sql):
+    run(sql, event_time="day")
     db.execute("create view above as table t; insert into src values (3, '2024-01-05'), (4, '2024-01-01')")
-    run(newer_than(name), event_time="day", backfill=("2024-01-01", "2024-01-02"))
-    run(newer_than(name), event_time="day")
+    run(sql, event_time="day", backfill=("2024-01-01", "2024-01-02"))
+    run(sql, event_time="day")
     assert ids(db) == [1, 2, 3, 4]
 
 
-@pytest.mark.parametrize("name", OWN_NAMES)
+@pytest.mark.parametrize("name", OWN_NAMES[:2])
 def test_a_cleared_task_whose_query_reads_its_own_table_runs_again(db, hook, name):
     definition = Definition(Template.load(newer_than(name)), "t", {})
     hook.run(definition, TASK)
-    db.execute("create view above as table t; insert into src values (3, null)")
+    db.execute("insert into src values (3, null)")
     hook.run(definition, TASK)
     assert ids(db) == [1, 2, 3]
 
@@ -48,6 +52,7 @@ def test_a_cleared_task_whose_query_reads_its_own_table_runs_again(db, hook, nam
         "select * from src",
         "select * from public.src -- where id not in (select id from {{ this }})",
         "select *, '{{ this }}' as loaded_into from public.src",
+        "select * from public.src {% if is_incremental() %} where exists (table copies.src) {% endif %}",
     ],
 )
 def test_a_cleared_task_whose_query_only_seems_to_read_its_own_table_appends_once(db, hook, sql):
@@ -62,6 +67,40 @@ def test_a_filter_on_the_table_under_another_spelling_is_pointed_out_and_keeps_b
     batches = {"incremental_strategy": "microbatch", "event_time": "day", "batch_size": "year", "begin": "2023-01-01"}
     run(sql, target="batched", concurrent_batches=2, **batches)
     assert "Batches run one at a time, because the query reads its own table" in log
+
+
+def test_a_template_s_own_queries_run_once_a_run_and_after_the_pre_hook(db, hook):
+    db.execute("create table calls (n int)")
+    sql = "{% do run_query('insert into calls table made') %} select * from src"
+    definition = Definition(Template.load(sql), "t", {"pre_hook": "create temporary table made as select 1"})
+    for run_key in ("first", "second", "second"):
+        hook.run(definition, replace(TASK, run_key=run_key))
+    assert db.value("select count(*) from calls") == 2
+
+
+def test_a_backfill_keeps_nothing_that_the_incremental_branch_does(db, run):
+    sql = "{% if is_incremental() %} {% do run_query('delete from src') %} {% endif %} select * from src"
+    run(sql, event_time="day")
+    run(sql, event_time="day", backfill=("2023-12-01", "2024-01-01"))
+    assert ids(db, "src") == [1, 2]
+
+
+def test_batches_are_rendered_for_their_own_windows_only(db, run):
+    db.execute("create table rendered (batch text)")
+    sql = "{% do run_query('insert into rendered values (' ~ model.batch.id ~ ')') %} select * from src"
+    batches = {"incremental_strategy": "microbatch", "event_time": "day", "batch_size": "year", "begin": "2023-01-01"}
+    run(sql, backfill=("2023-01-01", "2024-01-01"), **batches)
+    assert db.column("select distinct batch from rendered") == ["2023"]
+
+
+def test_a_run_s_date_in_the_incremental_branch_alone_lets_old_rows_in(db, hook):
+    sql = "select * from src {% if is_incremental() %} where day < '{{ ds }}' {% endif %}"
+    options = {"unique_key": "id", "checkpoint_column": "id"}
+    for ds, rows in (("2024-01-01", "(3, '2024-02-15'), (4, '2024-01-15')"), ("2024-02-01", "(5, null)")):
+        hook.run(Definition(Template.load(sql), "t", options, context={"ds": ds}))
+        db.execute(f"insert into src values {rows}")
+    hook.run(Definition(Template.load(sql), "t", options, context={"ds": "2024-03-01"}))
+    assert ids(db) == [1, 2, 3, 4]
 
 
 @pytest.mark.parametrize("source_conn_id", [None, "other"])
@@ -80,7 +119,7 @@ def test_a_bound_on_another_table_s_namesake_of_the_checkpoint_lets_old_rows_in(
 @pytest.mark.parametrize("comment", ["-- where id >= {{ checkpoint }}\n", "/* {{ checkpoint }} */"])
 def test_the_checkpoint_in_a_comment_leaves_the_filter_on(app, pull, comment):
     app.execute("create table numbers (id integer);\n insert into numbers values (1), (2), (3)")
-    sql = f"select * from numbers {{% if is_incremental() %}} {comment} {{% endif %}}"
+    sql = f"select id, id as line3 from numbers {{% if is_incremental() %}} {comment} {{% endif %}}"
     assert [pull(sql, checkpoint_column="id").rows_read for _ in range(2)] == [3, 1]
 
 

@@ -2,16 +2,17 @@
 
 import pytest
 
-from airflow_incremental.model.fingerprint import row_choosing_words
+from airflow_incremental.engine.sources.dbapi.mysql import MySQL
+from airflow_incremental.engine.sources.dbapi.sqlite import SQLite
+from airflow_incremental.model.fingerprint import row_choosing_words, words
+from airflow_incremental.model.jinja.quoting import POSTGRES
 
 JOIN = "from orders o join customers c using (cid)"
 
 
-def is_harmless(sql, is_foreign=False):
-    first, second = (
-        row_choosing_words(sql.replace("DS", day), "at", is_foreign=is_foreign)
-        for day in ("'2024-01-01'", "'2025-01-01'")
-    )
+def is_harmless(sql, quoting=POSTGRES):
+    renderings = (sql.replace("DS", day) for day in ("'2024-01-01'", "'2025-01-01'"))
+    first, second = (row_choosing_words(each, quoting.as_postgres(each), "at", words(sql)) for each in renderings)
     return first == second
 
 
@@ -30,6 +31,13 @@ def is_harmless(sql, is_foreign=False):
         "with due as (select * from orders where at < DS), final as (select d.* from due d) select * from final",
         "select o.at from (select * from orders where at < DS) o join customers using (cid)",
         "select at from old where at < DS union all select at from new where at < DS",
+        "select date(at at time zone 'UTC') as at from orders where at < DS",
+        f"select greatest(o.at, c.at) as at {JOIN} where o.at < DS and c.at < DS",
+        "select * from orders where (paid and at < DS) or (urgent and at < DS)",
+        "select at, name from (select * from orders where at < DS) o left join customers using (cid)",
+        # As a template gives them when it may not ask the database.
+        "select from orders where at < DS",
+        "select * from orders where cid in () and at < DS",
     ],
 )
 def test_a_ceiling_on_the_checkpoint_is_harmless(sql):
@@ -56,7 +64,15 @@ def test_a_ceiling_on_the_checkpoint_is_harmless(sql):
         "select at from old where at < DS union all select at from new",
         "select at from old where at < DS union all select at from new where at < '2100-01-01'",
         "select at, generate_series(starts, DS, '1 day') as day from subscriptions",
-        "select * from orders where at < DS and this is no SQL",
+        "select at, jsonb_array_elements_text(DS) from orders",
+        "select at, total from days left join (select at, total from sales where at < DS) s using (at)",
+        "select at from days full join (select at from sales where at < DS) s using (at)",
+        "select at, null from old where at < DS union all select placed, at from new where at < DS",
+        f"select o.* {JOIN} where cid in () and c.at < DS",
+        "select o.* from orders o, customers c where cid in () and c.at < DS",
+        "select paid_at as at from orders where cid in () and at < DS",
+        "select * from orders where cid in () or at < DS",
+        pytest.param(" union all ".join(["select at from t where at < DS"] * 600), id="too deep"),
     ],
 )
 def test_any_other_bound_chooses_rows(sql):
@@ -64,14 +80,16 @@ def test_any_other_bound_chooses_rows(sql):
 
 
 @pytest.mark.parametrize(
-    ("sql", "expected"),
+    ("sql", "dialect", "expected"),
     [
-        ("select * from `app`.`orders` where `at` < DS", True),
-        ("select o.* from `orders` o join `customers` c using (cid) where c.`at` < DS", False),
-        ("select * from orders where at < DS || urgent", False),
-        ("select * from orders force index (i) where at < DS", False),
-        ("select *, DS as loaded_on from orders force index (i)", True),
+        ("select o.* from `orders` o join `customers` c using (cid) where o.at < DS", MySQL(None), True),
+        ("select o.* from `orders` o join `customers` c using (cid) where c.at < DS", MySQL(None), False),
+        ("select * from orders where at < DS and paid || urgent", MySQL(None), False),
+        ("select * from orders where at < DS and code || kind = 'ab'", SQLite(), True),
+        ("select * from orders where at < DS + interval 1 day", MySQL(None), True),
+        (f"select o.* {JOIN} where c.at < DS + interval 1 day", MySQL(None), False),
+        (f"select o.*, DS + interval 1 day as due {JOIN}", MySQL(None), True),
     ],
 )
-def test_another_database_s_sql_has_a_ceiling_only_where_postgres_reads_it_alike(sql, expected):
-    assert is_harmless(sql, is_foreign=True) == expected
+def test_another_database_s_sql(sql, dialect, expected):
+    assert is_harmless(sql, dialect) == expected

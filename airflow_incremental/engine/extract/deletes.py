@@ -38,13 +38,12 @@ def list_source_keys(stage: Stage, table: Table, row_filter: RowFilter) -> Sourc
     run, query, option = stage.run, stage.query, stage.run.options.hard_deletes
     if option is None or option.action == "ignore":
         return None
-    stage.check_key(table, query.columns)
     with run.log.step("compare keys"):
         if option.keys_sql:
             rendered = run.model.render_option("keys_sql", option.keys_sql, incremental=False, is_query=True)
             with stage.open(rendered) as reader:
                 key = [find_column("unique_key", n.text, reader.columns, "keys_sql does not return") for n in query.key]
-                stage.check_key(table, reader.columns, "keys_sql")
+                keys.check_comparable(query.key, table, reader.columns, "keys_sql")
                 reader.copy(ALL_ROWS, [reader.columns[name] for name in key], {}, Into.temporary(_LISTED))
             return SourceKeys(option, _LISTED, str(_LIVE))
         if row_filter == ALL_ROWS and query.rendered.sql == _unfiltered(stage).sql:
@@ -59,7 +58,6 @@ def list_source_keys(stage: Stage, table: Table, row_filter: RowFilter) -> Sourc
 def reread_flagged(stage: Stage, table: Table, flag: Column) -> None:
     """Stage the rows of stored keys whose flag was set without a new checkpoint value."""
     key = stage.query.named(stage.query.key)
-    stage.check_key(table, stage.query.columns)
     with stage.run.log.step("compare keys"):
         with stage.open(_unfiltered(stage)) as reader:
             reader.copy(RowFilter(flagged=flag), key, {}, Into.temporary(_FLAGGED))

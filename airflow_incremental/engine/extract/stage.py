@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,7 +16,7 @@ from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import planner
-from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 
 
@@ -93,17 +93,6 @@ class Stage:
     def unread_in(self, table: Table, window: ColumnRange) -> KeyList | None:
         """List the keys that are stored in the window and have no staged row."""
         return self.unread("unread", f"{self.live_keys(table)} and {window.condition()}") if self.query.key else None
-
-    def check_key(self, table: Table, columns: Mapping[Name, Column], origin: str = "the query") -> None:
-        """Raise if keys of these types cannot be compared with the table's."""
-        for name in self.query.key:
-            stored, incoming = table.columns[name], columns[name]
-            if stored.type.widened_for(incoming.type) is None:
-                raise IncrementalError(
-                    f"the key {name.label} is {stored.type} in the table and {incoming.type} in {origin}, "
-                    "so it cannot be told which rows are gone.",
-                    f"Cast it to {stored.type} in {origin}, or rebuild the table with full_refresh.",
-                )
 
     def _copy(self, reader: Reader, row_filter: RowFilter, into: Into) -> int:
         if _types(reader) != _types(self.query.reader):

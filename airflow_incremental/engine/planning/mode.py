@@ -12,6 +12,7 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.sql import tables
 
 
 def decide_after_hooks(run: Run) -> Decision:
@@ -61,12 +62,20 @@ def _once_per_task(run: Run, decision: Decision) -> Decision:
     options = run.options
     appends = options.materialized == "incremental" and options.strategy == "append" and not options.checkpoint_column
     # A first load cannot tell whether it reads the target: its incremental branch may not render yet.
-    if not (run.task and appends) or (decision.is_incremental and run.reads_target):
+    if not (run.task and appends) or (decision.is_incremental and _surely_reads_target(run)):
         return decision
     if decision.is_incremental and store.has_appended(run.session, run.target, run.task):
         reason = "this task instance has appended its rows before: nothing to do"
         return replace(decision, reason=reason, applied_once=True, already_applied=True)
     return replace(decision, applied_once=True)
+
+
+def _surely_reads_target(run: Run) -> bool:
+    """Whether the query is written to look at the table. A wrong yes would double rows; a wrong no only delays some."""
+    model = run.model
+    if "this" not in model.names or model.asks_about_this:
+        return model.asks_about_this
+    return run.target in (tables.named_in(model.render(incremental=True).sql) or ())
 
 
 def _backfill(run: Run) -> Backfill | None:

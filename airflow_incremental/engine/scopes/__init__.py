@@ -18,6 +18,8 @@ Kind = Callable[[Run, Decision, RunLock], Scope]
 
 def choose(run: Run, decision: Decision, lock: RunLock, kind: Kind | None = None) -> Scope:
     """Make the scope, of the kind that the model and the mode call for unless one is given, and describe its query."""
+    # So that a query which cannot be described has them in its history.
+    run.log.result.mode, run.log.result.reason = decision.mode, decision.reason
     with run.log.step("plan"):
         scope = (kind or _kind(run.options, decision))(run, decision, lock)
         calls_for_rebuild = any(change.action == "rebuild" for change in scope.schema_changes)
@@ -33,7 +35,8 @@ def choose(run: Run, decision: Decision, lock: RunLock, kind: Kind | None = None
 
 def first_lock_part(options: Options) -> str | None:
     """The part of the target that a run locks first. Listing its batches need not wait for those of other runs."""
-    return "schedule" if options.strategy == "microbatch" and not options.pre_hook else None
+    may_alter = options.pre_hook or options.full_refresh or options.on_schema_change == "full_refresh"
+    return "schedule" if options.strategy == "microbatch" and not may_alter else None
 
 
 def _kind(options: Options, decision: Decision) -> Kind:

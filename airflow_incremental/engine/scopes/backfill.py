@@ -27,6 +27,8 @@ class BackfillWindow(Scope):
         written = options.event_time
         name = find_column("event_time", written, query.reader.columns) if written else query.checkpoint
         assert asked and name
+        if query.checkpoint:
+            watermark.check_lookback(query.columns[query.checkpoint], options.lookback)
         column = query.columns[name]
         if column.type.is_time:
             return time_ranges.between(column, *asked.moments(options.batch_timezone))
@@ -56,15 +58,22 @@ class BackfillWindow(Scope):
                 # Afterwards, the new rows could hide that the target's newest ones are gone.
                 self._state = watermark.unmoved(run, table)
             run.log.result.checkpoint_before = self._state.checkpoint
-        stage.check_key(table, self.query.columns)
         self._read(stage, row_filter)
         with run.log.step("compare keys"):
             # A stored key that was not read is gone, unless it has moved out of the window.
             if unread := stage.unread_in(table, self.window):
                 stage.reread(unread, [(self.query.rendered, "true")])
-            if not self.query.checkpoint and run.reads_target:
+            if not self.query.checkpoint and self._filters_on_target():
                 self._keep_up_with_filter(stage)
             return stage.unread("gone", f"table {unread.relation}") if unread else None
+
+    def _filters_on_target(self) -> bool:
+        run = self.run
+        if run.model.asks_about_this or not run.model.names & {"this", "is_incremental"}:
+            return run.model.asks_about_this
+        # Whatever the template's own queries do in that branch is not for a backfill to keep.
+        with run.session.savepoint(keep=False):
+            return run.is_read_by(run.model.render(incremental=True))
 
     def _keep_up_with_filter(self, stage: Stage) -> None:
         """

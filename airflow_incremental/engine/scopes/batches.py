@@ -43,27 +43,28 @@ class _Windows(Scope):
 
     @cached_property
     def window(self) -> ColumnRange:
-        last = self._windows[0 if self._is_read_apart else -1]
-        return time_ranges.between(self.column, self._windows[0].start, last.end)
+        return time_ranges.between(self.column, self._windows[0].start, self._windows[-1].end)
 
     def state(self, changes: ChangeSet | None) -> State:
         return State(*self._due.state(self.run, self.column, set(self._windows)))
-
-    @cached_property
-    def _is_read_apart(self) -> bool:
-        # A query that does not mention its batch can give them all in one read.
-        return any(self._render(other).sql != self.query.rendered.sql for other in self._windows[1:])
 
     def _render(self, window: Window | None = None) -> Rendered:
         return self.run.model.render(incremental=self.decision.is_incremental, window=window or self.batch)
 
     def _read(self, stage: Stage, row_filter: RowFilter) -> None:
-        stage.read(row_filter, self._further() if self._is_read_apart else ())
+        # A query that does not mention its batch can give them all in one read.
+        if all(self._render(other).sql == self.query.rendered.sql for other in self._windows[1:]):
+            stage.read(row_filter)
+        else:
+            stage.read(RowFilter(self._range_of(self._windows[0])), self._further())
 
     def _further(self) -> Iterator[tuple[Rendered, RowFilter]]:
         for number, window in enumerate(self._windows[1:], start=2):
             self.run.log.say(f"Reading batch {number:,} of {len(self._windows):,} ({window})")
-            yield self._render(window), RowFilter(time_ranges.between(self.column, window.start, window.end))
+            yield self._render(window), RowFilter(self._range_of(window))
+
+    def _range_of(self, window: Window) -> ColumnRange:
+        return time_ranges.between(self.column, window.start, window.end)
 
 
 class DueBatches(_Windows):
@@ -119,7 +120,6 @@ class Batch(_Windows):
         """The run has said what its batches do."""
 
     def _read_changes(self, stage: Stage, table: Table, row_filter: RowFilter) -> KeyList | None:
-        stage.check_key(table, self.query.columns)
         unfiltered = self._count_unfiltered(stage, row_filter)
         self._read(stage, row_filter)
         if stage.size < unfiltered:
@@ -164,8 +164,7 @@ class Batch(_Windows):
         alike: dict[str, tuple[Rendered, list[str]]] = {}
         for window in windows:
             rendered = self._render(window)
-            condition = time_ranges.between(self.column, window.start, window.end).condition()
-            alike.setdefault(rendered.sql, (rendered, []))[1].append(condition)
+            alike.setdefault(rendered.sql, (rendered, []))[1].append(self._range_of(window).condition())
         return [(rendered, f"({' or '.join(conditions)})") for rendered, conditions in alike.values()]
 
 

@@ -71,7 +71,7 @@ class SinceWatermark(Scope):
     @cached_property
     def query(self) -> Query:
         query, table = self._describe(), self.decision.kept_table
-        _check_lookback(_checkpoint_of(query), self.run.options.lookback)
+        check_lookback(_checkpoint_of(query), self.run.options.lookback)
         if table and self._range.span and not _sorts_alike(query, table):
             query.reader.close()
             reason = "the checkpoint column sorts differently in the table and in the query"
@@ -127,9 +127,10 @@ class SinceWatermark(Scope):
 
     def _announce_range(self) -> None:
         run, watermark, span = self.run, self._range.resume.watermark, self.span
-        # Asking costs more than a small run should pay, and without these names a first load could not have worked.
-        may_read_itself = self.decision.is_incremental and run.model.names & {"this", "is_incremental"}
-        if may_read_itself and run.is_read_by(self.query.rendered):
+        # Asking costs a small run more than it should pay where the answer is all but sure.
+        names, rendered = run.model.names, self.query.rendered
+        may_read_itself = "this" in names or ("is_incremental" in names and not rendered.filters_itself)
+        if self.decision.is_incremental and may_read_itself and run.is_read_by(rendered):
             run.log.warn(
                 "The query reads its own table. A filter on it runs as written, so rows that it leaves out "
                 "(ties, late commits) never reach checkpoint_column. Remove such a filter."
@@ -227,7 +228,7 @@ def _sorts_alike(query: Query, table: Table) -> bool:
     return column.name in table.columns and ordering(table.columns[column.name]) == ordering(column)
 
 
-def _check_lookback(column: Column, lookback: timedelta | Decimal | None) -> None:
+def check_lookback(column: Column, lookback: timedelta | Decimal | None) -> None:
     if lookback is None or (column.type.is_time if isinstance(lookback, timedelta) else column.type.is_number):
         return
     remedy = "Use a number." if column.type.is_number else "Remove lookback."
@@ -248,7 +249,7 @@ def _stored_for(session: Session, table: Table, written: str) -> tuple[_Stored, 
 def _lowest(session: Session, watermark: Watermark, column: Column, lookback: timedelta | Decimal | None) -> str:
     if not lookback:
         return watermark.text
-    _check_lookback(column, lookback)
+    check_lookback(column, lookback)
     lowest = typed(watermark.text, column)
     if isinstance(lookback, timedelta):
         lowered = f"{lowest} - interval '{lookback.total_seconds():f} seconds'"

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from airflow_incremental.engine.sources.filters import DEST, SOURCE
-from airflow_incremental.postgres.catalog import Column
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas, has_null, null_test
 from airflow_incremental.postgres.session import Session
 
@@ -107,3 +108,15 @@ def stats(session: Session, table: Relation | str, columns: list[Column], *, is_
         group by {nulls}""")
     null_patterns = [NullPattern(dict(zip(key, row[2:], strict=True)), row[1]) for row in found]
     return KeyStats(null_patterns + [NullPattern(dict.fromkeys(key, False))] * is_unique, any(row[0] for row in found))
+
+
+def check_comparable(key: list[Name], table: Table, columns: Mapping[Name, Column], origin: str = "the query") -> None:
+    """Raise if keys of these types cannot be compared with the table's."""
+    for name in key:
+        stored, incoming = table.columns[name], columns[name]
+        if stored.type.widened_for(incoming.type) is None:
+            raise IncrementalError(
+                f"the key {name.label} is {stored.type} in the table and {incoming.type} in {origin}, "
+                "so it cannot be told which rows are gone.",
+                f"Cast it to {stored.type} in {origin}, or rebuild the table with full_refresh.",
+            )

@@ -6,7 +6,6 @@ from collections.abc import Mapping
 
 from airflow_incremental.engine.context import Decision, Run
 from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, commas
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.tables import views
@@ -44,8 +43,7 @@ def _would_work(session: Session, table: Table, columns: Mapping[Name, Column], 
     schemas = commas(dict.fromkeys([table.relation.schema, *(view.relation.schema for view in readers)]))
     # The types are spelt for the present search path.
     path = session.value("select current_setting('search_path')") or "''"
-    session.execute("savepoint trial")
-    try:
+    with session.attempt(lambda error: not error.retryable), session.savepoint(keep=False):
         session.execute(f"set local search_path = {schemas}, {path}")
         # Postgres leaves out the schemas that are in the search path.
         queries = [session.value(f"select pg_get_viewdef({view.oid})") for view in readers]
@@ -53,11 +51,5 @@ def _would_work(session: Session, table: Table, columns: Mapping[Name, Column], 
         session.execute(f"create temporary view {table.relation.name} as select {outputs}")
         for view, query in zip(readers, queries, strict=True):
             session.execute(f"create temporary view {view.relation.name} as {query}")
-    except DatabaseError as error:
-        if error.retryable:
-            raise
-        works = False
-    else:
-        works = True
-    session.execute("rollback to trial; release trial")
-    return works
+        return True
+    return False

@@ -12,7 +12,7 @@ from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import DEST
 from airflow_incremental.engine.strategies import base, joins
 from airflow_incremental.engine.strategies.base import Strategy
-from airflow_incremental.engine.table import checks, indexes, partitions, schema_change, time_ranges
+from airflow_incremental.engine.table import checks, indexes, keys, partitions, schema_change, time_ranges
 from airflow_incremental.engine.table.checks import CheckedRows
 from airflow_incremental.engine.table.indexes import IndexSpec
 from airflow_incremental.engine.table.keys import KeyList
@@ -35,12 +35,14 @@ def plan(scope: Scope, table: Table, leaving: list[View]) -> Plan:
     schema_change.refuse_if_read(run.session, alteration, leaving)
     if scope.window:
         time_ranges.check_stored(scope.window, table)
+    if scope.window or run.options.on_hard_delete != "ignore" or (scope.span and scope.query.flag):
+        keys.check_comparable(scope.query.key, table, scope.query.columns)
     check = _CheckChanges(table.relation, run.options.checks, scope.batch)
     return with_upkeep(scope, alteration, ApplyChanges(scope.strategy, alteration), check)
 
 
 def with_upkeep(scope: Scope, alteration: Alteration, write: Operation, check: CheckTable) -> Plan:
-    """Plan a write and its checks, with the indexes, partitions and logging that the table needs around them."""
+    """Plan a write and its checks, with the indexes, keys, partitions and logging that the table needs around them."""
     run, table = scope.run, alteration.table
     outdated = indexes.outdated(run, scope.query, table)
     table = replace(table, indexes=[index for index in table.indexes if index not in outdated])
@@ -104,6 +106,9 @@ class _DropIndex(Operation):
         statement = f"drop index {Relation(run.target.schema, self.index.name)}"
         locks.run_exclusively(run.session, statement, changes.table, run.options.lock_wait)
 
+    def describe(self, scope: Scope, found: DryRun) -> None:
+        found.also.append(f"the unique index {self.index.name.label} is dropped, since the key may now repeat")
+
 
 @dataclass(frozen=True)
 class _AskForIndex(Operation):
@@ -164,6 +169,9 @@ class _SetLogging(Operation):
         _settle_constraints(run)
         statement = f"alter table {run.target} set {'unlogged' if run.options.unlogged else 'logged'}"
         locks.run_exclusively(run.session, statement, changes.table, run.options.lock_wait)
+
+    def describe(self, scope: Scope, found: DryRun) -> None:
+        found.also.append(f"the table is made {'unlogged' if scope.run.options.unlogged else 'logged'}")
 
 
 @dataclass(frozen=True)

@@ -22,6 +22,10 @@ class Quoting:
     def tokens(self, sql: str) -> Iterator[lexer.Token]:
         return lexer.tokens(sql)
 
+    def as_postgres(self, sql: str) -> str:
+        """The SQL as near to Postgres's as it comes with every word in its place."""
+        return sql
+
 
 POSTGRES = Quoting()
 # Not in the template's context, which an imported macro does not see.
@@ -42,8 +46,8 @@ def string(value: object) -> str:
 
 
 def words(sql: str) -> str:
-    """The SQL without comments and white space."""
-    return "".join(token.text for token in _in_force.get().tokens(sql))
+    """The SQL without comments, and with one space on either side of each token."""
+    return f" {' '.join(token.text for token in _in_force.get().tokens(sql))} "
 
 
 def identifier(value: object) -> str:

@@ -84,6 +84,7 @@ class Rendered:
     The SQL that a template gave.
 
     :param filters_itself: it uses ``{{ checkpoint }}``.
+    :param queries: the SQL that the template itself ran.
     :param added: the start and the length of the CTEs that were put into the template's own text.
     :param parts: where in ``sql`` each ephemeral model starts.
     """
@@ -92,6 +93,7 @@ class Rendered:
     filters_itself: bool
     template: Template
     context: Mapping[str, Any]
+    queries: Sequence[str] = ()
     added: tuple[int, int] = (0, 0)
     parts: Sequence[tuple[int, Rendered]] = ()
 
@@ -166,7 +168,9 @@ class Rendering:
     def render(self, template: Template) -> Rendered:
         sql = template.render(self.context, is_lenient=self.render_context.is_lenient)
         self._statements.is_replay = True
-        return Rendered(sql, self._checkpoint.is_applied_in(sql), template, self.context)
+        return Rendered(
+            sql, self._checkpoint.is_applied_in(sql), template, self.context, list(self._statements.answers)
+        )
 
     def text(self, source: str, origin: str, **names: Any) -> str:
         template = _snippet(source, self._environment, origin)

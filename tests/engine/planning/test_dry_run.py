@@ -208,3 +208,26 @@ def test_partitions_deletes_and_checks(db, run, plan):
         "a partition is added for each month of at that has none",
         "the rows must pass 1 check",
     ]
+
+
+def test_it_names_the_changes_to_indexes_and_logging_that_the_run_then_makes(db, run, plan):
+    run(**KEYED)
+    unique = "select indexrelid::regclass::text from pg_index where indrelid = 't'::regclass and indisunique"
+    options, index = {**KEYED, "incremental_strategy": "delete+insert", "unlogged": True}, db.value(unique)
+    found = plan(**options)
+    assert found.also == [
+        f"the unique index {index} is dropped, since the key may now repeat",
+        "the table is made unlogged",
+    ]
+    assert found.new_indexes == ["btree (id)"]
+    run(**options)
+    assert (db.rows(unique), db.value("select relpersistence from pg_class where relname = 't'")) == ([], "u")
+
+
+@pytest.mark.parametrize("mistake", [{"sql": "select id::text, name, at from src"}, {"lookback": 3}])
+def test_it_says_why_a_backfill_would_fail(run, plan, mistake):
+    run(**KEYED)
+    options = {**KEYED, **mistake, "backfill": ("2024-03-02", "2024-03-04")}
+    with pytest.raises(IncrementalError) as caught:
+        run(**options)
+    assert str(caught.value) == f"t: {plan(**options).failure}"

@@ -80,6 +80,9 @@ class Dialect(Quoting, ABC):
     def tokens(self, sql: str) -> Iterator[Token]:
         return (Token(found[0], found.start()) for found in self.lexicon.finditer(sql) if not found["blank"])
 
+    def as_postgres(self, sql: str) -> str:
+        return sql.replace("`", '"')
+
     def quote(self, name: Name) -> str:
         # In double quotes, both MySQL and SQLite may take a name for a string.
         return "`" + name.text.replace("`", "``") + "`"

@@ -77,6 +77,9 @@ class MySQL(Dialect):
         self._is_connector = client == "mysql-connector-python"
         self.url = "mysql+mysqlconnector://" if self._is_connector else "mysql+mysqldb://"
 
+    def as_postgres(self, sql: str) -> str:
+        return super().as_postgres(sql).replace("||", "or")
+
     def string(self, text: str) -> str:
         # What a backslash means depends on sql_mode.
         return f"_utf8mb4 x'{text.encode().hex()}'" if "\\" in text else super().string(text)

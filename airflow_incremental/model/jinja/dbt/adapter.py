@@ -117,7 +117,7 @@ class Statements:
         self._warehouse = warehouse
         self._complete = complete
         self._results: dict[str | None, Any] = {}
-        self._answers: dict[str, Answer] = {}
+        self.answers: dict[str, Answer] = {}
         self.is_replay = False
 
     def execute(self, sql: str, auto_begin: bool = False, fetch: bool = False) -> tuple[Any, ResultTable | None]:
@@ -125,8 +125,8 @@ class Statements:
             return None, None
         # A second rendering, which only looks for the line of an error, must not repeat a side effect.
         if not self.is_replay:
-            self._answers[sql] = self._warehouse.ask(self._complete(str(sql)))
-        answer = self._answers[sql]
+            self.answers[sql] = self._warehouse.ask(self._complete(str(sql)))
+        answer = self.answers[sql]
         return {"rows_affected": answer.rows_affected}, ResultTable(answer.names, answer.rows)
 
     def run_query(self, sql: str) -> ResultTable | None:

@@ -22,6 +22,11 @@ MODELS = {
         **KEYED,
         "sql": "select a.* from src a join src b using (id) where a.at < '{{ ds }}' and b.part < '9'",
     },
+    "constant_bounds": {
+        **KEYED,
+        "sql": """select a.*, generate_series(1, 1) as n, '{{ ds }}' as day from src a join src b using (id)
+            where b.at < '2999-01-01' {% if is_incremental() %} and a.part < 5 {% endif %}""",
+    },
     "batched": {"incremental_strategy": "microbatch", "event_time": "at", "batch_size": "year", "begin": "2020-01-01"},
     "snapshot": {"materialized": "snapshot", "unique_key": "id", "strategy": "timestamp", "updated_at": "at"},
 }
