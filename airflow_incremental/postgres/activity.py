@@ -1,4 +1,4 @@
-"""Other sessions' open transactions, as any role can see them."""
+"""What transactions are doing, as far as any role can see."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from datetime import datetime
 
 from airflow_incremental.postgres.locks import RUN_LOCK_CLASS
+from airflow_incremental.postgres.names import Relation, literal
 from airflow_incremental.postgres.session import Session
 
 # Every transaction holds a lock on its own virtual id, even before it writes. A prepared one has no session, but
@@ -55,6 +56,15 @@ def identity(session: Session) -> tuple[datetime, int]:
     """What tells this session's server from any other, and the session's pid there."""
     server, pid = session.row("select pg_postmaster_start_time(), pg_backend_pid()")
     return server, pid
+
+
+def scans(session: Session, table: Relation) -> int:
+    """How often this transaction has begun to read the table or a partition, with or without an index."""
+    name = f"{literal(str(table))}::regclass"
+    count = session.value(f"""
+        select sum(seq_scan + coalesce(idx_scan, 0)) from pg_stat_xact_all_tables
+        where relid in (select {name} union all select relid from pg_partition_tree({name}))""")
+    return int(count)
 
 
 def still_open(earlier: Collection[str], open_now: list[Transaction]) -> frozenset[str]:

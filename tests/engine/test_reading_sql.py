@@ -28,13 +28,23 @@ def ids(db, table="t"):
     return db.column(f"select id from {table} order by id")
 
 
-@pytest.mark.parametrize("sql", [*map(newer_than, OWN_NAMES), ASKS_FOR_THE_NEWEST])
+@pytest.mark.parametrize("sql", [*map(newer_than, OWN_NAMES), newer_than("rows_so_far()"), ASKS_FOR_THE_NEWEST])
 def test_a_backfill_does_not_make_a_filter_on_the_table_itself_skip_rows(db, run, sql):
     run(sql, event_time="day")
-    db.execute("create view above as table t; insert into src values (3, '2024-01-05'), (4, '2024-01-01')")
+    db.execute("""create view above as table t;
+        create function rows_so_far() returns setof t language plpgsql as 'begin return query table t; end';
+        insert into src values (3, '2024-01-05'), (4, '2024-01-01')""")
     run(sql, event_time="day", backfill=("2024-01-01", "2024-01-02"))
     run(sql, event_time="day")
     assert ids(db) == [1, 2, 3, 4]
+
+
+def test_a_backfill_stays_in_its_window_if_the_filter_is_on_another_table(db, run):
+    db.execute("create table other as table src")
+    run(newer_than("other"), event_time="day")
+    db.execute("insert into src values (3, '2024-01-05'), (4, '2024-01-01')")
+    run(newer_than("other"), event_time="day", backfill=("2024-01-01", "2024-01-02"))
+    assert ids(db) == [1, 2, 4]
 
 
 @pytest.mark.parametrize("name", OWN_NAMES[:2])

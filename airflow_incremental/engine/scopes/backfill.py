@@ -15,6 +15,7 @@ from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, Ro
 from airflow_incremental.engine.table import keys, time_ranges
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import activity
 from airflow_incremental.postgres.catalog import Table
 
 
@@ -63,17 +64,25 @@ class BackfillWindow(Scope):
             # A stored key that was not read is gone, unless it has moved out of the window.
             if unread := stage.unread_in(table, self.window):
                 stage.reread(unread, [(self.query.rendered, "true")])
-            if not self.query.checkpoint and self._filters_on_target():
+            if not self.query.checkpoint and self._filters_on_target(stage):
                 self._keep_up_with_filter(stage)
             return stage.unread("gone", f"table {unread.relation}") if unread else None
 
-    def _filters_on_target(self) -> bool:
+    def _filters_on_target(self, stage: Stage) -> bool:
+        """Whether an incremental run would look at the table's rows."""
         run = self.run
         if run.model.asks_about_this or not run.model.names & {"this", "is_incremental"}:
             return run.model.asks_about_this
-        # Whatever the template's own queries do in that branch is not for a backfill to keep.
+        # Whatever that branch does is not for a backfill to keep.
         with run.session.savepoint(keep=False):
-            return run.is_read_by(run.model.render(incremental=True))
+            scans, rendered = activity.scans(run.session, run.target), run.model.render(incremental=True)
+            if run.is_read_by(rendered):
+                return True
+            if not run.model.source_conn_id:
+                # What a function reads shows only when it runs.
+                with stage.open(rendered) as reader:
+                    run.session.execute(f"select count(*) from {reader.peek(ALL_ROWS)} model")
+            return activity.scans(run.session, run.target) > scans
 
     def _keep_up_with_filter(self, stage: Stage) -> None:
         """
