@@ -7,6 +7,7 @@ from datetime import date
 from typing import Any, Literal
 
 Mode = Literal["create", "incremental", "full_refresh", "backfill"]
+Method = Literal["skipped", "partial", "full"]
 ChangeKind = Literal["added", "removed", "changed"]
 Action = Literal["add", "skip", "keep", "drop", "widen", "fit", "cast", "alter", "rebuild", "refuse"]
 
@@ -75,7 +76,9 @@ class Result:
     """
     What a run did.
 
-    :param reason: why the run had that mode.
+    :param reason: why the run had that mode or, under ``auto``, that method.
+    :param method: how much of the query an ``auto`` model computed.
+    :param source_changes: how many rows of each table that it reads have changed, or None where that is not known.
     :param duration: seconds from connecting until just before the commit.
     :param timings: seconds by step.
     """
@@ -94,6 +97,8 @@ class Result:
     warnings: list[str] = field(default_factory=list)
     duration: float = 0.0
     timings: dict[str, float] = field(default_factory=dict)
+    method: Method | None = None
+    source_changes: dict[str, int | None] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         checkpoints = {"checkpoint_before": self.checkpoint_before, "checkpoint_after": self.checkpoint_after}
@@ -138,6 +143,8 @@ class DryRun:
     also: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     failure: str | None = None
+    method: Method | None = None
+    source_changes: dict[str, int | None] = field(default_factory=dict)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

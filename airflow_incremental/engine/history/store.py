@@ -126,8 +126,12 @@ def record_success(run: Run, entry: Entry) -> None:
     """Add the run's row, and prune older ones. The new row holds the resume point, so that is never lost."""
     run.log.stop_clock()
     prune = f"delete from {table_for(run.target)} where target = {literal(run.target.name.text)}"
+    values = {"status": "success", **run.log.result.to_json(), **asdict(entry)}
+    # Only auto has these, so they go with its state and need no columns.
+    if (refresh := {name: values.pop(name) for name in ("method", "source_changes")})["method"]:
+        values["resume"] = {**(entry.resume or {}), **refresh}
     run.session.execute(f"""
-        {_insert(run, {"status": "success", **run.log.result.to_json(), **asdict(entry)})};
+        {_insert(run, values)};
         {prune} and status = 'progress' and reason = {literal(_batch_of(run))};
         {prune} and {_PRUNABLE} and finished_at < now() - interval '{_RETENTION}'""")
 

@@ -15,7 +15,7 @@ from airflow_incremental.model.options import values
 from airflow_incremental.model.options.values import Distinct, Lowered, Text, Texts, read_flag
 from airflow_incremental.model.windows import BatchSize, Grid, Unit, read_moment, read_zone
 
-Strategy = Literal["append", "merge", "delete+insert", "microbatch"]
+Strategy = Literal["append", "merge", "delete+insert", "microbatch", "auto"]
 OnSchemaChange = Literal["ignore", "fail", "append_new_columns", "sync_all_columns", "full_refresh"]
 Privilege = Literal["select", "insert", "update", "delete", "truncate", "references", "trigger"]
 MetaColumn = Literal["dbt_scd_id", "dbt_updated_at", "dbt_valid_from", "dbt_valid_to", "dbt_is_deleted"]
@@ -138,7 +138,7 @@ class Options(_Strict):
 
     @property
     def merges(self) -> bool:
-        return self.strategy == "merge" or (self.strategy == "microbatch" and bool(self.unique_key))
+        return self.strategy == "merge" or (self.strategy in ("microbatch", "auto") and bool(self.unique_key))
 
     @property
     def keeps_rows(self) -> bool:
@@ -148,6 +148,8 @@ class Options(_Strict):
     @property
     def schema_policy(self) -> OnSchemaChange:
         """The ``on_schema_change`` in force. As in dbt, a snapshot takes up new columns unless told otherwise."""
+        if self.strategy == "auto":
+            return "full_refresh"
         is_unset = "on_schema_change" not in self.model_fields_set
         return "append_new_columns" if self.materialized == "snapshot" and is_unset else self.on_schema_change
 

@@ -62,6 +62,11 @@ _PROTECTED = Conflict(
     "the table is protected from rebuilds, but {kind} rebuilds it on every run.",
     "Remove allow_full_refresh=False (full_refresh=false in config), or use materialized='incremental'.",
 )
+_KEEPS_COLUMNS = Conflict(
+    lambda o: o.on_schema_change in ("fail", "append_new_columns"),
+    "on_schema_change={options.on_schema_change!r} cannot be used with {kind}, whose columns follow the query's.",
+    "Remove on_schema_change, or put a SchemaDiffOperator with fail_on before the model.",
+)
 _LOSES_HISTORY = Conflict(
     lambda o: o.on_schema_change in ("sync_all_columns", "full_refresh"),
     "on_schema_change={options.on_schema_change!r} would throw away a snapshot's history.",
@@ -73,7 +78,8 @@ _MERGE = ("merge_update_columns", "merge_exclude_columns")
 _BATCH = ("batch_size", "begin", "concurrent_batches")
 _SNAPSHOT = ("strategy", "updated_at", "check_cols", "dbt_valid_to_current", "snapshot_meta_column_names")
 _TABLE = ("unique_key", "batch_timestamp_column", "indexes", "unlogged", "partition_by", "source_conn_id")
-_INCREMENTAL = ("incremental_strategy", "checkpoint_column", "lookback", "incremental_predicates", "deleted_column")
+_FILTERING = ("checkpoint_column", "lookback", "incremental_predicates", "deleted_column")
+_INCREMENTAL = ("incremental_strategy", *_FILTERING)
 _DBT_INCREMENTAL = ("incremental_strategy", "incremental_predicates", "on_schema_change", "lookback", "event_time")
 _DBT_STATEFUL = (*_DBT_INCREMENTAL, *_MERGE, *_BATCH, *_SNAPSHOT, "unique_key", "allow_full_refresh", "hard_deletes")
 _NO_SNAPSHOT: dict[Names, str] = {_SNAPSHOT: "use materialized='snapshot'"}
@@ -114,6 +120,14 @@ RULES = {
         needs=("event_time", "batch_size", "begin"),
         refuses={("checkpoint_column", "incremental_predicates", "deleted_column"): "use 'merge'"},
         conflicts=(_DELETES_IN_WINDOW, _LOOKBACK_NOT_WHOLE),
+    ),
+    "auto": Rule(
+        refuses={
+            _BATCH: "use 'microbatch'",
+            (*_FILTERING, *_MERGE, "hard_deletes", "source_conn_id"): "use 'merge'",
+        },
+        conflicts=(_KEEPS_COLUMNS,),
+        dbt_ignores=(*_BATCH, *_MERGE, "incremental_predicates", "on_schema_change", "lookback", "event_time"),
     ),
     # a snapshot's strategy
     "timestamp": Rule(

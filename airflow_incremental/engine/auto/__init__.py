@@ -1,0 +1,1 @@
+"""Keeping a table equal to any query, at the cost of what changed."""
