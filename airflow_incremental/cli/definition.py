@@ -36,6 +36,7 @@ _FOLDER_ARGUMENTS = (
     Arg(("--vars",), help="With --project-dir: values for var(), as a YAML or JSON mapping"),
     Arg(("--target",), metavar="NAME", help="With --project-dir: target.name (default: the connection's id)"),
     Arg(("--tests",), action="store_true", help="With --project-dir: run each model's tests after it"),
+    Arg(("--auto",), action="store_true", help="With --project-dir: run table models with incremental_strategy auto"),
 )
 _MODEL_ARGUMENTS = (
     Arg(("dag_id",), nargs="?", help="The id of the DAG"),

@@ -48,6 +48,7 @@ def folder_tasks(args: Namespace) -> tuple[list[Any], Any]:
             exclude=args.exclude,
             vars=documents.load(args.vars or "", "--vars"),
             tests=args.tests,
+            auto=args.auto,
             target={"name": args.target} if args.target else None,
         )
     if not dag.tasks:

@@ -17,7 +17,7 @@ from airflow_incremental.model.model import Definition
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.operators.project import ProjectModelOperator, ProjectSqlOperator
 
-_FOLDER_OPTIONS = ("conn_id", "schema", "select", "exclude", "vars", "target", "tests")
+_FOLDER_OPTIONS = ("conn_id", "schema", "select", "exclude", "vars", "target", "tests", "auto")
 
 
 class _Terminal:

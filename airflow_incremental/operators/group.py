@@ -14,6 +14,7 @@ from airflow.sdk import BaseOperator, TaskGroup
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.hooks import secrets
 from airflow_incremental.model.options import OPTION_NAMES, is_inert
+from airflow_incremental.model.options.values import read_flag
 from airflow_incremental.operators import params
 from airflow_incremental.operators.project import ProjectHookOperator, ProjectModelOperator, ProjectTestOperator
 from airflow_incremental.project import settings
@@ -38,7 +39,8 @@ class IncrementalTaskGroup(TaskGroup):
     :param select: the models to run, as in dbt's ``--select``. Likewise ``exclude``.
     :param vars: values for ``var()``, which win over the project's.
     :param tests: whether to run the project's tests, each before the models that depend on what it tests.
-    :param overrides: options and task arguments, by a model's name or a pattern such as ``stg_*``.
+    :param auto: run the ``table`` models with ``incremental_strategy="auto"``, which computes only what changed.
+    :param overrides: options, task arguments and ``auto``, by a model's name or a pattern such as ``stg_*``.
     :param target: more of dbt's ``target``, such as ``{"name": "prod"}``.
     """
 
@@ -53,6 +55,7 @@ class IncrementalTaskGroup(TaskGroup):
         exclude: str | Sequence[str] | None = None,
         vars: Mapping[str, Any] | None = None,
         tests: bool = True,
+        auto: bool = False,
         overrides: Mapping[str, Mapping[str, Any]] | None = None,
         target: Mapping[str, Any] | None = None,
         **kwargs: Any,
@@ -61,7 +64,7 @@ class IncrementalTaskGroup(TaskGroup):
         defaults = {**self.dag.default_args, **self.default_args}
         conn_id = conn_id or defaults.get("conn_id", "postgres_default")
         with about(group_id), secrets.hidden_in_errors():
-            overrides = _checked(overrides or {})
+            overrides, auto = _checked(overrides or {}), read_flag("auto", auto)
             project = Project(
                 Path(self.dag.folder, project_dir),
                 {"name": conn_id, "schema": schema or defaults.get("schema"), **_mapping("target", target)},
@@ -79,7 +82,7 @@ class IncrementalTaskGroup(TaskGroup):
         for step in steps:
             given = {key: value for name in project.overriding(step.subject) for key, value in overrides[name].items()}
             with secrets.hidden_in_errors():
-                tasks[step] = _task(step, common, given)
+                tasks[step] = _task(step, common, {"auto": auto, **given})
             tasks[step].set_upstream([tasks[each] for each in step.after])
         self._add_hooks(project, steps, common)
         params.declare(self.dag)
@@ -104,7 +107,9 @@ def _task(step: Step, common: Mapping[str, Any], given: Mapping[str, Any]) -> Ba
         own = {key: value for key, value in arguments.items() if key not in ("outlets", "trigger_rule")}
         return ProjectTestOperator(nodes=step.tests, **own)
     options = {key: given[key] for key in given.keys() & _MODEL_ARGUMENTS}
-    return ProjectModelOperator(node=step.subject, schema=None, vars=None, **arguments, **options)
+    with about(step.id):
+        auto = read_flag("auto", given["auto"] or False)
+    return ProjectModelOperator(node=step.subject, auto=auto, schema=None, vars=None, **arguments, **options)
 
 
 def _config_in(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -113,7 +118,7 @@ def _config_in(given: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _checked(overrides: object) -> Mapping[str, Mapping[str, Any]]:
-    known = _CONFIG_KEYS | _MODEL_ARGUMENTS | _TASK_ARGUMENTS
+    known = _CONFIG_KEYS | _MODEL_ARGUMENTS | _TASK_ARGUMENTS | {"auto"}
     checked = _mapping("overrides", overrides)
     for name, given in checked.items():
         for key, value in _mapping(f"overrides[{name!r}]", given).items():

@@ -22,16 +22,17 @@ if TYPE_CHECKING:
 
 
 class ProjectModelOperator(IncrementalOperator):
-    """Runs one model or snapshot of a project."""
+    """Runs one model or snapshot of a project. With ``auto``, a ``table`` model runs under that strategy."""
 
-    def __init__(self, *, project: Project, node: Node, **kwargs: Any) -> None:
+    def __init__(self, *, project: Project, node: Node, auto: bool = False, **kwargs: Any) -> None:
         self.project = project
         self.node = node
+        self.auto = auto
         super().__init__(target=node.target, sql=node.source, **kwargs)
 
     def define(self, context: Mapping[str, Any], rendered: Mapping[str, Any] | None = None) -> Definition:
         asked = super().define(context, rendered)
-        return replace(asked, template=self.node.template, namespace=self.project.namespace(self.node))
+        return replace(asked, template=self.node.template, namespace=self.project.namespace(self.node, auto=self.auto))
 
     def prepare_template(self) -> None:
         """Declare the params. Airflow calls this once the whole DAG file has run, which may have replaced them."""
@@ -43,7 +44,7 @@ class ProjectModelOperator(IncrementalOperator):
 
     def _check(self, options: dict[str, Any]) -> dict[str, Any]:
         given = {name: value for name, value in options.items() if value is not None}
-        self.project.namespace(self.node).check(known_at_parse_time(given))
+        self.project.namespace(self.node, auto=self.auto).check(known_at_parse_time(given))
         return {}
 
 

@@ -110,8 +110,8 @@ class Project:
         found = self._graph.named(name) or self._graph.named(name.removeprefix("source:"), is_source=True)
         return reach(found, lambda node: node.children, None if with_descendants else 0)
 
-    def namespace(self, node: Node) -> NodeNamespace:
-        return NodeNamespace(self._context, node)
+    def namespace(self, node: Node, *, auto: bool = False) -> NodeNamespace:
+        return NodeNamespace(self._context, node, auto)
 
     def render(self, node: Node, render_context: RenderContext, **names: Any) -> Rendered:
         """The SQL of a test or an operation."""

@@ -29,6 +29,10 @@ _IGNORED_KEYS = frozenset(
     include_full_name_in_path grant_access_to enable_refresh refresh_interval_minutes max_staleness resource_tags
     labels_from_meta enable_list_inference intermediate_format reservation""".split()  # noqa: SIM905
 )
+# Auto reads no other database, and fails on the identical rows that a table's key collapses. A strategy is an error.
+_KEEP_A_TABLE = ("source_conn_id", "unique_key", "incremental_strategy")
+# A table takes these and does nothing with them, where an incremental model would obey or refuse them.
+_IDLE_ON_A_TABLE = ("on_schema_change", "event_time")
 _COLUMN = r'\w+|"[^"]+"'
 _COLUMN_LIST = re.compile(rf"\s*(?:(?:{_COLUMN})\s*,\s*)+(?:{_COLUMN})\s*")
 
@@ -110,6 +114,21 @@ def as_dbt_reads(options: dict[str, Any]) -> dict[str, Any]:
             options.pop("lookback", None)
     ignored = [key for kind in (str(materialized), str(variant)) if kind in RULES for key in RULES[kind].dbt_ignores]
     return {key: value for key, value in options.items() if key not in ignored and value not in ([], "")}
+
+
+def table_as_auto(options: dict[str, Any]) -> dict[str, Any]:
+    """Turn a ``table`` model's options into an auto model's, if that builds the same table."""
+    if lowered(options.get("materialized")) != "table" or any(map(options.get, _KEEP_A_TABLE)):
+        return options
+    # An action is a mistake on a table, and is left in to be reported.
+    idle = (*_IDLE_ON_A_TABLE, "hard_deletes") if _ignores_deletes(options.get("hard_deletes")) else _IDLE_ON_A_TABLE
+    kept = {key: value for key, value in options.items() if key not in idle}
+    return {**kept, "materialized": "incremental", "incremental_strategy": "auto"}
+
+
+def _ignores_deletes(hard_deletes: Any) -> bool:
+    action = hard_deletes.get("action") if isinstance(hard_deletes, Mapping) else hard_deletes
+    return bool(lowered(action) == "ignore")
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -24,9 +24,16 @@ from airflow_incremental.project.parsing.context import ProjectContext
 
 
 class NodeNamespace(Namespace):
-    def __init__(self, project: ProjectContext, node: Node) -> None:
+    """
+    A node's config, macros and ``ref()``.
+
+    :param auto: a ``table`` model gets the options of an auto model. Its templates still see the config as written.
+    """
+
+    def __init__(self, project: ProjectContext, node: Node, auto: bool) -> None:
         self._project = project
         self._node = node
+        self._auto = auto
 
     def config(self, arguments: Mapping[str, Any]) -> Config:
         given = {name: value for name, value in arguments.items() if value is not None}
@@ -80,7 +87,8 @@ class NodeNamespace(Namespace):
             # Meant for all models, it would replace the history with the current rows.
             arguments = {**arguments, "materialized": None}
         options = settings.options_of(self._node, config, arguments, lambda key: key in self._project.own_keys)
-        return settings.as_dbt_reads(options) if self._project.graph.root.file else options
+        options = settings.as_dbt_reads(options) if self._project.graph.root.file else options
+        return settings.table_as_auto(options) if self._auto else options
 
     @cached_property
     def _reached(self) -> tuple[list[Template], dict[str, Any]]:
