@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from textwrap import indent
 
 from airflow_incremental.cli.console import Row
 from airflow_incremental.engine.result import COUNTS, SchemaChange
+from airflow_incremental.monitoring import methods
 
 _MARGIN = " " * 16
+_FIGURES = ("target", "mode", *COUNTS, "checkpoint_after", "duration")
 
 
 def compiled(row: Row) -> str:
@@ -18,6 +21,8 @@ def compiled(row: Row) -> str:
 def plan(row: Row) -> str:
     sections = {
         "Strategy": [row["strategy"]],
+        "Method": [row["method"]],
+        "Sources": methods.each_source(row["source_changes"]),
         "Checkpoint": [row["checkpoint"]],
         "Reads": [row["reads"]],
         "Rebuild": [row["rebuild"]],
@@ -35,5 +40,16 @@ def plan(row: Row) -> str:
     return "\n".join(lines)
 
 
-def figures(row: Row) -> Row:
-    return {name: row[name] for name in ("target", "mode", *COUNTS, "checkpoint_after", "duration")}
+def figures(results: Sequence[Row]) -> list[Row]:
+    """The columns of a table of runs. Those of auto models are there only if one has run."""
+    if not any(row["method"] for row in results):
+        return [{name: row[name] for name in _FIGURES} for row in results]
+    # The log has the checkpoints and the unchanged rows, which a terminal has no room for beside the note.
+    return [
+        {
+            **{name: row[name] or "" for name in ("target", "mode", "method")},
+            **{name: row[name] for name in (*COUNTS[:-1], "duration")},
+            "note": methods.summary(row["method"], row["reason"], row["source_changes"]),
+        }
+        for row in results
+    ]

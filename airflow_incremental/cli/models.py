@@ -57,7 +57,7 @@ def plan(args: Namespace) -> None:
 @suppress_logs_and_warning
 def run(args: Namespace) -> None:
     results, failed = _run_folder(args) if args.project_dir else (_each(args, _materialize), {})
-    console.show(results if args.output in ("json", "yaml") else list(map(formatting.figures, results)), args.output)
+    console.show(results if args.output in ("json", "yaml") else formatting.figures(results), args.output)
     if failed:
         raise SystemExit("\n".join(["", *failed.values()]))
 

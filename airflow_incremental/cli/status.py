@@ -8,7 +8,7 @@ from typing import Any
 from airflow_incremental.cli import console
 from airflow_incremental.engine.history.reader import Audience, Record
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.monitoring import overview
+from airflow_incremental.monitoring import methods, overview
 from airflow_incremental.monitoring.health import Table, headline
 from airflow_incremental.monitoring.overview import TaskFilter
 
@@ -58,13 +58,16 @@ def _describe_table(table: Table) -> dict[str, Any]:
         "last_success": last and _moment(last),
         "checkpoint": table.checkpoint,
         "lag_seconds": None if table.lag is None else round(table.lag.total_seconds()),
+        "method": last and last.method,
+        "reason": last and last.reason,
+        "source_changes": (last and last.source_changes) or {},
         "rows_read": last and last.rows_read,
         "rows_changed": last and last.rows_changed,
         "duration": last and last.duration,
         "error": error or problem,
         "schema_drift": drift,
         "failed_checks": table.failed_checks,
-        "note": _note(error, problem, *drift, *table.failed_checks),
+        "note": _note(error, problem, *drift, *table.failed_checks, last and _method(last)),
     }
 
 
@@ -74,10 +77,19 @@ def _describe_run(table: Table, run: Record) -> dict[str, Any]:
         **{name: value for name, value in run._asdict().items() if name not in ("id", "target")},
         "schema_changes": run.schema_changes or [],
         "warnings": run.warnings or [],
+        "source_changes": run.source_changes or {},
         "finished_at": _moment(run),
         "rows_changed": run.rows_changed if run.succeeded else None,
-        "note": _note(run.error, *map(str, run.changes), run.reason if run.mode != "incremental" else None),
+        "note": _note(
+            run.error, *map(str, run.changes), _method(run), run.reason if run.mode != "incremental" else None
+        ),
     }
+
+
+def _method(run: Record) -> str | None:
+    if run.method is None:
+        return None
+    return f"{run.method}, {methods.summary(run.method, run.reason, run.source_changes)}".removesuffix(", ")
 
 
 def _moment(run: Record) -> str:

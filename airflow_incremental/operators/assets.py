@@ -127,7 +127,7 @@ def _describe(result: Result, changes: Changes | None, announced: datetime | Non
     """An event's extra. One without changes passes on how far the history is announced, or many would bury that."""
     run, until = result.to_json(), changes.until if changes else announced
     return {
-        **{name: run[name] for name in ("target", "mode", "checkpoint_before", "checkpoint_after")},
+        **{name: run[name] for name in ("target", "mode", "method", "checkpoint_before", "checkpoint_after")},
         **(changes.counts if changes else dict.fromkeys(COUNTS, 0)),
         "schema_changes": changes.schema_changes if changes else [],
         _UNTIL: until.isoformat() if until else None,

@@ -59,9 +59,10 @@ class IncrementalOperator(CancellableOperator):
     :param target: ``table`` or ``schema.table``.
     :param sql: one SELECT with dbt's Jinja, or the name of a ``.sql`` file.
     :param materialized: ``incremental`` (default), ``table``, ``view`` or ``snapshot``.
-    :param incremental_strategy: ``merge`` (default with a key), ``append`` (default without), ``delete+insert``
-        or ``microbatch``.
-    :param unique_key: the column or columns that identify a row.
+    :param incremental_strategy: ``merge`` (default with a key), ``append`` (default without), ``delete+insert``,
+        ``microbatch``, or ``auto``, which keeps the table equal to a plain SELECT by computing what changed. It
+        needs no other option, and puts triggers on the tables that the query reads.
+    :param unique_key: the column or columns that identify a row. Under ``auto`` it is optional, and checked.
     :param checkpoint_column: an output column that grows with time; only rows from its last value on are read.
     :param lookback: how far behind the checkpoint to read again.
     :param merge_update_columns: the only columns that a merge updates.

@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from datetime import datetime, timedelta, timezone
+from typing import get_args
 
 from airflow.sdk import conf
 
-from airflow_incremental.engine.result import COUNTS, Result
+from airflow_incremental.engine.result import COUNTS, Method, Result
 from airflow_incremental.internals import Stats, normalize_name_for_stats
 
 
 def succeeded(dag_id: str, task_id: str, result: Result) -> None:
     counts = {name: getattr(result, name) for name in COUNTS}
     counts |= {"successes": 1, "schema_changes": len(result.schema_changes), "warnings": len(result.warnings)}
+    if result.method:
+        counts |= {f"{method}_runs": int(method == result.method) for method in get_args(Method)}
+        counts["source_changes"] = sum(filter(None, result.source_changes.values()))
     for prefix, tags in _series(dag_id, task_id, target=result.target):
         for name, count in counts.items():
             Stats.incr(f"{prefix}.{name}", count, tags=tags)

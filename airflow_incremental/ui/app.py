@@ -14,7 +14,7 @@ from starlette.exceptions import HTTPException
 
 from airflow_incremental.engine.history.reader import STATUSES
 from airflow_incremental.internals import DagAccessEntity, requires_access_dag
-from airflow_incremental.monitoring import overview
+from airflow_incremental.monitoring import methods, overview
 from airflow_incremental.monitoring.health import WORST_FIRST, Health, Table, headline
 from airflow_incremental.monitoring.overview import TaskFilter
 from airflow_incremental.ui import charts, formatting, links
@@ -42,7 +42,7 @@ app = FastAPI(
 _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals |= {"links": links, "charts": charts, "healths": WORST_FIRST}
+_templates.globals |= {"links": links, "charts": charts, "methods": methods, "healths": WORST_FIRST}
 _templates.filters |= {
     each.__name__: each for each in (formatting.span, formatting.count, formatting.compact, formatting.check, headline)
 }

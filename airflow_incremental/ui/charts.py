@@ -63,7 +63,7 @@ def durations(runs: Sequence[Record]) -> Chart:
 def _kind(run: Record) -> str:
     if not run.succeeded:
         return "failed"
-    return "rebuilt" if run.mode in ("create", "full_refresh") else "loaded"
+    return "rebuilt" if run.mode in ("create", "full_refresh") or run.method == "full" else "loaded"
 
 
 def _chart(runs: Sequence[Record], parts: Callable[[Record], dict[str, float]], least_top: float) -> Chart:

@@ -8,13 +8,16 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from airflow_incremental.engine.history import store
-from airflow_incremental.engine.result import CHECK_FAILED, SchemaChange
+from airflow_incremental.engine.result import CHECK_FAILED, Method, SchemaChange
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
 STATUSES = ("success", "failed")
 _SCHEMA_EVENTS = 100
+# Nearly all of these lists are empty, and not worth decoding.
+_LISTS = {name: f"nullif({name}, '[]')" for name in ("schema_changes", "warnings")}
+_IN_RESUME = {"method": "resume->>'method'", "source_changes": "resume->'source_changes'"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Audience:
 
 
 class Record(NamedTuple):
-    """One run, by the names of the history's columns."""
+    """One run, by the names of the history's columns. ``method`` and ``source_changes`` are an auto model's."""
 
     target: str
     id: int
@@ -63,6 +66,8 @@ class Record(NamedTuple):
     try_number: int | None
     schema_changes: list[dict[str, Any]] | None
     warnings: list[str] | None
+    method: Method | None
+    source_changes: dict[str, int | None] | None
     timings: dict[str, float] | None = None
     compiled_sql: str | None = None
 
@@ -108,23 +113,28 @@ def latest(
 
     :param targets: tables of one schema.
     :param before: only runs with a lower id.
-    :param in_full: with their timings and SQL.
+    :param in_full: with their timings and SQL. Otherwise only the last success has its method and source changes.
     """
     table, found = store.table_for(targets[0]), {target.name.text: list[Record]() for target in targets}
     if catalog.exists(session, table):
         names = [name for name in Record._fields if in_full or name not in Record._field_defaults]
-        # Nearly all of these lists are empty, and not worth decoding.
-        columns = commas(f"nullif({name}, '[]')" if name in ("schema_changes", "warnings") else name for name in names)
+        stored = [name for name in names if name not in _IN_RESUME]
+        # An auto model's state can be large, and all of it is unpacked to read one key.
+        is_opened = "strategy = 'auto'" if in_full else "strategy = 'auto' and successes = 1"
+        sql = _LISTS | {name: f"case when {is_opened} then {value} end" for name, value in _IN_RESUME.items()}
         # With the status as a range and in the order, only the index on (target, status, id) fits. Given an
         # equality, the planner may walk the primary key backwards through the runs of every other table.
         rows = session.rows(f"""
-            select {columns} from unnest({_array(found)}) wanted_target, lateral (
-                select run.*, row_number() over (order by id desc) as age
+            select {commas(sql.get(name, name) for name in names)}
+            from unnest({_array(found)}) wanted_target, lateral (
+                select run.*, row_number() over newest as age,
+                    count(*) filter (where status = 'success') over newest as successes
                 from unnest({_array(statuses)}) wanted_status, lateral (
-                    select {commas(names)} from {table}
+                    select {commas(stored)}, resume from {table}
                     where target = wanted_target and status between wanted_status and wanted_status
                         and {audience.condition} {"" if before is None else f"and id < {before:d}"}
-                    order by status desc, id desc limit {limit:d}) run) ranked
+                    order by status desc, id desc limit {limit:d}) run
+                window newest as (order by id desc rows unbounded preceding)) ranked
             where age <= {limit:d} or status = 'success' order by id desc""")
         for row in rows:
             found[row[0]].append(Record(*row))
