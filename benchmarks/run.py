@@ -9,6 +9,9 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "scripts"))
 
 from harness import arguments, environment
 
+REBUILDS = ["create", "refresh", "dbt"]
+KEPT_SERVER = "as printed by auto-server; its databases named auto_* are the benchmarks' own"
+
 
 def command_line() -> argparse.ArgumentParser:
     """The options are here, not in the benchmarks, so that they are read before anything is installed."""
@@ -24,6 +27,23 @@ def command_line() -> argparse.ArgumentParser:
     speed = add("speed", "engine.speed", "Time the provider beside dbt-postgres, on one server and one source.")
     parts = "headline, breadth, features, growth, tasks, or one case; by default, all"
     speed.add_argument("parts", nargs="*", metavar="PART", help=parts)
+
+    shop = add("auto-shop", "auto.shop", "Time six auto marts on a shop, beside the ways to rebuild them.")
+    shop.add_argument("parts", nargs="*", metavar="PART", help="few, idle, first, tenth, all, opaque; by default, each")
+    shop.add_argument("--lines", type=int, default=3_000_000, help="order lines; the other tables grow in step")
+    shop.add_argument("--no-bare", dest="bare", action="store_false", help="leave out the table model without indexes")
+    add_auto_options(shop, repeats=5, beside=REBUILDS)
+
+    tpch = add("auto-tpch", "auto.tpch", "Time TPC-H's queries as auto models. Fails if a table is wrong.")
+    tpch.add_argument("--scale", type=float, default=1, help="the scale factor (default: 1)")
+    add_auto_options(tpch, repeats=3, beside=["create"])
+
+    writers = add("auto-writers", "auto.writers", "Time writes to a table with and without a capture.")
+    writers.add_argument("--rows", type=int, default=500_000, help="of each table; a bulk statement writes a fifth")
+    writers.add_argument("--repeats", type=positive, default=6, help="rounds (default: 6)")
+    writers.add_argument("--server", metavar="URL", help=KEPT_SERVER)
+
+    add("auto-server", "auto.server", "Keep a server up, on which the auto benchmarks load their data only once.")
 
     soak = add("soak", "engine.soak", "Kill overlapping runs under late commits. Fails if a row is lost or doubled.")
     soak.add_argument("--rows", type=int, default=1_000_000, help="the least number of rows in each source table")
@@ -58,6 +78,25 @@ def command_line() -> argparse.ArgumentParser:
     celery = add("celery-backfill", "operators.celery_backfill", "Spread a year's backfill over two Celery workers.")
     celery.set_defaults(peer="celery")
     return parser
+
+
+def add_auto_options(parser: argparse.ArgumentParser, *, repeats: int, beside: list[str]) -> None:
+    add = parser.add_argument
+    add("--only", nargs="+", default=[], metavar="MODEL", help="by default, all")
+    add("--repeats", type=positive, default=repeats, help=f"rounds of small changes (default: {repeats})")
+    add("--rebuilds", type=positive, default=1, help="how often each rebuild or large run is timed (default: 1)")
+    add("--beside", nargs="*", choices=REBUILDS, default=beside, help=f"none, if empty (default: {' '.join(beside)})")
+    add("--no-check", dest="check", action="store_false", help="do not compare the tables with their queries")
+    add("--timings", action="store_true", help="print the steps of each run")
+    add("--timeout", type=int, default=0, metavar="SECONDS", help="give up on a model when a statement takes longer")
+    add("--server", metavar="URL", help=KEPT_SERVER)
+    add("--fresh", action="store_true", help="on such a server, keep the data but drop the models and captures")
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise argparse.ArgumentTypeError("must be at least 1")
+    return int(text)
 
 
 def main() -> int:
