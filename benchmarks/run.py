@@ -49,6 +49,15 @@ def command_line() -> argparse.ArgumentParser:
     soak.add_argument("--rows", type=int, default=1_000_000, help="the least number of rows in each source table")
     soak.add_argument("--kills", type=int, default=200, help="how many runs to kill")
 
+    drawn = add(
+        "auto-property", "engine.auto_property", "Compare auto models with random queries after random changes."
+    )
+    drawn.add_argument("--steps", type=int, default=100_000, help="how many to take in all (default: 100000)")
+    drawn.add_argument("--first-seed", type=int, default=0, help="the seeds count up from it (default: 0)")
+    drawn.add_argument("--seeds", type=int, nargs="+", default=[], metavar="SEED", help="play only these")
+    drawn.add_argument("--processes", type=int, default=0, help="by default, one for each core")
+    drawn.add_argument("--minutes", type=float, default=0, help="stop after this long; by default, there is no limit")
+
     cases = add("differential", "engine.differential", "Run the same models through dbt. Fails on any surprise.")
     cases.add_argument("names", nargs="*", metavar="CASE", help="run only the cases with these names")
 
