@@ -20,6 +20,7 @@ for _name in [name for name in os.environ if name.startswith("AIRFLOW")]:
     del os.environ[_name]
 os.environ.update(AIRFLOW_HOME=_airflow_home.name, AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR")
 
+from benchmarks.engine.soak import bank  # noqa: E402
 from benchmarks.engine.soak.targets import CONTROL, PLAIN_ROLE, SUPERUSER, TARGETS, Target  # noqa: E402
 from benchmarks.engine.soak.workers import WORKERS, Workers  # noqa: E402
 from benchmarks.engine.soak.writers import SOURCES, WRITERS, Writers  # noqa: E402
@@ -43,7 +44,7 @@ def main(rows: int, kills: int) -> int:
                     print(f"  {writers.rows:,} rows, {done + 1} kills", flush=True)
             wait_for_rows(writers, workers, rows)
         # One run each must be enough to catch up.
-        for target in (*TARGETS, CONTROL):
+        for target in (*TARGETS, CONTROL, *bank.AUTO_TARGETS):
             target.run(may_rebuild=False)
         seconds = time.monotonic() - began
         print(f"\n{writers.rows:,} rows in each source, {workers.kills.total()} kills, {seconds:.0f} s")
@@ -57,10 +58,13 @@ def set_up(server: PostgresServer, cursor: Any) -> None:
     cursor.execute(f"""
         {SOURCES}
         create role {PLAIN_ROLE} login password '{password}';
-        create schema authorization {PLAIN_ROLE}""")
+        create schema authorization {PLAIN_ROLE};
+        {bank.CREATE}""")
     plain_url = f"postgresql://{PLAIN_ROLE}:{password}@{LOOPBACK}:{server.port}/postgres"
     os.environ[f"AIRFLOW_CONN_{SUPERUSER.upper()}"] = server.url
     os.environ[f"AIRFLOW_CONN_{PLAIN_ROLE.upper()}"] = plain_url
+    # The chain's second model needs this one's table. The other auto models start among the writers.
+    bank.JOINED.run(may_rebuild=False)
 
 
 def wait_for_rows(writers: Writers, workers: Workers, rows: int) -> None:
@@ -79,6 +83,7 @@ def passes(cursor: Any) -> bool:
         print(f"{target.table:<28}{''.join(f'{n:>12,}' for n in (*effort(cursor, target), stored, *wrong))}")
         faults += 0 if target is CONTROL else sum(wrong)
     print("The control filters by hand on `at > max(at)`, and is meant to lose rows.\n")
+    faults += not bank.passes(cursor)
     for error, count in recorded_errors(cursor):
         print(f"Recorded {count} times: {error}")
     strays = stray_tables(cursor)
@@ -109,7 +114,8 @@ def stray_tables(cursor: Any) -> list[str]:
     cursor.execute("""
         select relnamespace::regnamespace || '.' || relname from pg_class where relkind in ('r', 'p', 'v', 'm')
             and relnamespace not in ('pg_catalog'::regnamespace, 'information_schema'::regnamespace)""")
-    expected = {"public.events", "public.orders", *(target.table for target in (*TARGETS, CONTROL))}
+    expected = {"public.events", "public.orders", *bank.TABLES}
+    expected |= {target.table for target in (*TARGETS, CONTROL, *bank.AUTO_TARGETS)}
     expected |= {f"{role}._incremental_runs" for role in (SUPERUSER, PLAIN_ROLE)}
     return sorted({name for (name,) in cursor} - expected)
 

@@ -9,6 +9,7 @@ from multiprocessing.process import BaseProcess
 from typing import Any
 
 from airflow_incremental import IncrementalError
+from benchmarks.engine.soak.bank import AUTO_TARGETS
 from benchmarks.engine.soak.targets import CONTROL, TARGETS
 
 WORKERS = 4
@@ -82,7 +83,7 @@ def _work(stopping: Any) -> None:
     os.environ["PGAPPNAME"] = _application_name(os.getpid())
     while not stopping.value:
         try:
-            random.choice([*TARGETS, CONTROL]).run(may_rebuild=True)
+            random.choice([*TARGETS, CONTROL, *AUTO_TARGETS]).run(may_rebuild=True)
         except IncrementalError as error:
             if not error.retryable:
                 raise

@@ -8,6 +8,8 @@ from contextlib import closing
 
 import psycopg2
 
+from benchmarks.engine.soak import bank
+
 WRITERS = 8
 MOST_ROWS_PER_STATEMENT = 120
 ROLLBACK_SHARE = 0.05
@@ -72,7 +74,10 @@ class Writers:
                 cursor.execute("select")
                 sizes = [random.randint(1, MOST_ROWS_PER_STATEMENT) for _ in range(random.randint(1, 4))]
                 for rows in sizes:
+                    (first_half, second_half), parameters = bank.move(writer, WRITERS)
+                    cursor.execute(first_half, parameters)
                     _pause()
+                    cursor.execute(second_half, parameters)
                     updated = [random.randint(1, self.rows + 1) for _ in range(rows)]
                     cursor.execute(_WRITE, {"writer": writer, "rows": rows, "updated": updated})
                 _pause()
