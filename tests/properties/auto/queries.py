@@ -48,6 +48,10 @@ class Draw:
         self._reads, self._upstream = set(), upstream
         self._branches = self.random.choice([1, 2, 2, 3, 4])
         query = self.query(self.random.choice([1, 2, 2, 3, 3, 4]))
+        if not self._reads:
+            return self.model(upstream)
+        if self.chance(0.05):
+            query = replace(query, sql=f"select * from ({query.sql}) sorted order by {query.columns[-1].name}::text")
         return replace(query, reads=frozenset(self._reads))
 
     def query(self, depth):
@@ -137,6 +141,10 @@ class Draw:
         elif ctes and self.chance(0.5):
             self.used.add("cte read twice")
             return self.random.choice(ctes)
+        elif self.chance(0.03):
+            self.used.add("values")
+            constant = "select * from (values (1, 'x'), (1, 'x'), (2, null), (null, 'y')) constant (k, s)"
+            return f"({constant})", Query(constant, [Column("k", "int"), Column("s", "text")], is_whole=True)
         elif self.views and self.chance(0.2):
             name, query = self.random.choice(list(self.views.items()))
         else:

@@ -26,7 +26,7 @@ def test_the_queries_use_every_operator():
         draw.model()
     assert set().union(*(draw.used for draw in draws)) >= {
         *("join", "left join", "right join", "full join", "using", "comma join", "nested join", "table read twice"),
-        *("subquery", "view", "cte", "cte read twice"),
+        *("subquery", "view", "cte", "cte read twice", "values"),
         *("having", "hidden group key", "select distinct", "distinct on"),
         *("inline window", "named window", "two partitionings", "latest row"),
         *("union all", "union", "except", "except all", "intersect", "intersect all"),
