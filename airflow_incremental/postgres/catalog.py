@@ -86,6 +86,9 @@ class Table:
         return self.kind == "v"
 
 
+# For a row of pg_trigger: it is one by which the auto strategy, under any role, logs writes to the table.
+OWN_TRIGGER = "(tgname ~ '^_incremental_[0-9]+_[0-9]+_[a-z]+$' and tgfoid::regproc::text ~ 'capture_[0-9]+$')"
+
 _COLUMNS = """
     select json_agg(json_build_object(
         'name', a.attname,
@@ -150,7 +153,7 @@ def inspect(session: Session, relation: Relation) -> Table | None:
         select c.oid, coalesce(pg_relation_filenode(c.oid), c.oid), coalesce(parts.rows, {_rows("c")}),
             c.relkind, c.relpersistence = 'u',
             pg_has_role(c.relowner, 'usage'), row_security_active(c.oid),
-            exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal),
+            exists (select from pg_trigger where tgrelid = c.oid and not tgisinternal and not {OWN_TRIGGER}),
             {_REFUSES_CHANGES}, parts.count, parts.key, ({_COLUMNS}), ({_INDEXES})
         from pg_class c left join lateral ({_PARTITIONS}) parts(count, rows, key) on true where {_is(relation)}""")
     if not found:

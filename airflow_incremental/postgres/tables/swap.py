@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.postgres.catalog import OWN_TRIGGER, Table
 from airflow_incremental.postgres.errors import explained
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
@@ -41,6 +41,8 @@ def obstacle(session: Session, table: Table, *, moves_views: bool = False) -> st
                         and ({moves_views} or own.relnamespace = pg_my_temp_schema())))
                 and not (d.classid = 'pg_class'::regclass
                     and d.objid in (select indexrelid from pg_index where indrelid = c.oid))
+                and not (d.classid = 'pg_trigger'::regclass
+                    and d.objid in (select oid from pg_trigger where tgrelid = c.oid and {OWN_TRIGGER}))
                 and not (d.classid = 'pg_constraint'::regclass
                     and d.objid in (select oid from pg_constraint where conrelid = c.oid and contype <> 'f'))
              limit 1),
