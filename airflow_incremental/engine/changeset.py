@@ -25,6 +25,7 @@ class ChangeSet:
     :param rows: holds the ``size`` rows that are to be written.
     :param gone: the stored keys that the source no longer has.
     :param window: the stored rows that it replaces, if it does.
+    :param obsolete: a query for the ``tableoid`` and ``ctid`` of the stored rows that it replaces, if they are listed.
     :param always_loaded: the columns that no stored row is older than.
 
     The rest is known only of rows for a table that stays:
@@ -44,6 +45,7 @@ class ChangeSet:
     gone: KeyList | None = None
     window: ColumnRange | None = None
     always_loaded: Collection[Name] = ()
+    obsolete: str | None = None
     alteration: Alteration | None = None
     null_patterns: Sequence[NullPattern] = ()
     flagged: KeyList | None = None

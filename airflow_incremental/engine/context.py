@@ -124,7 +124,10 @@ class Run:
     def lock(self, part: str | None = None) -> RunLock:
         """Wait for other runs on the target: all of them, or those that need this ``part`` or the whole table."""
         with self.log.step("wait for other runs"):
-            locks.lock_run(self.session, self.target, self.options.lock_wait, part)
+            if self.options.strategy == "auto":
+                locks.lock_run_before_snapshot(self.session, self.target, self.options.lock_wait)
+            else:
+                locks.lock_run(self.session, self.target, self.options.lock_wait, part)
             return RunLock(**vars(activity.now(self.session)), is_shared=part is not None)
 
     def is_read_by(self, query: Rendered) -> bool:

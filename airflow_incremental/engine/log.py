@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
-from airflow_incremental.engine.result import Counts, Mode, Result, SchemaChange
+from airflow_incremental.engine.result import Counts, Method, Mode, Result, SchemaChange
 from airflow_incremental.errors import IncrementalError
 
 PROGRESS_SECONDS = 15.0
@@ -67,6 +67,12 @@ class RunLog:
     def mode(self, mode: Mode, reason: str) -> None:
         self.result.mode, self.result.reason = mode, reason
         self.say(f"{self.result.target}: {mode} run, because {reason}")
+
+    def method(self, method: Method, reason: str, source_changes: dict[str, int | None]) -> None:
+        self.result.method, self.result.reason, self.result.source_changes = method, reason, source_changes
+        if counted := [f"{table} {changes:,}" for table, changes in source_changes.items() if changes is not None]:
+            self.say(f"Rows changed in the sources: {', '.join(counted)}")
+        self.say(f"Method: {method}, because {reason}")
 
     def sql(self, title: str, sql: str) -> None:
         self._logger.info(f"::group::{title}")

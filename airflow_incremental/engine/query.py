@@ -35,6 +35,7 @@ class Query:
     :param stamp: the ``batch_timestamp_column``.
     :param updatable: the columns that a merge may update.
     :param flag: the ``deleted_column``.
+    :param hashed: the columns by whose hash stored rows are looked up.
     """
 
     rendered: Rendered
@@ -48,6 +49,7 @@ class Query:
     partitioned_by: Name | None
     flag: Column | None
     meta: MetaColumns
+    hashed: Sequence[Name] = ()
 
     def named(self, names: list[Name]) -> list[Column]:
         return [self.columns[name] for name in names]

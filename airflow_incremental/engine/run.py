@@ -35,18 +35,26 @@ def materialize(run: Run) -> Result:
 
 
 def run_unit(run: Run, unit: Unit) -> tuple[Scope, Counts]:
-    """Run a unit of work. If part of the table turns out not to be enough, it starts over with the whole."""
-    return _run_transaction(run, unit) or run_unit(run, replace(unit, lock_part=None))
+    """Run a unit of work, and again for as long as it asks to start over."""
+    while isinstance(outcome := _run_transaction(run, unit), Unit):
+        unit = outcome
+        if unit.setup:
+            with run.log.step("set up"):
+                unit.setup()
+    outcome[0].after_commit()
+    return outcome
 
 
-def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | None:
-    """Take a unit from lock to commit. It commits nothing and returns None if it holds too little of the table."""
+def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
+    """Take a unit from lock to commit. Or commit nothing, and return the unit to start over with."""
+    with_whole_table = replace(unit, lock_part=None)
     with run.session.transaction():
         lock = run.lock(unit.lock_part)
         scope = unit.scope(run, lock)
         if lock.is_shared and scope.needs_whole_table:
-            run.session.discard()
-            return None
+            return _discarded(run, with_whole_table)
+        if again := scope.restart(unit, None):
+            return _discarded(run, again)
         scope.announce()
         changes, counts = None, unit.earlier
         if scope.later:
@@ -59,8 +67,9 @@ def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | None:
                 run.log.say(plan.note)
             changes = scope.extract(plan.into, plan.alteration)
             if lock.is_shared and any(operation.needs_whole_table(changes) for operation in plan.operations):
-                run.session.discard()
-                return None
+                return _discarded(run, with_whole_table)
+            if again := scope.restart(unit, changes):
+                return _discarded(run, again)
             counts += Counts(read=changes.read)
             # The checks are operations too, since a new table must pass some of them before it is swapped in.
             for operation in plan.operations:
@@ -68,6 +77,11 @@ def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | None:
             planner.end_bulk_work(run.session)
         _record(scope, counts, scope.state(changes))
     return scope, counts
+
+
+def _discarded(run: Run, again: Unit) -> Unit:
+    run.session.discard()
+    return again
 
 
 def _first_scope(run: Run, lock: RunLock) -> Scope:

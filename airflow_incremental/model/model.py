@@ -201,6 +201,7 @@ class Model:
     def _context_for(
         self, incremental: bool, checkpoint: str | None = None, window: Window | None = None
     ) -> RenderContext:
+        incremental = incremental and self.options.strategy != "auto"
         return replace(
             self._context,
             incremental=incremental,

@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from datetime import datetime
 
+from airflow_incremental.postgres.catalog import FIRST_USER_OID
 from airflow_incremental.postgres.locks import RUN_LOCK_CLASS
 from airflow_incremental.postgres.names import Relation, literal
 from airflow_incremental.postgres.session import Session
@@ -50,6 +51,29 @@ def now(session: Session) -> Instant:
 
 def open_transactions(session: Session) -> list[Transaction]:
     return [Transaction(*row) for row in session.rows(_OPEN)]
+
+
+def changed_since_snapshot(session: Session) -> str | None:
+    """
+    Name a table that the transaction has read, and that was made, renamed or rewritten after its snapshot.
+
+    A snapshot does not shield against those: a table that was truncated and refilled since then looks empty. The
+    functions here answer for the present, and the catalog's tables for the snapshot.
+    """
+    found: str | None = session.value(f"""
+        select present.identity
+        from (select distinct relation from pg_locks where pid = pg_backend_pid() and relation >= {FIRST_USER_OID}) l,
+            pg_identify_object('pg_class'::regclass, l.relation, 0) present
+        where present.type in ('table', 'view', 'materialized view') and present.identity is not null and not exists (
+            select from pg_class c
+            where c.oid = l.relation and c.relfilenode = coalesce(pg_relation_filenode(l.relation), 0)
+                and quote_ident(c.relname) = present.name and c.relnamespace::regnamespace::text = present.schema
+                and (c.relkind <> 'p' or array(
+                    select inhrelid from pg_inherits where inhparent = c.oid and not inhdetachpending order by 1
+                ) = array(select relid::oid from pg_partition_tree(c.oid) where level = 1 order by 1))
+            offset 0)
+        limit 1""")
+    return found
 
 
 def identity(session: Session) -> tuple[datetime, int]:

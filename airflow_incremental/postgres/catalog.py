@@ -11,6 +11,9 @@ from airflow_incremental.postgres.names import Name, Relation, check_length, com
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.types import ColumnType
 
+# Whatever has a lower oid came with Postgres.
+FIRST_USER_OID = 16384
+
 
 @dataclass(frozen=True)
 class Column:

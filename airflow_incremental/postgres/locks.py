@@ -38,6 +38,21 @@ def lock_run(session: Session, relation: Relation, lock_wait: timedelta, part: s
         session.later(f"set local lock_timeout = 0; {locks}; {_timeout(lock_wait)}")
 
 
+def lock_run_before_snapshot(session: Session, relation: Relation, lock_wait: timedelta) -> None:
+    """
+    Take the relation's run lock, and make the transaction, which has done nothing yet, REPEATABLE READ.
+
+    Its snapshot must show the run that was waited for, but would be taken by the statement that waits. So the session
+    holds the lock in between. All is sent as one message, during which PgBouncer keeps the server connection.
+    """
+    key = f"{RUN_LOCK_CLASS}, {_key(str(relation))}"
+    session.later(
+        f"set local statement_timeout = 0; set local lock_timeout = 0; select pg_advisory_lock({key}); commit"
+    )
+    session.begin("repeatable read")
+    session.later(f"select pg_advisory_xact_lock({key}), pg_advisory_unlock({key}); {_timeout(lock_wait)}")
+
+
 def hold_definition(session: Session, table: Table) -> None:
     """Keep others from altering the table, and send autovacuum away. Readers and writers carry on."""
     session.execute(f"lock table {table.relation} in share update exclusive mode")

@@ -110,5 +110,10 @@ def null_test(value: object, null: bool) -> str:
     return f"{value} is {'not ' if null else ''}distinct from null"
 
 
+def hashed(values: Iterable[object]) -> str:
+    """SQL for a number that is the same for values that are equal or NULL alike. Others may share it."""
+    return f"hash_record_extended(row({commas(values)}), 0)"
+
+
 def has_null(values: Iterable[object]) -> str:
     return " or ".join(null_test(value, null=True) for value in values)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
+from typing import NamedTuple
 
 from airflow_incremental.postgres import settings
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
@@ -30,11 +31,21 @@ def without(session: Session, methods: tuple[str, ...]) -> AbstractContextManage
     return settings.overridden(session, **dict.fromkeys(methods, "'off'"))
 
 
-def sample(session: Session, table: Relation, columns: list[Name]) -> None:
+def sample(session: Session, table: Relation, columns: list[Name] | None) -> None:
     """Gather just enough statistics to look rows up. With columns named, autovacuum still does the full job later."""
-    if columns:
+    if columns != []:
         with settings.overridden(session, default_statistics_target="'10'"):
-            session.execute(f"analyze {table} ({commas(dict.fromkeys(columns))})")
+            session.execute(f"analyze {table} {f'({commas(dict.fromkeys(columns))})' if columns else ''}")
+
+
+class Estimate(NamedTuple):
+    cost: float
+    rows: float
+
+
+def estimate(session: Session, query: str) -> Estimate:
+    plan = session.value(f"explain (format json) {query}")[0]["Plan"]
+    return Estimate(plan["Total Cost"], plan["Plan Rows"])
 
 
 def is_one_scan(session: Session, rows: str) -> bool:

@@ -19,7 +19,7 @@ Connect = Callable[[], psycopg2.extensions.connection]
 
 # Everything is local to the transaction, so it holds behind PgBouncer and leaves nothing on a pooled connection.
 _BEGIN = """
-    begin isolation level read committed;
+    begin isolation level {isolation};
     set local client_connection_check_interval = 1000;  -- the server ends the query of a killed worker
     set local extra_float_digits = 1  -- floats print without rounding
 """
@@ -116,9 +116,9 @@ class Session:
             self.execute("select")
         return self._worker.start(lambda: self._with_cursor(work), interrupt)
 
-    def begin(self) -> None:
+    def begin(self, isolation: str = "read committed") -> None:
         """Start a transaction that the caller commits, or ends by closing the session."""
-        self.later(_BEGIN)
+        self.later(_BEGIN.format(isolation=isolation))
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:

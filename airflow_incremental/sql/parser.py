@@ -36,6 +36,15 @@ def parse(sql: str) -> list[Node] | None:
         lib.pg_query_free_parse_result(result)
 
 
+def deparse(select: Node) -> str:
+    """Print the tree of a SELECT. The library can leave out parentheses that matter, so parse the text to be sure."""
+    import postgast
+    from google.protobuf.json_format import ParseDict  # type: ignore[import-untyped]
+
+    statements = {"stmts": [{"stmt": {"SelectStmt": select}}]}
+    return str(postgast.deparse(ParseDict(statements, postgast.pg_query_pb2.ParseResult(), max_recursion_depth=1000)))
+
+
 def find(tree: Any, kind: str) -> Iterator[Node]:
     """Every node of a kind in the tree, such as ``ColumnRef``."""
     pending = [tree]

@@ -82,7 +82,8 @@ def _backfill(run: Run) -> Backfill | None:
     options, asked = run.options, run.model.definition.backfill
     if asked is None:
         return None
-    if options.materialized != "incremental" or not (options.event_time or options.checkpoint_column):
+    has_windows = options.strategy != "auto" and (options.event_time or options.checkpoint_column)
+    if options.materialized != "incremental" or not has_windows:
         if asked.is_optional:
             return None
         raise IncrementalError(

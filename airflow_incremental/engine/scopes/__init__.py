@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from airflow_incremental.engine.context import Decision, Run, RunLock
+from airflow_incremental.engine.scopes.auto import AffectedRows
 from airflow_incremental.engine.scopes.backfill import BackfillWindow
 from airflow_incremental.engine.scopes.base import Scope, ViewDefinition
 from airflow_incremental.engine.scopes.batches import DueBatches
@@ -22,14 +23,13 @@ def choose(run: Run, decision: Decision, lock: RunLock, kind: Kind | None = None
     run.log.result.mode, run.log.result.reason = decision.mode, decision.reason
     with run.log.step("plan"):
         scope = (kind or _kind(run.options, decision))(run, decision, lock)
-        calls_for_rebuild = any(change.action == "rebuild" for change in scope.schema_changes)
+        reason, query = scope.rebuild_reason, scope.query
     # The query's columns can overturn the decision, and then the query itself must be rendered anew.
-    if calls_for_rebuild and decision.kept_table and run.options.allow_full_refresh:
-        scope.query.reader.close()
-        reason = "the schema changed and on_schema_change is 'full_refresh'"
+    if reason:
+        query.reader.close()
         return choose(run, replace(decision, mode="full_refresh", reason=reason, is_incremental=False), lock, kind)
     is_rebuilt, can_rebuild = decision.kept_table is None, not scope.strategy.keeps_history
-    partitions.check(run, scope.query, decision.existing, is_rebuilt=is_rebuilt, can_rebuild=can_rebuild)
+    partitions.check(run, query, decision.existing, is_rebuilt=is_rebuilt, can_rebuild=can_rebuild)
     return scope
 
 
@@ -44,6 +44,8 @@ def _kind(options: Options, decision: Decision) -> Kind:
         return ViewDefinition
     if options.strategy == "microbatch":
         return DueBatches
+    if options.strategy == "auto":
+        return AffectedRows
     if decision.mode == "backfill":
         return BackfillWindow
     return SinceWatermark if options.checkpoint_column else Scope

@@ -62,6 +62,18 @@ class Scope:
         """Whether it cannot go ahead while others write other windows."""
         return self.has_rows
 
+    @property
+    def checks_all_rows(self) -> bool:
+        """Whether the checks are to run on the rows that the table keeps, too."""
+        return False
+
+    @property
+    def rebuild_reason(self) -> str | None:
+        """Why the table cannot be kept after all, now that the query's columns are known."""
+        is_due = any(change.action == "rebuild" for change in self.schema_changes)
+        is_allowed = self.decision.kept_table and self.run.options.allow_full_refresh
+        return "the schema changed and on_schema_change is 'full_refresh'" if is_due and is_allowed else None
+
     @cached_property
     def query(self) -> Query:
         return self._describe()
@@ -144,6 +156,13 @@ class Scope:
         """What to store for the next run, now that the changes, if there were any, are applied."""
         return State()
 
+    def restart(self, unit: Unit, changes: ChangeSet | None) -> Unit | None:
+        """The unit to start over with, if this one cannot go on. It is asked before extracting, and after."""
+        return None
+
+    def after_commit(self) -> None:
+        """Tidy up, where that must not share the unit's transaction."""
+
     @property
     def _strategy_in_words(self) -> str:
         return f"{self.run.options.strategy}, {self.query.key_in_words}"
@@ -202,8 +221,12 @@ class Unit:
     :param scope: makes its scope, once it holds the lock.
     :param lock_part: the part of the target that it asks to lock, if not the whole.
     :param earlier: what the run's earlier units have committed.
+    :param setup: what must be committed before its transaction begins.
+    :param tries: how often it has begun.
     """
 
     scope: Callable[[Run, RunLock], Scope]
     lock_part: str | None = None
     earlier: Counts = field(default_factory=Counts)
+    setup: Callable[[], None] | None = None
+    tries: int = 1

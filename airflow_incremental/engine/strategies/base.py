@@ -47,7 +47,7 @@ class Strategy(ABC):
 
     @abstractmethod
     def apply(self, run: Run, changes: ChangeSet) -> Counts:
-        """Write the rows. There are none only if the change set has a window and no key."""
+        """Write the rows. There are none only if the change set replaces stored rows."""
 
     def remove(self, run: Run, changes: ChangeSet, gone: KeyList) -> int:
         """Delete or mark the rows of keys that the source no longer has, and return how many they are."""

@@ -41,7 +41,11 @@ def run_post_hooks(run: Run, *, incremental: bool) -> dict[str, list[str]]:
         with run.log.step("post_hook"):
             before, is_due = _present(run), True
             own = before.keys() & made[_key(hook)]
-            if own and not incremental:
+            # An auto model's hooks are written for a new table each time, whatever the mode.
+            is_auto = run.options.strategy == "auto"
+            if own and incremental and is_auto and len(own) == len(made[_key(hook)]) and _only_defines(rendered):
+                is_due = False
+            elif own and (is_auto or not incremental):
                 drops, table = ";".join(before[name] for name in sorted(own)), catalog.existing(run.session, run.target)
                 # If a foreign key relies on what it made, that stays, and a hook of one statement has no more to do.
                 is_dropped = locks.drop_unless_needed(run.session, drops, table, run.options.lock_wait)
@@ -71,6 +75,10 @@ def _rendered(run: Run, option: str, incremental: bool, in_transaction: bool) ->
         if lexer.statements(rendered.sql):
             run.log.sql(option, rendered.sql)
             yield hook, rendered
+
+
+def _only_defines(hook: Rendered) -> bool:
+    return all(statement[0].text.lower() in ("create", "alter") for statement in lexer.statements(hook.sql))
 
 
 def _execute(run: Run, hook: Rendered) -> None:

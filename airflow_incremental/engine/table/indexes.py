@@ -12,9 +12,10 @@ from airflow_incremental.engine.query import Query, find_column
 from airflow_incremental.engine.table import checks
 from airflow_incremental.model.options import IndexOption
 from airflow_incremental.postgres.catalog import Index, Table
-from airflow_incremental.postgres.names import Name, Relation, commas, literal, match, suffixed
+from airflow_incremental.postgres.names import Name, Relation, commas, hashed, literal, match, suffixed
 
 _KEY_TAG = "_merge_key_"
+_HASH_TAG = "_auto_[0-9a-f]{8}_"
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class IndexSpec:
     :param parts: columns, or expressions as the user wrote them.
     :param declared: asked for by the user. Otherwise any index that serves look-ups on these columns will do.
     :param ordered: it must serve ranges too.
+    :param own_tag: the tag of an index of the provider's own, which no other can stand in for.
     """
 
     parts: tuple[Name | str, ...]
@@ -32,6 +34,7 @@ class IndexSpec:
     unique: bool = False
     declared: bool = False
     ordered: bool = False
+    own_tag: str = ""
 
     @property
     def definition(self) -> str:
@@ -46,7 +49,7 @@ class IndexSpec:
         """Part of the index's name, by which it is recognised later."""
         if self.unique and not self.declared:
             return _KEY_TAG
-        return f"_{zlib.crc32(f'{self.unique} {self.definition}'.encode()):08x}_"
+        return self.own_tag or f"_{zlib.crc32(f'{self.unique} {self.definition}'.encode()):08x}_"
 
     @property
     def as_built(self) -> Index:
@@ -78,6 +81,7 @@ def missing(
     wanted = [_declared(option, columns) for option in run.options.indexes]
     wanted += [IndexSpec(tuple(query.key), unique=is_new and _keeps_keys_unique(run))] if query.key else []
     wanted += [IndexSpec((query.ordered_by,), ordered=True)] if query.ordered_by else []
+    wanted += _hash_index(query)
     if run.options.keeps_rows:
         wanted += [IndexSpec(tuple(names)) for names in checks.unique_columns(run, columns)]
     found, present = [], list(present)
@@ -94,10 +98,18 @@ def keep_unique(present: list[Index], key: list[Name]) -> bool:
 
 
 def outdated(run: Run, query: Query, table: Table) -> list[Index]:
-    """The unique index that the provider put on the key, if the model has since come to allow what it forbids."""
+    """The provider's own indexes that the model has no more use for, or that forbid what it has come to allow."""
     key = set(query.key) if _keeps_keys_unique(run) else None
     own = [index for index in table.indexes if re.search(f"{_KEY_TAG}[0-9a-f]+$", index.name.text)]
-    return [index for index in own if set(index.columns) != key and not _is_referenced(run, table, index)]
+    hashes = [index for index in table.indexes if re.search(f"{_HASH_TAG}[0-9a-f]+$", index.name.text)]
+    return [
+        *(index for index in own if set(index.columns) != key and not _is_referenced(run, table, index)),
+        *(index for index in hashes if not any(each.is_served_by(index) for each in _hash_index(query))),
+    ]
+
+
+def has_hash_index(query: Query, table: Table) -> bool:
+    return all(any(map(each.is_served_by, table.indexes)) for each in _hash_index(query))
 
 
 def name_of(run: Run, table: Table, index: IndexSpec) -> Relation:
@@ -110,6 +122,12 @@ def create(run: Run, table: Table, index: IndexSpec) -> None:
     name = name_of(run, table, index).name
     with run.log.step("index"):
         run.session.execute(f"create {'unique ' * index.unique}index {name} on {table.relation} {index.definition}")
+
+
+def _hash_index(query: Query) -> list[IndexSpec]:
+    typed = commas(f"{name} {query.columns[name].type_sql}" for name in query.hashed)
+    tag = f"_auto_{zlib.crc32(typed.encode()):08x}_"
+    return [IndexSpec((hashed(query.hashed),), declared=True, own_tag=tag)] if query.hashed else []
 
 
 def _is_referenced(run: Run, table: Table, index: Index) -> bool:

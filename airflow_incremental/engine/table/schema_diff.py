@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
+from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import Action, SchemaChange
 from airflow_incremental.model.options import OnSchemaChange
 from airflow_incremental.postgres.catalog import Column
@@ -51,6 +52,18 @@ def compare(
         if name not in query and not stored.self_filling
     ]
     return changes
+
+
+def compare_exactly(table: Mapping[Name, Column], query: Query) -> list[SchemaChange]:
+    """List the differences for a table that must have just the query's types, not ones that hold its values."""
+    changes = compare(table, query.columns, "full_refresh", query.stamp, query.provided)
+    listed = {Name(change.column) for change in changes} | {query.stamp}
+    return changes + [
+        SchemaChange(name.text, "changed", stored.type_sql, query.columns[name].type_sql, "rebuild")
+        for name, stored in table.items()
+        if name in query.columns and name not in listed and not (stored.generated or stored.identity)
+        if stored.type_sql != query.columns[name].type_sql
+    ]
 
 
 def can_widen(stored: Column, incoming: Column) -> bool:

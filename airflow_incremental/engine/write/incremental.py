@@ -37,7 +37,10 @@ def plan(scope: Scope, table: Table, leaving: list[View]) -> Plan:
         time_ranges.check_stored(scope.window, table)
     if scope.window or run.options.on_hard_delete != "ignore" or (scope.span and scope.query.flag):
         keys.check_comparable(scope.query.key, table, scope.query.columns)
-    check = _CheckChanges(table.relation, run.options.checks, scope.batch)
+    due = run.options.checks
+    check = (
+        CheckTable(table.relation, due) if scope.checks_all_rows else _CheckChanges(table.relation, due, scope.batch)
+    )
     return with_upkeep(scope, alteration, ApplyChanges(scope.strategy, alteration), check)
 
 
@@ -87,13 +90,14 @@ class ApplyChanges(Operation):
 
     def _write(self, run: Run, changes: ChangeSet) -> Counts:
         assert changes.alteration
-        if changes.window or changes.gone or changes.flagged or (changes.size and changes.query.key):
+        removes = changes.window or changes.gone or changes.flagged or changes.obsolete
+        if removes or (changes.size and changes.query.key):
             operations.allow_changes(run, changes.table)
         with run.log.step("apply"), schema_change.altered(run, changes.alteration):
             # Rows leave first, since a new one may take over a unique value.
             flagged = base.delete(run, changes, changes.flagged) if changes.flagged else 0
             removed = self.strategy.remove(run, changes, changes.gone) if changes.gone else 0
-            is_due = changes.size or (changes.window and not changes.query.key)
+            is_due = changes.size or changes.obsolete or (changes.window and not changes.query.key)
             counts = self.strategy.apply(run, changes) if is_due else Counts()
         return counts + Counts(deleted=flagged + removed, flagged=flagged)
 
@@ -107,7 +111,8 @@ class _DropIndex(Operation):
         locks.run_exclusively(run.session, statement, changes.table, run.options.lock_wait)
 
     def describe(self, scope: Scope, found: DryRun) -> None:
-        found.also.append(f"the unique index {self.index.name.label} is dropped, since the key may now repeat")
+        why = "the key may now repeat" if self.index.unique else "rows are no longer looked up by it"
+        found.also.append(f"the {'unique ' * self.index.unique}index {self.index.name.label} is dropped, since {why}")
 
 
 @dataclass(frozen=True)

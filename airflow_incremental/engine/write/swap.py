@@ -166,7 +166,8 @@ def _deduplicate(run: Run, strategy: Strategy, query: Query, table: Table, *, is
     """Leave one row per key, if the strategy asks for that, and none that is flagged. Returns how many went."""
     session, rows, key, removed = run.session, table.relation, query.named(query.key), 0
     with run.log.step("check rows"):
-        repeats = strategy.one_row_per_key and keys.stats(session, rows, key, is_unique=is_unique).has_duplicates
+        is_keyed = strategy.one_row_per_key and key
+        repeats = is_keyed and keys.stats(session, rows, key, is_unique=is_unique).has_duplicates
         if repeats or query.flag:
             operations.allow_changes(run, table)
         if repeats:

@@ -1,0 +1,144 @@
+"""Telling whether the functions that a query calls give the same result for the same rows."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Collection
+from typing import NamedTuple
+
+from airflow_incremental.postgres.catalog import FIRST_USER_OID
+from airflow_incremental.postgres.names import commas, literal
+from airflow_incremental.postgres.session import Session
+from airflow_incremental.sql.relational.expressions import CLOCK_FUNCTIONS
+
+# Built-in functions that are STABLE only because they follow settings, or print a value of any type.
+_FOLLOWS_SETTINGS = re.compile(
+    r"""date | time | timestamp | timestamptz | money | numeric | xml | length | convert(_from|_to)?
+    | (date|timestamp|timestamptz)_(cmp|eq|ne|lt|le|gt|ge)_\w+ | timestamptz_(pl|mi)_interval | interval_pl_timestamptz
+    | date_(add|subtract|part|trunc) | extract | generate_series | in_range | overlaps | make_timestamptz
+    | to_(char|date|number|timestamp) | concat(_ws)? | format | anytextcat | textanycat | array_to_string
+    | quote_(literal|nullable) | (array_|row_)?to_jsonb? | jsonb?_(build|populate|to)_(array|object|record(set)?)
+    | jsonb?_(object_)?agg\w* | enum_(first|last|range)""",
+    re.VERBOSE,
+)
+_WORD = re.compile(r'"((?:[^"]|"")+)"|([^\W\d][\w$]*)')
+_CALL = re.compile(rf"(?:{_WORD.pattern})\s*\(")
+_LOOKS_AROUND = re.compile(r"\b(execute|current_\w+|localtime\w*|session_user)\b", re.IGNORECASE)
+_NAMES_TABLES = re.compile(r"\b(from|table)\b", re.IGNORECASE)
+
+# An aggregate is only as steady as the functions that it is made of.
+_FUNCTIONS = """
+    select p.oid::bigint, p.proname, p.prokind = 'a', p.proretset, p.provolatile, pg_get_function_arguments(p.oid),
+        (select lanname from pg_language where oid = p.prolang),
+        case when p.oid < {first} then '' when p.prokind = 'a' then a::text else pg_get_functiondef(p.oid) end,
+        case when p.oid >= {first} then coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) end,
+        case when p.oid >= {first} then array[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn,
+            aggmfinalfn]::oid[]::bigint[] end
+    from pg_proc p left join pg_aggregate a on a.aggfnoid = p.oid where {condition} order by p.oid
+"""
+
+
+class Functions(NamedTuple):
+    """
+    What a query's functions come to, with those that they call in turn.
+
+    :param kinds: "aggregate" or "set", by name, for those that are one or return one.
+    :param definitions: of those that are not built in.
+    """
+
+    kinds: dict[str, str]
+    definitions: list[str]
+    obstacle: str | None
+    reads_clock: bool
+    reads_date: bool
+
+
+class _Function(NamedTuple):
+    oid: int
+    name: str
+    is_aggregate: bool
+    returns_set: bool
+    volatility: str
+    arguments: str
+    language: str
+    definition: str
+    body: str | None
+    parts: list[int | None] | None
+
+    @property
+    def reads_date(self) -> bool:
+        return self.name == "age" and self.volatility == "s" and self.arguments != "xid" and self.oid < FIRST_USER_OID
+
+
+def read(session: Session, oids: Collection[str], operators: Collection[str]) -> Functions:
+    listed = f"array[{commas(oids)}]::oid[]"
+    if operators:
+        listed += f" || array(select oprcode::oid from pg_operator where oid in ({commas(operators)}))"
+    direct = _find(session, f"p.oid = any({listed})") if oids or operators else []
+    found, waiting = {each.oid: each for each in direct}, direct
+    reads_clock = any(_is_clock(each) for each in direct)
+    obstacles = [_obstacle(session, each) for each in direct if not _is_clock(each)]
+    while waiting := [each for each in _called_by(session, waiting) if each.oid not in found or _is_clock(each)]:
+        found |= {each.oid: each for each in waiting}
+        obstacles += [_obstacle(session, each) for each in waiting]
+    kinds = {each.name: "aggregate" if each.is_aggregate else "set" for each in direct if any(each[2:4])}
+    obstacles += [
+        f"{each.name}() is both an aggregate and a plain function"
+        for each in direct
+        if kinds.get(each.name) == "aggregate" and not each.is_aggregate and each.language != "internal"
+    ]
+    definitions = [each.definition for each in found.values() if each.definition]
+    reads_date = any(each.reads_date for each in found.values())
+    return Functions(kinds, definitions, next(filter(None, obstacles), None), reads_clock, reads_date)
+
+
+def _find(session: Session, condition: str) -> list[_Function]:
+    return [_Function(*row) for row in session.rows(_FUNCTIONS.format(first=FIRST_USER_OID, condition=condition))]
+
+
+def _called_by(session: Session, callers: list[_Function]) -> list[_Function]:
+    """Every function that the callers may call. A body is only text, so all of one name count."""
+    parts = [oid for each in callers for oid in each.parts or () if oid]
+    names = {name for each in callers if each.language in ("sql", "plpgsql") for name in _words(_CALL, each.body)}
+    if not (parts or names):
+        return []
+    # Of the built-in ones that share a name, the least steady is seldom the one meant: timezone(text, timetz).
+    is_named = f"""p.proname = any(array[{commas(map(literal, names))}]::name[]) and (p.oid >= {FIRST_USER_OID}
+        or p.proname <> 'timezone')"""
+    return _find(session, f"p.oid = any(array[{commas(parts)}]::oid[]) or {is_named}")
+
+
+def _obstacle(session: Session, function: _Function) -> str | None:
+    name, is_built_in = f"{function.name}()", function.oid < FIRST_USER_OID
+    if is_built_in:
+        if function.volatility == "i" or function.reads_date or _FOLLOWS_SETTINGS.fullmatch(function.name):
+            return None
+        return f"the query calls {name}, which can give another result for the same rows"
+    if function.volatility != "i":
+        return (
+            f"the query calls {name}, which may read tables; declare it IMMUTABLE if it depends only on its arguments"
+        )
+    if function.language not in ("c", "internal") and _may_read_tables(session, function):
+        return f"the query calls {name}, which may read tables or the clock although it is declared IMMUTABLE"
+    return None
+
+
+def _may_read_tables(session: Session, function: _Function) -> bool:
+    """Postgres does not check IMMUTABLE, and people declare it to get an index."""
+    body = function.body or ""
+    if function.language not in ("sql", "plpgsql") or _LOOKS_AROUND.search(body):
+        return True
+    words = commas(map(literal, _words(_WORD, body)))
+    # Among the views of information_schema are such everyday words as "columns", but those need their schema.
+    named = f"""select 1 from pg_class where relname = any(array[{words}]::name[])
+        and relkind in ('r', 'p', 'v', 'm', 'f')
+        and (relnamespace <> 'information_schema'::regnamespace or {"information_schema" in body.lower()})"""
+    return bool(_NAMES_TABLES.search(body) and session.rows(named))
+
+
+def _is_clock(function: _Function) -> bool:
+    return function.name in CLOCK_FUNCTIONS and function.oid < FIRST_USER_OID
+
+
+def _words(pattern: re.Pattern[str], body: str | None) -> set[str]:
+    return {quoted.replace('""', '"') or bare.lower() for quoted, bare in pattern.findall(body or "")}

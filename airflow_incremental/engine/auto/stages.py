@@ -1,0 +1,65 @@
+"""The tables in which a model keeps the results of its inner groups, windows and subqueries."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from airflow_incremental.engine.auto import capture, stored
+from airflow_incremental.engine.auto.stored import Stored
+from airflow_incremental.model.fingerprint import digest
+from airflow_incremental.postgres import catalog, planner
+from airflow_incremental.postgres.names import Name, Relation, hashed
+from airflow_incremental.postgres.session import Session
+from airflow_incremental.sql.relational.layout import Layout
+from airflow_incremental.sql.relational.nodes import Node, Scan
+
+_FEW_ROWS = 1000
+
+
+def place(session: Session, target: Relation, layout: Layout) -> str:
+    """Have the tree read its stages from their tables, and return a hash of what they and the target then hold."""
+    for number, stage in enumerate(layout.stages):
+        stage.top.stored = capture.stage_name(session, target, number)
+    return digest([layout.root.sql, *((stage.top.definition, stage.key) for stage in layout.stages)])
+
+
+def build(session: Session, layout: Layout) -> list[list[str]]:
+    """Compute the stages, and return the columns on whose hash each is indexed."""
+    indexed, lookups = [], layout.lookups()
+    for stage in layout.stages:
+        node, table = stage.top, stage.top.stored
+        assert table
+        session.execute(f"create table {table} as {node.definition}")
+        capture.make_private(session, table)
+        indexed.append(stored.hashable(session, node.sql, stage.key) if stage.key else [])
+        if indexed[-1]:
+            session.execute(f"create index on {table} ({hashed(indexed[-1])})")
+        for column in (column for each, column in lookups if each is node):
+            # Its type may have no order, or a value may be too long. Refreshes then make do, or choose full.
+            with session.attempt(lambda error: not error.retryable):
+                session.execute(f"create index on {table} ({column})")
+        planner.sample(session, table, None)
+    return indexed
+
+
+def tables(layout: Layout, indexed: Sequence[Sequence[str]]) -> dict[Node, Stored]:
+    return {
+        stage.top: Stored(stage.top.stored, {name: name for name in stage.top.columns}, columns)
+        for stage, columns in zip(layout.stages, indexed, strict=True)
+        if stage.top.stored
+    }
+
+
+def missing_indexes(session: Session, layout: Layout) -> list[str]:
+    """The statements that would index the sources' columns by which rows are looked up."""
+    wanted: dict[Relation, dict[Name, None]] = {}
+    for node, column in layout.lookups():
+        if isinstance(node, Scan):
+            wanted.setdefault(node.relation, {})[node.names[column]] = None
+    found = []
+    for relation, columns in wanted.items():
+        table = catalog.existing(session, relation)
+        served = {index.columns[0] for index in table.indexes if not index.partial}
+        if table.estimated_rows > _FEW_ROWS:
+            found += [f"CREATE INDEX ON {relation.label} ({name.label})" for name in columns if name not in served]
+    return found

@@ -1,0 +1,1 @@
+"""A SELECT as a tree of relational operators, and where its intermediate results must be stored."""
