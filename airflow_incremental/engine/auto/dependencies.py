@@ -180,7 +180,7 @@ def _source(facts: dict[str, Any]) -> Source:
         facts["oid"],
         Relation(Name(facts["schema"]), Name(facts["name"])),
         facts["is_visible"],
-        list(names.values()),
+        names,
         [names[number] for number in facts["key"] or []],
         facts["definition"],
     )

@@ -201,11 +201,13 @@ class _Builder:
         found = None if schema else scope.cte(name)
         if found is None:
             source = self._source(schema, name)
-            names = [column.text for column in source.columns]
+            names = [column.text for column in source.columns.values()]
             if not item.get("inh"):
                 raise Unsupported(f"the query reads ONLY {source.relation.label}")
             if source.definition is None:
-                scan = Scan([], source.oid, source.relation, {self._make.new_column(): c for c in source.columns})
+                # Stages store these names, which thus must not shift when the table gains or loses another column.
+                stem = self._make.new_column()
+                scan = Scan([], source.oid, source.relation, {f"{stem}_{n}": c for n, c in source.columns.items()})
                 key = {column for column, its_name in scan.names.items() if its_name in source.primary_key}
                 self._primary_keys |= dict.fromkeys(scan.columns if key else (), key)
                 return Result(scan, names)

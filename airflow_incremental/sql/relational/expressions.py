@@ -30,7 +30,7 @@ class Source:
     oid: int
     relation: Relation
     is_visible: bool
-    columns: Sequence[Name]
+    columns: Mapping[int, Name]
     primary_key: Sequence[Name]
     definition: str | None
 

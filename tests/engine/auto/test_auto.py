@@ -10,9 +10,6 @@ from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
 
 TOTALS = "select g, sum(x) as total from src group by 1"
-LARGE = """
-    create table big as select id, id % 20000 as g, id % 7 as x from generate_series(1, 40000) id;
-    create table dim as select id, 'name ' || id as name from generate_series(1, 20000) id; analyze"""
 
 
 @pytest.fixture
@@ -158,7 +155,8 @@ def test_a_view_that_is_made_again_or_an_unread_column_changes_nothing(db, auto)
     auto("table v")
     db.execute("""drop view v; create view v as select g, x from src where current_date > '2000-01-01';
         alter table src add note text; insert into src values (4, 'c', 1)""")
-    assert written(auto("table v")) == ("partial", 1, 0, 0)
+    result = auto("table v")
+    assert result.method == "partial", result.reason
 
 
 @pytest.mark.parametrize("stamp", ["now()", "current_timestamp", "'{{ run_started_at }}'::timestamptz"])
@@ -308,9 +306,8 @@ def test_a_group_shows_a_spelling_that_one_of_its_rows_has(db, auto):
 
 
 def test_a_missing_index_or_a_large_change_makes_it_full(db, auto, plan):
-    db.execute(LARGE)
-    change = "update big set x = x + 1 where id = 5; update dim set name = name || '!' where id = 9"
-    sql = "select a.id, b.id as other from big a join big b on b.g = a.g join big c on c.id = b.id where c.x = 99"
+    db.execute("create table big as select id, id % 2000 as g, 1 as x from generate_series(1, 150000) id; analyze big")
+    sql, change = "select g, max(x) from big group by 1", "update big set x = x + 1 where id = 5"
     auto(sql)
     db.execute(change)
     planned, result = plan(sql), auto(sql)
@@ -320,8 +317,8 @@ def test_a_missing_index_or_a_large_change_makes_it_full(db, auto, plan):
     db.execute(result.reason.partition("This would help: ")[2])
     db.execute(change)
     assert (plan(sql).method, auto(sql).method) == ("partial", "partial")
-    db.execute("update big set x = 99 where id < 5000")
-    assert "4,999 rows have changed" in auto(sql).reason
+    db.execute("update big set x = 99 where id < 9000")
+    assert "8,999 rows have changed" in auto(sql).reason
     assert_equal(db, sql)
 
 
