@@ -53,6 +53,12 @@ _MODEL_ARGUMENTS = (
     ARG_VERBOSE,
 )
 _HISTORY_ARGUMENTS = (ARG_DAG_ID, ARG_TASK_ID, _LIMIT, ARG_OUTPUT)
+_CAPTURE_ARGUMENTS = (
+    Arg(("--conn-id",), default="postgres_default", help="The Airflow connection (default: postgres_default)"),
+    Arg(("--remove",), metavar="TABLE", help="First take the triggers off this table, and drop its log"),
+    Arg(("--remove-all",), action="store_true", help="First remove every capture of the connection's role"),
+    ARG_OUTPUT,
+)
 # Each is the function of that name in that module.
 _COMMANDS = (
     ("status", "status", (_ANY_DAG, ARG_OUTPUT), "List the tables, each with its latest run"),
@@ -60,6 +66,7 @@ _COMMANDS = (
     ("compile", "models", _MODEL_ARGUMENTS, "Print the SQL that the next run of a task or a folder would read"),
     ("plan", "models", _MODEL_ARGUMENTS, "Say what the next run of a task or a folder would do, and change nothing"),
     ("run", "models", _MODEL_ARGUMENTS, "Run a task's model, or those of a folder, here and now, without a DAG run"),
+    ("captures", "captures", _CAPTURE_ARGUMENTS, "List or remove the triggers and logs on the sources of auto models"),
 )
 
 

@@ -72,7 +72,7 @@ class Follower:
             yield
 
     def _rows(self, session, log, names):
-        if log.gap and "GRANT SELECT" in log.gap:
+        if log.gap and ("GRANT SELECT" in log.gap or "foreign" in log.gap):
             return None
         return Counter(
             text for (text,) in session.rows(f"select row({commas(names, 's.')})::text from {log.relation} s")
@@ -90,9 +90,9 @@ class Follower:
 
 
 def logs(db):
-    """The logs of sources, oldest first."""
+    """The logs that have columns of a source, oldest first."""
     return db.column("""select oid::regclass::text from pg_class c where relname ~ '^log_[0-9]+$'
-        and exists (select from pg_attribute where attrelid = c.oid and attname = 'c0') order by relname""")
+        and relnatts > 4 order by relname""")
 
 
 def triggers(db, table):

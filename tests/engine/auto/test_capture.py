@@ -17,7 +17,7 @@ def model(db):
     return follower
 
 
-@pytest.mark.parametrize("size", [1, 8, 15, 16, 17, 2500])
+@pytest.mark.parametrize("size", [1, 32, 33, 64, 65, 2500])
 def test_statements_of_any_size(db, model, size):
     db.execute(f"insert into src select n, nullif(n % 3, 0) from generate_series(10, 9 + {size}) n")
     assert model.changes() == size
@@ -140,13 +140,13 @@ def test_values_types_and_collations_come_back_exactly(db):
     model.run()
     insert = """insert into src select '{"a":  1}', '(1,2)', '[0:1][1:1]={{1},{null}}', 'sad', '{glad}',
         case when n % 2 = 0 then (null, null)::pair else (0.1::float8 / 3, '2020-02-01')::pair end, 1.5, '{}', 'x ',
-        'a', '101', 1.10, '{NaN,0.123456789012345}', '{-1 day -2 hours}', '[1,5)', '\\x00', 'n', 1, '', 2, 3, 'op', 4, 'q'
-        from generate_series(1, 20) n; insert into src default values"""
+        'a', '101', 1.10, '{NaN,0.123456789012345}', '{-1 day -2 hours}', '[1,5)', '\\x00', 'n',
+        1, '', 2, 3, 'op', 4, 'q' from generate_series(1, 70) n; insert into src default values"""
     writer = db.connect(autocommit=True).cursor()
     writer.execute("set datestyle = 'SQL, DMY'; set intervalstyle = sql_standard; set extra_float_digits = -9")
     writer.execute(f"{insert}; update src set size = 7; set session_replication_role = replica; {insert}")
     (log,) = model.run(prune=False).sources.values()
-    assert log.changes == 63
+    assert log.changes == 213
     db.execute(f"create view delta as {log.select([Name(name) for name in names])}")
     described = (
         "select atttypid, atttypmod, attcollation from pg_attribute where attrelid = %s::regclass and attnum > 0"
@@ -160,9 +160,9 @@ def test_generated_columns(db):
     db.execute(f"create table src (a int, g numeric(5, 1) generated always as (a / 3.0) {kind})")
     model = Follower(db, src=["g"])
     model.run()
-    db.execute("insert into src select generate_series(1, 40); update src set a = a + 1")
+    db.execute("insert into src select generate_series(1, 70); update src set a = a + 1")
     db.execute("set session_replication_role = replica; update src set a = 0 where a = 2; reset all")
-    assert model.changes() == 81
+    assert model.changes() == 141
 
 
 def test_merge_upsert_copy_and_cascades(db, model):
@@ -207,9 +207,31 @@ def test_partitions_written_at_any_level(db, table, role):
     db.execute(f"""set session_replication_role = {role};
         insert into src select n, 'a' from generate_series(60, 140) n; insert into low values (1), (2), (3);
         insert into high values ('h', 500); update low1 set v = 'b'; update src set id = 200 - id where id < 190;
-        merge into src using (values (70), (130)) s(id) on src.id = s.id when matched then update set id = 201 - s.id;
         delete from low where id % 3 = 0""")
     assert model.changes() > 0
+
+
+def test_a_merge_that_moves_rows_is_a_gap(db):
+    db.execute(f"{PARTITIONS}; insert into src select generate_series(1, 9)")
+    model = Follower(db, src=["id", "v"])
+    model.run()
+    merge = (
+        "merge into src using (values (1), (2)) s(id) on src.id % 100 = s.id {} when matched then update set {}".format
+    )
+    move = merge("", "id = src.id + 100")
+    db.execute(f"prepare p as {merge('', 'id = s.id')}")
+    for sql in (
+        move,
+        "execute p",
+        f"do $$ begin {move}; end $$",
+        merge("when matched and s.id = 2 then delete", "id = 1"),
+    ):
+        db.execute(sql)
+        assert "a MERGE may have moved rows" in model.changes()
+    for sql in ("begin", "delete from src where id = 9", merge("", "v = 'in place'"), "commit"):
+        db.execute(sql)
+    db.execute("do $$ begin update src set id = 108 where id = 8; end $$")
+    assert model.changes() == 3
 
 
 @pytest.mark.parametrize("table", ["src", "child", "other"])

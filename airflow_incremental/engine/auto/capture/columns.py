@@ -10,7 +10,7 @@ from typing import NamedTuple
 from airflow_incremental.engine.auto.capture.trees import Attribute, Member, oid_array
 from airflow_incremental.postgres.session import Session
 
-TEXT = "pg_catalog.text"
+_SHORT = ("bool", "int2", "int4", "int8", "float4", "float8", "date", "timestamp", "timestamptz", "uuid")
 _FIRST_USER_OID = 16384
 
 
@@ -20,16 +20,18 @@ class Logged:
     A column that a capture logs.
 
     :param shape: what the column must stay like for the trigger to read it, and for us to read the log.
-    :param slot: the column of the log that holds it.
-    :param as_text: it is held as its type's output function prints it.
+    :param storage: the built-in type that the log holds it in. None if it is held as the text that it prints as.
     :param since: the first version of the layout to have it.
     """
 
     number: int
     shape: str
-    slot: int
-    as_text: bool
+    storage: str | None
     since: int
+
+    @property
+    def may_be_long(self) -> bool:
+        return not self.storage or self.storage.removeprefix("pg_catalog.").strip('"') not in _SHORT
 
 
 class TypeFacts(NamedTuple):
@@ -87,7 +89,7 @@ def storage_types(session: Session, columns: Collection[Attribute]) -> dict[int,
         select root, 'pg_catalog.' || quote_ident(typname) from chain join pg_type t using (oid)
         where typnamespace = 'pg_catalog'::regnamespace and oid < {_FIRST_USER_OID}
             and typtype in ('b', 'r', 'm') and typcategory <> 'A' and typarray <> 0""")
-    found = {oid: name for oid, name in rows}
+    found = {row[0]: row[1] for row in rows}
     return {column.number: found.get(column.type_oid) for column in columns}
 
 

@@ -2,7 +2,10 @@
 The trigger function that writes a log.
 
 A row of the log holds one or more rows of the source, as an array for each column. Its ``kind`` is ``i`` for inserted,
-``d`` for deleted, ``o`` and ``n`` for the old and new side of an update, and ``t`` for a write that has no rows to show.
+``d`` for deleted, and ``o`` and ``n`` for the old and new side of an update. A note has no rows to show: ``t`` is for
+a truncate or any write to a guarded table, and ``m`` for a MERGE that may have moved rows between partitions.
+
+PL/pgSQL prepares each expression that it reaches once in every transaction, so a small statement reaches few of them.
 """
 
 from __future__ import annotations
@@ -13,15 +16,16 @@ from airflow_incremental.postgres.names import commas, literal
 
 # A statement's first rows get a log row each, since setting up aggregates would cost a small statement too much.
 # The others are packed, which spares a large one a heap tuple and an index entry for each.
-_SINGLE_ROWS = 16
+SINGLE_ROWS = 64
 _PACKED_ROWS = 1000
 # A row with more bytes than this is not packed with others, which bounds the writer's memory.
 _WIDE = 1000
-# Small statements measure the log about once in this many.
-_MEASURE_EVERY = 61
+# Small statements measure the log about once in 61 times. random() would disturb a writer that has set a seed.
+_NOW_AND_THEN = "date_part('microseconds', clock_timestamp())::int % 61 = 0"
 
 # lock_timeout is for the sequence, which cannot be asked for with NOWAIT. It also applies to the lock by which
-# writers take turns to extend the log, so it cannot be much shorter. A cached plan would compile on every call.
+# writers take turns to extend the log, so it cannot be much shorter. With jit, a plan that was cached for a large
+# statement would be compiled for every small one.
 _SETTINGS = "set search_path = pg_catalog, pg_temp set lock_timeout = '100ms' set jit = off"
 # Values that are kept as text must read back the same, whatever the writer has set.
 _TEXT_SETTINGS = """set datestyle = 'ISO' set intervalstyle = 'iso_8601' set extra_float_digits = 1
@@ -30,17 +34,20 @@ _TEXT_SETTINGS = """set datestyle = 'ISO' set intervalstyle = 'iso_8601' set ext
 _BODY = """
 #variable_conflict use_column
 declare
-    written bigint := 1;
+    written bigint;
+    callers text;
 begin
-    if pg_sequence_last_value({state}) is distinct from {logging} then
-        return null;
-    end if;
-    lock table {log} in row exclusive mode nowait;
-    {write}
-    if written >= {single_rows} or date_part('microseconds', clock_timestamp())::int % {measure_every} = 0 then
-        if pg_total_relation_size({log_name}) > {cap} then
-            perform setval({state}, {full});
+    if (pg_sequence_last_value({state}) = {logging} and {surely_allowed}) is not true then
+        if pg_sequence_last_value({state}) is distinct from {logging} then
+            return null;
+        elsif ({allowed}) is not true then
+            raise exception 'the table or the privileges on it have changed';
         end if;
+    end if;
+    lock table only {log} in row exclusive mode nowait;
+    {write}
+    if pg_total_relation_size({log_name}) > {cap} then
+        perform setval({state}, {full});
     end if;
     return null;
 exception when others then
@@ -48,7 +55,10 @@ exception when others then
         perform setval({state}, {failed});
     exception when others then
         begin
-            if not exists (select from pg_largeobject_metadata where oid between '{marker}' and '{last_marker}') then
+            if not exists (
+                select from pg_largeobject_metadata
+                where oid between '{marker}' and '{last_marker}' and pg_get_userbyid(lomowner) = current_user
+            ) then
                 perform lo_create(({marker} + pg_backend_pid() % {markers})::oid);
             end if;
         exception when others then
@@ -59,16 +69,27 @@ exception when others then
 end
 """
 
+# Declared immutable so that a writer's session calls it only when it plans. A plan that names a table as a regclass
+# is made again whenever that table gains or loses a child.
+_CHILDREN_CHECK = """
+    create or replace function {name}(parents regclass[], known oid[]) returns boolean
+    language plpgsql immutable set search_path = pg_catalog, pg_temp as $$ begin
+        return not exists (select from pg_inherits where inhparent = any(parents::oid[]) and inhrelid <> all(known));
+    end $$
+"""
+
 
 def definition(capture: Capture, tree: Tree) -> str:
-    layout = capture.layout
+    """SQL that defines the capture's two functions."""
+    layout, log = capture.layout, capture.newest_log
+    surely_allowed, allowed = ("true", "true") if capture.is_guard else _conditions(capture, tree)
     body = _BODY.format(
         state=literal(str(capture.sequence)),
-        log=capture.log,
-        log_name=literal(str(capture.log)),
-        write=_note(capture) if capture.is_guard else _write(capture, tree),
-        single_rows=_SINGLE_ROWS,
-        measure_every=_MEASURE_EVERY,
+        surely_allowed=surely_allowed,
+        allowed=allowed,
+        log=log,
+        log_name=literal(str(log)),
+        write=_note(capture, "t") if capture.is_guard else _write(capture, tree),
         cap=layout.cap,
         logging=int(State.LOGGING),
         full=int(State.FULL),
@@ -77,64 +98,76 @@ def definition(capture: Capture, tree: Tree) -> str:
         last_marker=layout.marker + MARKERS - 1,
         markers=MARKERS,
     )
-    has_text = any(column.as_text for column in layout.columns)
-    check = f"{_children_check(capture)};" if _parents(tree) and not capture.is_guard else ""
-    return f"""{check} create or replace function {capture.function}() returns trigger language plpgsql
-        security definer {_SETTINGS} {_TEXT_SETTINGS if has_text else ""} as {literal(body)}"""
+    has_text = any(column.storage is None for column in layout.columns)
+    return f"""{_CHILDREN_CHECK.format(name=capture.check)};
+        create or replace function {capture.function}() returns trigger language plpgsql security definer
+        {_SETTINGS} {_TEXT_SETTINGS if has_text else ""} as {literal(body)}"""
 
 
-def _parents(tree: Tree) -> list[int]:
-    return [member.oid for member in tree.members if member.had_children or member.kind == "p"]
-
-
-def _children_check(capture: Capture) -> str:
+def _conditions(capture: Capture, tree: Tree) -> tuple[str, str]:
     """
-    Define a function that says whether some tables have no children but the known ones.
+    SQL for whether rows may be logged: a quick test that is enough, and the whole one.
 
-    It is declared immutable so that a writer's session calls it only when it plans. A plan that names a table as a
-    regclass is made again whenever that table gains or loses a child.
+    A transition table shows everything to a trigger, so the function checks what the role may read. It also checks for
+    a new child, which could go again before the next run and leave no trace but its rows in the log.
     """
-    return f"""create or replace function {capture.check}(parents regclass[], known oid[]) returns boolean language plpgsql immutable
-        set search_path = pg_catalog, pg_temp as
-        'begin return not exists (select from pg_inherits where inhparent = any(parents::oid[])
-            and inhrelid <> all(known)); end'"""
+    source, layout = f"'{capture.source}'::oid", capture.layout
+    parents = commas(f"'{m.oid}'::regclass" for m in tree.members if m.kind == "p" or not m.is_partition)
+    rest = f"not row_security_active({source})"
+    rest += f" and {capture.check}(array[{parents}]::regclass[], {oid_array(layout.members)})"
+    each = [f"has_column_privilege({source}, {column.number}::int2, 'select')" for column in layout.columns]
+    readable = " and ".join(each) or f"has_any_column_privilege({source}, 'select')"
+    return f"has_table_privilege({source}, 'select') and {rest}", f"{readable} and {rest}"
 
 
-def _note(capture: Capture) -> str:
-    return f"insert into {capture.log} (xid, kind, size) values (pg_current_xact_id(), 't', 0);"
+def _note(capture: Capture, kind: str) -> str:
+    return f"insert into {capture.newest_log} (xid, kind, size) values (pg_current_xact_id(), '{kind}', 0);"
 
 
 def _write(capture: Capture, tree: Tree) -> str:
     # Beside statement triggers, the row trigger is only for writers that fire none of those.
     by_row = "true" if capture.layout.by_row else "current_setting('session_replication_role') = 'replica'"
-    return f"""if ({_may_log(capture, tree)}) is not true then
-        raise exception 'the table or the privileges on it have changed';
-    elsif tg_level = 'ROW' then
+    # The trigger's name tells both the event and the level.
+    stem = capture.trigger_stem
+    return f"""if tg_name = '{stem}_update' then
+        {_check_moves(capture, tree, is_update=True)}
+        {_all_rows(capture, tree, o="old_rows", n="new_rows")}
+    elsif tg_name = '{stem}_insert' then
+        {_all_rows(capture, tree, i="new_rows")}
+    elsif tg_name = '{stem}_delete' then
+        {_check_moves(capture, tree, is_update=False)}
+        {_all_rows(capture, tree, d="old_rows")}
+    elsif tg_name = '{stem}_row' then
         if {by_row} then
             {_one_row(capture, tree, "old", "INSERT", "case tg_op when 'DELETE' then 'd' else 'o' end")}
             {_one_row(capture, tree, "new", "DELETE", "case tg_op when 'INSERT' then 'i' else 'n' end")}
         end if;
-    elsif tg_op = 'UPDATE' then
-        {_all_rows(capture, tree, o="old_rows", n="new_rows")}
-    elsif tg_op = 'INSERT' then
-        {_all_rows(capture, tree, i="new_rows")}
-    elsif tg_op = 'DELETE' then
-        {_all_rows(capture, tree, d="old_rows")}
+        if not {_NOW_AND_THEN} then
+            return null;
+        end if;
     else
-        {_note(capture)}
+        {_note(capture, "t")}
     end if;"""
 
 
-def _may_log(capture: Capture, tree: Tree) -> str:
-    """A transition table shows everything to a trigger, so the function checks what the role may read."""
-    source = f"'{capture.source}'::oid"
-    each = [f"has_column_privilege({source}, {column.number}::int2, 'select')" for column in capture.layout.columns]
-    readable = " and ".join(each) or f"has_any_column_privilege({source}, 'select')"
-    condition = f"(has_table_privilege({source}, 'select') or {readable}) and not row_security_active({source})"
-    # A child that comes and goes between two runs leaves no trace in the catalog, but its rows would be in the log.
-    if watched := commas(f"'{oid}'::regclass" for oid in _parents(tree)):
-        condition += f" and {capture.check}(array[{watched}], {oid_array(capture.layout.members)})"
-    return condition
+def _check_moves(capture: Capture, tree: Tree, *, is_update: bool) -> str:
+    """
+    Leave a note if the statement may be a MERGE that moved rows between partitions.
+
+    Postgres leaves those rows out of an update's transition tables. A move deletes from a partition, which sets a
+    flag. Nothing tells a trigger what its statement is, so all but what reads as something else counts as a MERGE.
+    """
+    if tree.root.kind != "p":
+        return ""
+    flag = literal(capture.deletion_flag)
+    note = f"""elsif callers !~* E'^[^\\\\n]*\\\\nSQL statement "[[:space:]]*update' then {_note(capture, "m")}"""
+    return f"""if current_setting({flag}, true) = 'on' then
+            get diagnostics callers = pg_context;
+            if strpos(callers, chr(10)) = 0 and current_query() !~* '[[:<:]](merge|execute)[[:>:]]' then
+                perform set_config({flag}, '', true);
+            {note if is_update else ""}
+            end if;
+        end if;"""
 
 
 def _one_row(capture: Capture, tree: Tree, record: str, unless: str, kind: str) -> str:
@@ -142,54 +175,43 @@ def _one_row(capture: Capture, tree: Tree, record: str, unless: str, kind: str) 
     if any(column.expression for column in logged):
         logged = list(tree.root.columns.values())
     fields = commas(f"{record}.{column.name}" for column in logged if not column.expression)
-    row = commas(["pg_current_xact_id()", f'({kind})::"char"', 1, *(f"array[{v}]" for v in _values(capture, tree))])
-    return f"if tg_op <> '{unless}' then {_insert(capture)} select {row} from (select {fields}) r; end if;"
+    row = commas([f'({kind})::"char"', 1, *(f"array[{value}]" for value in _values(capture, tree))])
+    return f"if tg_op <> '{unless}' then {_insert(capture)}, {row} from (select {fields}) r; end if;"
 
 
 def _all_rows(capture: Capture, tree: Tree, **tables: str) -> str:
-    values = _values(capture, tree)
-    names = [f"v{position}" for position in range(len(values))]
-    width = " + ".join(f"coalesce(pg_column_size({name})::int8, 0)" for name in _unbounded(capture, names)) or "0"
-    singles, packs = [], []
-    for kind, table in tables.items():
-        start = ["pg_current_xact_id()", f"'{kind}'::\"char\""]
-        singles.append(
-            f"(select {commas([*start, 1, *(f'array[{v}]' for v in values)])} from {table} r limit {_SINGLE_ROWS})"
-        )
-        packs.append(f"""{_insert(capture)} select {commas([*start, "count(*)", *(f"array_agg({n})" for n in names)])}
-            from (select {commas(["row_number() over ()", *values])} from {table} r offset {_SINGLE_ROWS})
-                numbered({commas(["n", *names])})
-            group by case when {width} > {_WIDE} then -n else n / {_PACKED_ROWS} end;""")
-    return f"""{_insert(capture)} {" union all ".join(singles)};
+    values, columns = _values(capture, tree), capture.layout.columns
+    names = [f"c{column.number}" for column in columns]
+    rows = " union all ".join(
+        f"""select {commas([f"'{kind}'::" + '"char"', *values])} from {table} r""" for kind, table in tables.items()
+    )
+    rows = f"({rows}) changed({commas(['kind', *names])})"
+    sizes = [f"coalesce(pg_column_size(c{column.number})::int8, 0)" for column in columns if column.may_be_long]
+    return f"""{_insert(capture)}, {commas(["kind", 1, *(f"array[{name}]" for name in names)])}
+        from {rows} limit {SINGLE_ROWS};
         get diagnostics written = row_count;
-        if written >= {_SINGLE_ROWS} then
-            {" ".join(packs)}
+        if written < {SINGLE_ROWS} and not {_NOW_AND_THEN} then
+            return null;
+        elsif written = {SINGLE_ROWS} then
+            {_insert(capture)}, {commas(["kind", "count(*)", *(f"array_agg({name})" for name in names)])}
+            from (select row_number() over () as n, * from {rows} offset {SINGLE_ROWS}) numbered
+            group by case when {" + ".join(sizes) or 0} > {_WIDE} then -n else n / {_PACKED_ROWS} end, kind;
         end if;"""
 
 
-def _unbounded(capture: Capture, names: list[str]) -> list[str]:
-    small = ("bool", "int2", "int4", "int8", "float4", "float8", "date", "timestamp", "timestamptz", "uuid")
-    types = [
-        capture.layout.slots[column.slot].removeprefix("pg_catalog.").strip('"') for column in capture.layout.columns
-    ]
-    return [name for name, type_name in zip(names, types, strict=True) if type_name not in small]
-
-
 def _insert(capture: Capture) -> str:
-    slots = (f"c{column.slot}" for column in capture.layout.columns)
-    return f"insert into {capture.log} ({commas(['xid', 'kind', 'size', *slots])})"
+    names = commas(["xid", "kind", "size", *(f"c{column.number}" for column in capture.layout.columns)])
+    return f"insert into {capture.newest_log} ({names}) select pg_current_xact_id()"
 
 
 def _values(capture: Capture, tree: Tree) -> list[str]:
-    """SQL for each logged column of the row ``r``, as its slot holds it."""
+    """SQL for each logged column of the row ``r``, as the log holds it."""
     by_number = {column.number: column for column in tree.root.columns.values()}
     values = []
     for logged in capture.layout.columns:
         column = by_number[logged.number]
         value = f"({column.expression})::{column.declared}" if column.expression else f"r.{column.name}"
-        if logged.as_text:
-            # A cast to text may be the user's own function. IS NULL would look into a composite value.
-            values.append(f"case when num_nulls({value}) = 0 then concat({value}) end")
-        else:
-            values.append(f"{value}::{capture.layout.slots[logged.slot]}")
+        # A cast to text may be the user's own function. IS NULL would look into a composite value.
+        as_text = f"case when num_nulls({value}) = 0 then concat({value}) end"
+        values.append(f"{value}::{logged.storage}" if logged.storage else as_text)
     return values

@@ -55,7 +55,7 @@ def unfit_member(tree: Tree) -> Member | None:
 def defect(capture: Capture | None, tree: Tree, types: dict[int, TypeFacts]) -> str | None:
     """Why the table needs a new capture."""
     if capture is None:
-        return f"{tree.label} had no capture"
+        return f"{tree.label} had no working capture"
     if capture.state != State.LOGGING:
         return _STOPPED[capture.state].format(tree.label)
     if capture.is_guard:
@@ -70,7 +70,7 @@ def defect(capture: Capture | None, tree: Tree, types: dict[int, TypeFacts]) -> 
     return None
 
 
-def shortfall(home: Home, capture: Capture, tree: Tree, needed: Collection[Attribute]) -> str | None:
+def shortfall(capture: Capture, tree: Tree, needed: Collection[Attribute]) -> str | None:
     """What a sound capture lacks in columns or triggers."""
     version = 0
     for column in needed:
@@ -78,7 +78,7 @@ def shortfall(home: Home, capture: Capture, tree: Tree, needed: Collection[Attri
             return f"the column {column.name.label} of {tree.label} was not logged"
         version = max(version, logged.since)
     for member in tree.members:
-        if triggers.missing(home, capture, member, version):
+        if triggers.missing(capture, member, version):
             return f"a trigger on {member.relation.label} was missing or disabled"
     return None
 

@@ -48,20 +48,20 @@ class Tally(NamedTuple):
     What a log holds for a model.
 
     :param size: the number of rows that it would select.
-    :param has_note: there was a write that logged no rows: a truncate, or any write to a guarded table.
+    :param note: the kind of a write that logged no rows, if there was one.
     :param last_command: the last command by which this transaction wrote to the log.
     """
 
     size: int
     changes: int
-    has_note: bool
+    note: str | None
     last_command: int | None
 
 
-def tally_sql(capture: Capture, unseen: str, own: int | None) -> str:
-    last = f"(select max(cmin::text::int8) from {capture.log} where xid = '{own}')" if own else "null"
+def tally_sql(log: Relation, unseen: str, own: int | None) -> str:
+    last = f"(select max(cmin::text::int8) from {log} where xid = '{own}')" if own else "null"
     return f"""(select json_build_array(coalesce(sum(size), 0), coalesce(sum(size) filter (where kind <> 'o'), 0),
-        count(*) filter (where kind = 't') > 0, {last}) from {capture.log} where {unseen})"""
+        max(kind::text) filter (where size = 0), {last}) from {log} where {unseen})"""
 
 
 def written_before(own: int | None, tally: Tally) -> str:
@@ -76,6 +76,7 @@ class Pending:
     """The rows of a log that meet a condition, and how many rows of the source they hold."""
 
     capture: Capture
+    log: Relation
     columns: dict[Name, Attribute]
     condition: str
     size: int
@@ -107,11 +108,11 @@ class SourceLog:
             column = pending.columns.get(name)
             if not column or not (logged := pending.capture.logged(column.number)):
                 raise IncrementalError(f"the column {name.label} of {self.relation.label} was not asked for.")
-            arrays.append(f"unnest(c{logged.slot}) as v{position}")
+            arrays.append(f"unnest(c{logged.number}) as v{position}")
             collation = f" collate {column.collation}" if column.collation else ""
             outputs.append(f"v{position}::{column.declared}{collation} as v{position}")
         weight = "case when kind in ('i', 'n') then 1 else -1 end as weight"
         # The limit removes no row. It tells the planner how many there are, which it cannot see in the arrays.
         return f"""select {commas([*outputs, weight])} from (
             select {commas(["kind", "generate_series(1, size)", *arrays])}
-            from {pending.capture.log} where {pending.condition}) unpacked limit {pending.size}"""
+            from {pending.log} where {pending.condition}) unpacked limit {pending.size}"""

@@ -33,34 +33,33 @@ def prune(session: Session, target: Relation) -> None:
         unneeded = _unless_busy(session, partial(_unneeded, session, home)) or []
     for capture in unneeded:
         # The log first, since the triggers cannot go while anybody uses the source.
-        _unless_busy(session, partial(drop_log, session, home, capture))
-        _unless_busy(session, partial(drop_rest, session, home, capture))
+        _unless_busy(session, partial(_drop_log, session, home, capture))
+        _unless_busy(session, partial(drop_capture, session, home, capture))
 
 
-def drop_log(session: Session, home: Home, capture: int) -> None:
+def _drop_log(session: Session, home: Home, capture: int) -> None:
     registry.stop(session, home.schema, capture)
-    session.execute(f"drop table if exists {registry.part(home.schema, 'log', capture)}")
+    session.execute(f"drop table if exists {registry.part(home.schema, 'log', capture)} cascade")
 
 
-def drop_rest(session: Session, home: Home, capture: int) -> None:
+def drop_capture(session: Session, home: Home, capture: int) -> None:
     """Drop a stopped capture. Its triggers go with its function, which needs no right on their tables."""
     name = partial(registry.part, home.schema, capture=capture)
     session.execute(f"""
         drop function if exists {name("capture")}, {name("children")} cascade;
-        drop table if exists {name("log")};
+        drop table if exists {name("log")} cascade;
         drop sequence if exists {name("state")};
         select lo_unlink(m.oid) from {home.captures}, cast(layout->>'marker' as int8) marker, pg_largeobject_metadata m
         where id = {capture} and m.oid between marker::oid and (marker + {MARKERS - 1})::oid
-            and lomowner = {home.role_oid} and not exists (select where lo_get(m.oid, 0, 1) <> '');
+            and case when lomowner = {home.role_oid} then lo_get(m.oid, 0, 1) = '' end;
         delete from {home.captures} where id = {capture}""")
 
 
-def forget(session: Session, home: Home, target: Relation) -> bool:
-    """Drop a model's stages and its hold on the logs. False if it is running."""
+def drop_idle_stages(session: Session, target: Relation) -> bool:
+    """Drop a model's stages, and keep it from running until the transaction ends. False if it is running."""
     if not session.value(f"select pg_try_advisory_xact_lock({locks.RUN_LOCK_CLASS}, {locks._key(str(target))})"):
         return False
     schema.drop_stages(session, target)
-    session.execute(f"delete from {home.readers} where {registry.is_reader(target)}")
     return True
 
 
@@ -85,7 +84,7 @@ def _delete_consumed(session: Session, home: Home, target: Relation) -> tuple[li
     oldest = min([newest, *(newest - (newest - xmin) % _XID_RANGE for xmin in snapshots if _precedes(xmin, newest))])
     readers = session.rows(f"""
         select target_schema, target_name, captures, horizon::text::int8, written_at < now() - interval '{_CLAIM_LIFE}',
-            exists (select from pg_class where relname = target_name and relkind in ('r', 'p')
+            exists (select from pg_class where relname = target_name
                 and relnamespace = (select oid from pg_namespace where nspname = target_schema))
         from {home.readers}""")
     horizons: dict[int, int] = {}
@@ -113,8 +112,13 @@ def _precedes(xid: int, newest: int) -> bool:
 
 
 def _forget_dropped(session: Session, home: Home, model: Relation) -> None:
-    if forget(session, home, model) and catalog.exists(session, model):
+    if not drop_idle_stages(session, model):
+        return
+    if catalog.exists(session, model):
+        # A run has made it again in the meantime.
         session.discard()
+    else:
+        session.execute(f"delete from {home.readers} where {registry.is_reader(model)}")
 
 
 def _unneeded(session: Session, home: Home) -> list[int]:

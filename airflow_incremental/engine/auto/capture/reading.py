@@ -7,17 +7,22 @@ from typing import Any
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine.auto.capture import health, installing, logs, registry, survey, trees, triggers
+from airflow_incremental.engine.auto.capture import building, health, logs, registry, survey, trees, triggers
 from airflow_incremental.engine.auto.capture.columns import digest
 from airflow_incremental.engine.auto.capture.logs import Instant, Pending, SourceLog
 from airflow_incremental.engine.auto.capture.registry import Capture
-from airflow_incremental.engine.auto.capture.schema import FORMAT_VERSION, Home
+from airflow_incremental.engine.auto.capture.schema import FORMAT_VERSION
 from airflow_incremental.engine.auto.capture.survey import Survey, Watched
 from airflow_incremental.engine.auto.capture.trees import Needs, Tree
 from airflow_incremental.postgres.names import Relation
 from airflow_incremental.postgres.session import Session
 
 Position = dict[str, Any]
+
+_NOTES = {
+    "t": "{} was truncated",
+    "m": "a MERGE may have moved rows between partitions of {}, which Postgres does not show to statement triggers",
+}
 
 
 @dataclass(frozen=True)
@@ -41,7 +46,8 @@ def look(session: Session, target: Relation, needs: Needs, stored: Position | No
     if stored is not None and stored.get("format") != FORMAT_VERSION:
         stored = {"reader": None, "sources": {}, "target": None}
     earlier = Instant(*stored["instant"]) if stored and stored["sources"] else None
-    found = survey.take(session, target, needs, earlier)
+    versions = {source["capture"]: source["version"] for source in stored["sources"].values()} if stored else {}
+    found = survey.take(session, target, needs, earlier, versions)
     sources = {oid: _source_log(found, source, stored) for oid, source in found.sources.items()}
     lacks_schema = not found.home.is_ready and not found.home.obstacle
     needs_install = lacks_schema or any(watched.fault and not watched.obstacle for watched in found.watched)
@@ -54,10 +60,10 @@ def finish(session: Session, target: Relation, reading: Reading) -> Position:
     sources = {}
     for oid, source in found.sources.items():
         if source.working and source.tally:
-            sources[str(oid)] = _source_position(found.home, source.working, source)
+            sources[str(oid)] = _source_position(source.working, source)
             if source.tally.last_command is not None:
                 early = logs.written_before(found.now.own, source.tally)
-                session.later(f"update {source.working.log} set is_early = true where {early}")
+                session.later(f"update {source.log} set is_early = true where {early}")
         elif source.capture and health.unfit_member(source.tree):
             # Postgres refuses writes to a foreign partition of a table that has transition tables, so ours must go.
             registry.stop(session, found.home.schema, source.capture.id)
@@ -82,19 +88,19 @@ def _source_log(found: Survey, source: Watched, stored: Position | None) -> Sour
     if source.obstacle or not stored:
         return replace(log, gap=source.obstacle)
     capture, tally = source.working, source.tally
-    if not capture or not tally:
+    if not capture or not tally or not source.log:
         return replace(log, gap=_uninstalled(source))
     if gap := _gap(found, source, capture, stored):
         return replace(log, gap=gap)
-    if tally.has_note:
-        return replace(log, gap=f"{source.tree.label} was truncated")
+    if tally.note:
+        return replace(log, gap=_NOTES[tally.note].format(source.tree.label))
     # What this transaction logs from here on is for the next run, even if it has yet to get its id.
     condition = found.now.since(Instant(*stored["instant"]))
     before = logs.written_before(found.now.own, tally)
     condition += (
         f" and (pg_visible_in_snapshot(xid, '{found.now.snapshot}') and xid <> '{found.now.own or 0}' or {before})"
     )
-    pending = Pending(capture, {column.name: column for column in source.needed}, condition, tally.size)
+    pending = Pending(capture, source.log, {column.name: column for column in source.needed}, condition, tally.size)
     return replace(log, changes=tally.changes, pending=pending)
 
 
@@ -107,7 +113,7 @@ def _gap(found: Survey, source: Watched, capture: Capture, stored: Position) -> 
     label, before = source.tree.label, stored["sources"].get(str(source.tree.root.oid))
     if not before:
         return f"{label} was replaced, or was not captured at the last run"
-    now = _source_position(found.home, capture, source)
+    now = _source_position(capture, source)
     if before["links"] != now["links"]:
         return health.relinked(source.tree)
     for column in source.needed:
@@ -116,17 +122,18 @@ def _gap(found: Survey, source: Watched, capture: Capture, stored: Position) -> 
     if not now["columns"].items() <= before["columns"].items():
         return f"a column of {label} was altered"
     if before["capture"] != capture.id:
-        return f"the capture of {label} was started anew: {capture.layout.cause}"
+        return capture.layout.cause
     if stored["reader"] not in found.readers:
         return f"the log of {label} was not kept for the last run that the history shows"
     return health.difference(source.tree, before, now)
 
 
-def _source_position(home: Home, capture: Capture, source: Watched) -> Position:
+def _source_position(capture: Capture, source: Watched) -> Position:
     # Attaching a table to a parent alters all of its columns, so one is watched even if none is needed.
     watched = source.needed or list(source.tree.root.columns.values())[:1]
     columns = {str(column.number): column.xmin for column in watched}
-    return {"capture": capture.id, "columns": columns, **triggers.signature(home, capture, source.tree)}
+    version = triggers.settled_version(capture, source.tree)
+    return {"capture": capture.id, "version": version, "columns": columns, **triggers.signature(capture, source.tree)}
 
 
 def _edited(found: Survey, target: Relation, stored: Position) -> str | None:
@@ -143,13 +150,13 @@ def _edited(found: Survey, target: Relation, stored: Position) -> str | None:
         return f"{target.label} was replaced by another table"
     if not watched.working or not watched.tally:
         return watched.fault
-    if watched.tally.has_note:
+    if watched.tally.note:
         return f"{target.label} was written to outside of a refresh"
-    now = _target_position(found.home, watched.working, watched.tree)
+    now = _target_position(watched.working, watched.tree)
     if before["columns"] != now["columns"]:
         return f"the columns of {target.label} were altered"
     if before["capture"] != now["capture"]:
-        return f"the guard of {target.label} was started anew: {watched.working.layout.cause}"
+        return watched.working.layout.cause
     if stored["reader"] not in found.readers:
         return f"{target.label} was written by a run that the history does not show"
     return health.difference(watched.tree, before, now)
@@ -161,27 +168,27 @@ def _guard(session: Session, target: Relation, found: Survey) -> Position | None
     if not tree or health.guard_obstacle(session, home, tree):
         return None
     if not before or before.tree.root.oid != tree.root.oid:
-        guard, known = installing.create_guard(session, home, tree), set()
+        guard, known = building.create(session, home, tree, None, {}, f"{tree.label} was made anew"), set()
     elif before.working:
         guard, known = before.working, set(before.tree.oids)
-        session.later(f"delete from {guard.log}")
+        session.later(f"delete from {guard.log()}")
     else:
         return None
     if new := [member for member in tree.members if member.oid not in known]:
-        session.execute(";".join(triggers.creation(home, guard, member, 0) for member in new))
+        session.execute(";".join(triggers.creation(guard, member, 0) for member in new))
         tree = trees.inspect(session, [], target)[1] or tree
-    return None if health.shortfall(home, guard, tree, []) else _target_position(home, guard, tree)
+    return None if health.shortfall(guard, tree, []) else _target_position(guard, tree)
 
 
-def _target_position(home: Home, guard: Capture, tree: Tree) -> Position:
+def _target_position(guard: Capture, tree: Tree) -> Position:
     columns = digest([(column.number, column.name.text, column.type_oid) for column in tree.root.columns.values()])
-    return {"table": tree.root.oid, "capture": guard.id, "columns": columns, **triggers.signature(home, guard, tree)}
+    return {"table": tree.root.oid, "capture": guard.id, "columns": columns, **triggers.signature(guard, tree)}
 
 
 def _register(session: Session, found: Survey, target: Relation, captures: set[int]) -> str:
     """Replace the model's rows among the readers."""
     if found.readers:
-        # A row that another session has removed since the snapshot cannot be deleted. Pruning takes any that remain.
+        # A row that another session has removed since the snapshot cannot be deleted. The next run takes the rest.
         with session.attempt(lambda error: error.code == errorcodes.SERIALIZATION_FAILURE):
             session.execute(f"delete from {found.home.readers} where {registry.is_reader(target)}")
     return registry.add_reader(session, found.home, target, captures, found.now.xmin)

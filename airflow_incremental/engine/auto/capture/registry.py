@@ -42,21 +42,21 @@ class Layout:
 
     :param members: the oids of the source and its descendants.
     :param by_row: it has row triggers in place of statement triggers.
-    :param slots: the element type of each of the log's array columns.
     :param cap: the size in bytes at which the log stops.
     :param marker: the first oid of its large objects.
     :param cause: why the capture was made.
     :param version: goes up when columns are added.
+    :param role: the oid of the role that made it.
     """
 
     members: list[int]
     by_row: bool
-    slots: list[str]
     cap: int
     marker: int
     cause: str
     columns: list[Logged]
-    version: int = 0
+    version: int
+    role: int
 
     def to_sql(self) -> str:
         return literal(json.dumps(asdict(self)))
@@ -74,9 +74,21 @@ class Capture:
     state: State = State.LOGGING
     function_oid: int = 0
 
+    def log(self, version: int = 0) -> Relation:
+        """
+        The table of the rows that were logged under that version of the layout, or a later one.
+
+        Each inherits from the one before and adds columns, since ALTER TABLE would lock out writers and runs.
+        """
+        return Relation(self.schema, Name(f"log_{self.id}_{version}" if version else f"log_{self.id}"))
+
     @property
-    def log(self) -> Relation:
-        return part(self.schema, "log", self.id)
+    def newest_log(self) -> Relation:
+        return self.log(self.layout.version)
+
+    @property
+    def trigger_stem(self) -> str:
+        return f"_incremental_{self.layout.role}_{self.source}"
 
     @property
     def sequence(self) -> Relation:
@@ -90,6 +102,11 @@ class Capture:
     def check(self) -> Relation:
         return part(self.schema, "children", self.id)
 
+    @property
+    def deletion_flag(self) -> str:
+        """The setting that is on in a writer's transaction once it has deleted from a partition."""
+        return f"incremental.deleted_{self.id}"
+
     def logged(self, number: int) -> Logged | None:
         return next((column for column in self.layout.columns if column.number == number), None)
 
@@ -102,8 +119,9 @@ def read(session: Session, home: Home, sources: Collection[int] | None = None) -
     """The newest capture and the newest guard of each of those tables, or of all tables."""
     chosen = "true" if sources is None else f"source = any({oid_array(sources)})"
     namespace = f"{literal(str(home.schema))}::regnamespace"
+    stamp = _stamp(home, "c.id", "(layout->>'version')::int")
     rows = session.rows(f"""
-        select id, source, is_guard, format_version, layout, stamp, ({_stamp(home, "c.id")}),
+        select id, source, is_guard, format_version, layout, stamp, ({stamp}),
             (select coalesce(pg_sequence_last_value(oid), 0) from pg_class
              where relname = ('state_' || id)::name and relnamespace = {namespace}),
             to_regproc({literal(f"{home.schema}.capture_")} || id)::oid,
@@ -114,16 +132,18 @@ def read(session: Session, home: Home, sources: Collection[int] | None = None) -
     return [_capture(home, *row) for row in newest.values()]
 
 
-def add(session: Session, home: Home, capture: Capture) -> None:
+def save(session: Session, home: Home, capture: Capture) -> None:
     values = commas([capture.id, FORMAT_VERSION, capture.source, capture.is_guard])
-    stamp = _stamp(home, str(capture.id))
-    session.execute(f"insert into {home.captures} values ({values}, ({stamp}), {capture.layout.to_sql()})")
+    stamp = _stamp(home, str(capture.id), str(capture.layout.version))
+    session.execute(f"""insert into {home.captures} values ({values}, ({stamp}), {capture.layout.to_sql()})
+        on conflict (id) do update set stamp = excluded.stamp, layout = excluded.layout""")
 
 
 def stop(session: Session, schema: Name, capture: int) -> None:
     """Make a capture stop logging. It takes effect at once, and no rollback undoes it."""
     sequence = f"to_regclass({literal(str(part(schema, 'state', capture)))})"
-    session.execute(f"select setval({sequence}, {State.RETIRED:d})")
+    is_logging = f"pg_sequence_last_value({sequence}) = {State.LOGGING:d}"
+    session.execute(f"select setval({sequence}, {State.RETIRED:d}) where {is_logging}")
 
 
 def add_reader(session: Session, home: Home, target: Relation, captures: Collection[int], horizon: int | None) -> str:
@@ -143,10 +163,13 @@ def is_reader(target: Relation) -> str:
     return f"target_schema = {literal(target.schema.text)} and target_name = {literal(target.name.text)}"
 
 
-def _stamp(home: Home, capture: str) -> str:
-    """SQL for a text that changes when the log is truncated, altered, granted on or restored from a dump."""
-    return f"""select concat(l.oid, ':', l.xmin) from pg_class l
-        where relname = ('log_' || {capture})::name and relnamespace = {literal(str(home.schema))}::regnamespace"""
+def _stamp(home: Home, capture: str, version: str) -> str:
+    """SQL for a text that changes when the log is dropped, truncated, granted on or restored from a dump."""
+    return f"""select string_agg((
+            select concat(l.oid, ':', l.xmin) from pg_class l
+            where relname = concat_ws('_', 'log', {capture}, nullif(version, 0))::name
+                and relnamespace = {literal(str(home.schema))}::regnamespace), ' ')
+        from generate_series(0, {version}) version"""
 
 
 def _capture(home: Home, number: int, source: int, is_guard: bool, version: int, *rest: Any) -> Capture:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine.auto.capture import columns, health, logs, registry, schema, trees
+from airflow_incremental.engine.auto.capture import columns, health, logs, registry, schema, trees, triggers
 from airflow_incremental.engine.auto.capture.logs import Instant, Tally
 from airflow_incremental.engine.auto.capture.registry import Capture
 from airflow_incremental.engine.auto.capture.schema import Home
@@ -27,6 +27,7 @@ class Watched:
 
     :param obstacle: why it cannot have one that works.
     :param fault: why it has none that works, where installing would help.
+    :param log: the table in which to find what the model has yet to consume.
     :param tally: set if the capture works.
     """
 
@@ -35,6 +36,7 @@ class Watched:
     capture: Capture | None = None
     obstacle: str | None = None
     fault: str | None = None
+    log: Relation | None = None
     tally: Tally | None = None
 
     @property
@@ -61,7 +63,8 @@ class Survey:
         return [*self.sources.values(), *([self.target] if self.target else [])]
 
 
-def take(session: Session, target: Relation, needs: Needs, earlier: Instant | None) -> Survey:
+def take(session: Session, target: Relation, needs: Needs, earlier: Instant | None, versions: dict[int, int]) -> Survey:
+    """Look at everything. ``versions`` has, by capture, the version that its writers used at the ``earlier`` run."""
     home = schema.find(session)
     snapshot, own = session.row("select pg_current_snapshot()::text, pg_current_xact_id_if_assigned()::text")
     found, of_target = trees.inspect(session, needs, target) if needs else ({}, None)
@@ -71,16 +74,17 @@ def take(session: Session, target: Relation, needs: Needs, earlier: Instant | No
         oid: Watched(tree, [column for column in tree.root.columns.values() if column.name in needs[oid]])
         for oid, tree in found.items()
     }
-    survey = Survey(home, Instant(snapshot, own and int(own)), sources, of_target and Watched(of_target))
+    survey = Survey(home, Instant(snapshot, own and int(own)), sources, Watched(of_target) if of_target else None)
     try:
         session.later("savepoint survey")
         _examine(session, survey, needs, registry.read(session, home, _oids(survey)) if home.is_ready and needs else [])
         if home.is_ready:
-            _count(session, survey, target, earlier)
+            _count(session, survey, target, earlier, versions)
     except DatabaseError as error:
         if error.code not in _GONE:
             raise
         session.execute("rollback to survey")
+        survey.home = replace(home, is_ready=False)
         _examine(session, survey, needs, [])
     session.later("release survey")
     return survey
@@ -109,19 +113,24 @@ def _examine(session: Session, survey: Survey, needs: Needs, found: list[Capture
             watched.obstacle = health.source_obstacle(session, home, tree, needs[tree.root.oid], types)
         watched.fault = health.defect(capture, tree, types)
         if capture and not watched.fault:
-            watched.fault = health.shortfall(home, capture, tree, watched.needed)
+            watched.fault = health.shortfall(capture, tree, watched.needed)
 
 
-def _count(session: Session, survey: Survey, target: Relation, earlier: Instant | None) -> None:
+def _count(
+    session: Session, survey: Survey, target: Relation, earlier: Instant | None, versions: dict[int, int]
+) -> None:
     """Take each working log's tally. The lock that this takes keeps the log from being dropped during the run."""
     unseen = survey.now.since(earlier) if earlier else "false"
-    working = [(watched, watched.working) for watched in survey.watched if watched.working]
-    # A guard's log has one reader, which deletes what it has seen.
-    tallies = [
-        logs.tally_sql(capture, "true", None) if capture.is_guard else logs.tally_sql(capture, unseen, survey.now.own)
-        for _, capture in working
-    ]
+    working, tallies = [], []
+    for watched in survey.watched:
+        if capture := watched.working:
+            working.append(watched)
+            settled = triggers.settled_version(capture, watched.tree)
+            watched.log = capture.log(min(settled, versions.get(capture.id, settled)))
+            # A guard's log has one reader, which deletes what it has seen.
+            condition, own = ("true", None) if capture.is_guard else (unseen, survey.now.own)
+            tallies.append(logs.tally_sql(watched.log, condition, own))
     readers = f"array(select id::text from {survey.home.readers} where {registry.is_reader(target)})"
     survey.readers, *counted = session.row(f"select {commas([readers, *tallies])}")
-    for (watched, _), tally in zip(working, counted, strict=True):
+    for watched, tally in zip(working, counted, strict=True):
         watched.tally = Tally(*tally)

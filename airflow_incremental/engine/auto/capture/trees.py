@@ -52,6 +52,7 @@ class Member:
     relation: Relation
     kind: str
     is_temporary: bool
+    is_partition: bool
     storage: int
     rows: float
     had_children: bool
@@ -120,8 +121,8 @@ def members(session: Session, oids: str, *, with_columns: bool = False) -> list[
     """Read the tables whose oids are in an SQL array."""
     rows = session.rows(f"""
         select c.oid, (select nspname from pg_namespace where oid = relnamespace), relname, relkind,
-            relpersistence = 't', relfilenode, pg_relation_size(c.oid), current_setting('block_size'), relpages,
-            reltuples, relhassubclass, pg_get_userbyid(relowner), pg_has_role(relowner, 'usage'),
+            relpersistence = 't', relispartition, relfilenode, pg_relation_size(c.oid), current_setting('block_size'),
+            relpages, reltuples, relhassubclass, pg_get_userbyid(relowner), pg_has_role(relowner, 'usage'),
             has_table_privilege(c.oid, 'trigger'), row_security_active(c.oid),
             (select json_object_agg(inhparent, i.xmin) from pg_inherits i where inhrelid = c.oid),
             ({_TRIGGERS}), ({_COLUMNS if with_columns else "null"})
@@ -142,7 +143,9 @@ def _grow(session: Session, root: Member) -> Tree:
 
 
 def _member(session: Session, oid: int, schema: str, name: str, kind: str, is_temporary: bool, *rest: Any) -> Member:
-    storage, size, page_size, pages, tuples, had_children, owner, *rights, parents, triggers, columns = rest
+    is_partition, storage, size, page_size, pages, tuples, had_children, owner, *rights, parents, triggers, columns = (
+        rest
+    )
     is_owned, may_trigger, hides_rows = rights
     # By today's size, since the count may be from when the table was far smaller.
     rows = (size or 0) / int(page_size) * (tuples / pages if pages > 0 and tuples >= 0 else 50)
@@ -151,6 +154,7 @@ def _member(session: Session, oid: int, schema: str, name: str, kind: str, is_te
         Relation(Name(schema), Name(name)),
         kind,
         is_temporary,
+        is_partition,
         storage,
         rows,
         had_children,

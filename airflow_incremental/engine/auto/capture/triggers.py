@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 from airflow_incremental.engine.auto.capture.columns import digest
 from airflow_incremental.engine.auto.capture.registry import Capture
-from airflow_incremental.engine.auto.capture.schema import Home
 from airflow_incremental.engine.auto.capture.trees import Member, Tree
 
 _MODES = {"A": "always", "R": "replica"}
@@ -30,21 +29,21 @@ class Wanted(NamedTuple):
         return self.events == "truncate"
 
 
-def missing(home: Home, capture: Capture, member: Member, version: int) -> list[Wanted]:
+def missing(capture: Capture, member: Member, version: int) -> list[Wanted]:
     """The triggers that are absent, disabled, or older than that version of the layout."""
     return [
         wanted
-        for wanted in _wanted(home, capture, member)
+        for wanted in _wanted(capture, member)
         if not (found := member.triggers.get(wanted.name))
         or (found.function, found.enabled) != (capture.function_oid, wanted.enabled)
         or (wanted.is_barrier and found.version < version)
     ]
 
 
-def creation(home: Home, capture: Capture, member: Member, version: int) -> str:
+def creation(capture: Capture, member: Member, version: int) -> str:
     """SQL that makes the missing triggers. Empty if there are none."""
     statements = []
-    for name, events, clauses, enabled in missing(home, capture, member, version):
+    for name, events, clauses, enabled in missing(capture, member, version):
         statements.append(f"""create or replace trigger {name} after {events} on {member.relation} {clauses}
             execute function {capture.function}({capture.layout.version})""")
         if enabled in _MODES:
@@ -52,22 +51,27 @@ def creation(home: Home, capture: Capture, member: Member, version: int) -> str:
     return ";".join(statements)
 
 
-def signature(home: Home, capture: Capture, tree: Tree) -> dict[str, str]:
+def settled_version(capture: Capture, tree: Tree) -> int:
+    """The newest version of the layout that every writer is known to use."""
+    barriers = (member.triggers[f"{capture.trigger_stem}_truncate"] for member in tree.members)
+    return 0 if capture.is_guard else min(barrier.version for barrier in barriers)
+
+
+def signature(capture: Capture, tree: Tree) -> dict[str, str]:
     """Texts that change when rows may have come or gone without a trigger firing, by what has happened."""
     members = sorted(tree.members, key=lambda member: member.oid)
-    # A plain table that has had a child remembers it until it is analyzed.
-    links = [(m.oid, sorted(m.parents.items()), m.kind == "r" and m.had_children) for m in members]
+    links = [(m.oid, sorted(m.parents.items())) for m in members]
     fired = [
         member.triggers[wanted.name].xmin
         for member in members
-        for wanted in _wanted(home, capture, member)
+        for wanted in _wanted(capture, member)
         if not wanted.is_barrier
     ]
     return {"links": digest(links), "storage": digest([m.storage for m in members]), "triggers": digest(fired)}
 
 
-def _wanted(home: Home, capture: Capture, member: Member) -> list[Wanted]:
-    stem = f"_incremental_{home.role_oid}_{capture.source}"
+def _wanted(capture: Capture, member: Member) -> list[Wanted]:
+    stem = capture.trigger_stem
     # Only the owner can have a trigger fire under session_replication_role = replica.
     always = "A" if member.is_owned else "O"
     if capture.is_guard:
@@ -79,6 +83,10 @@ def _wanted(home: Home, capture: Capture, member: Member) -> list[Wanted]:
             Wanted(f"{stem}_update", "update", "referencing old table old_rows new table new_rows"),
             Wanted(f"{stem}_delete", "delete", "referencing old table old_rows"),
         ]
+    if not capture.layout.by_row and member.kind == "r" and member.is_partition:
+        # It never fires. Its condition leaves the flag, at a small part of the cost.
+        condition = f"pg_catalog.set_config('{capture.deletion_flag}', 'on', true) is null"
+        wanted.append(Wanted(f"{stem}_move", "delete", f"for each row when ({condition})"))
     # A subscription's worker runs as a replica and fires only row triggers.
     if member.kind == "r" and (capture.layout.by_row or member.is_owned):
         enabled = always if capture.layout.by_row else "R"
