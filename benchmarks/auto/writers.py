@@ -19,6 +19,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
+from dataclasses import replace
 from functools import partial
 from itertools import count
 from statistics import median
@@ -118,18 +119,18 @@ def writing(database: Database, first_id: int) -> Iterator[Counter[str]]:
 def count_waits(model: Model, rows: int) -> None:
     database = model.database
     update = partial(BULK["UPDATE"].format, table="captured", first=1)
-    header("During", "The run, s", "Method", "Statements", "Waited for a lock")
+    header("During", "The run, s", "Statements", "Waited for a lock", "Method")
     database.forget_models()
     for title, changed, options in [
         ("A first load, which installs the capture", 0, {}),
-        ("A run after 1% changed", rows // 100, {}),
+        ("A run after 0.1% changed", rows // 1000, {}),
         ("A run after 50% changed", rows // 2, {}),
         ("A full refresh", 0, {"full_refresh": True}),
     ]:
         database.execute(update(last=changed))
         with writing(database, database.execute("select max(id) + 1 from raw.captured")) as tally:
             cost = database.measure(partial(model.materialize, **options))
-        row(title, f"{cost.seconds:.2f}", cost.result.method, tally.total(), tally["waited"])
+        row(title, f"{cost.seconds:.2f}", tally.total(), tally["waited"], replace(model, costs=[cost]).method)
 
 
 def main(*, rows: int, repeats: int, server: str | None) -> None:

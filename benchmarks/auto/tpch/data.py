@@ -3,6 +3,8 @@
 import json
 import re
 import subprocess
+import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -58,17 +60,17 @@ class Tpch:
     def load(self, database: Database) -> None:
         # The queries name no schema.
         database.execute(f"alter database {database.name} set search_path = raw")
-        database.side_by_side(self._copy, PRIMARY_KEYS)
+        with tempfile.TemporaryDirectory() as folder:
+            options = [f"--scale-factor={self._scale}", f"--output-dir={folder}", "--quiet"]
+            subprocess.run([self._binaries / "tpchgen-cli", "csv", *options], check=True)
+            database.side_by_side(partial(self._copy, Path(folder)), PRIMARY_KEYS)
         database.execute_all(f"alter table {table} add primary key ({key})" for table, key in PRIMARY_KEYS.items())
         database.execute_all(f"create index on {columns}" for columns in FOREIGN_KEYS)
 
-    def _copy(self, cursor: Any, table: str) -> None:
-        command = [self._binaries / "tpchgen-cli", "csv", f"--scale-factor={self._scale}", f"--tables={table}"]
-        with subprocess.Popen([*command, "--stdout"], stdout=subprocess.PIPE) as generator:
-            cursor.execute(f"begin; {self._tables[table]}")
-            cursor.copy_expert(f"copy {table} from stdin (format csv, header, freeze)", generator.stdout, 2**20)
-        if generator.returncode:
-            raise RuntimeError(f"tpchgen-cli failed on {table}")
+    def _copy(self, folder: Path, cursor: Any, table: str) -> None:
+        cursor.execute(f"begin; {self._tables[table]}")
+        with (folder / f"{table}.csv").open("rb") as rows:
+            cursor.copy_expert(f"copy {table} from stdin (format csv, header, freeze)", rows, 2**20)
         cursor.execute("commit")
 
 
