@@ -24,6 +24,7 @@ from functools import partial
 from itertools import count
 from statistics import median
 from threading import Event
+from time import perf_counter
 
 import psycopg2
 from psycopg2.errors import LockNotAvailable
@@ -33,6 +34,7 @@ from benchmarks.auto.server import Database, loaded, say, serving
 
 TABLES = ["plain", "captured"]
 STATEMENTS = 2000
+TURN = 50
 VALUES = "{n}, {n} % 50000, 'paid', {n} % 9999 / 10.0, now()"
 # What the first inserts, the last deletes, so that the tables keep their size.
 ONE_ROW = {
@@ -69,15 +71,28 @@ def in_bulk(verb: str, table: str, ids: range) -> list[str]:
     return [BULK[verb].format(table=table, first=ids[0], last=ids[-1])]
 
 
+def time_in_turns(database: Database, statements: dict[str, list[str]]) -> dict[str, float]:
+    """Seconds by table. The turns are short, so that a slow moment of the machine falls on both."""
+    seconds = dict.fromkeys(statements, 0.0)
+    database.execute("checkpoint")
+    for first in range(0, len(statements["plain"]), TURN):
+        for table, own in statements.items():
+            started = perf_counter()
+            for statement in own[first : first + TURN]:
+                database.execute(statement)
+            seconds[table] += perf_counter() - started
+    return seconds
+
+
 def compare(model: Model, title: str, write: Callable[[str, str, range], list[str]], ids: range, repeats: int) -> None:
     database = model.database
     seconds: dict[tuple[str, str], list[float]] = {(verb, table): [] for verb in ONE_ROW for table in TABLES}
     seen = {}
     for number in range(repeats):
         for verb in ONE_ROW:
-            for table in sorted(TABLES, reverse=number % 2 == 1):
-                statements = write(verb, table, ids)
-                seconds[verb, table].append(database.measure(partial(list, map(database.execute, statements))).seconds)
+            turns = {table: write(verb, table, ids) for table in sorted(TABLES, reverse=number % 2 == 1)}
+            for table, taken in time_in_turns(database, turns).items():
+                seconds[verb, table].append(taken)
             seen[verb] = ", ".join(map(str, model.materialize().source_changes.values()))
         database.vacuum()
     for verb in ONE_ROW:

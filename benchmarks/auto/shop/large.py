@@ -15,6 +15,9 @@ INDEXES = """
         'unique', indisunique, 'type', amname)), '[]')
     from pg_index join pg_class c on c.oid = indexrelid join pg_am a on a.oid = relam
     where indrelid = '{target}'::regclass"""
+INDEX_NAMES = (
+    "select string_agg(indexrelid::regclass::text, ', ') from pg_index where indrelid = to_regclass('{target}')"
+)
 
 
 def make_opaque(model: Model) -> None:
@@ -55,5 +58,8 @@ def _rebuild(model: Model, kind: str) -> float:
     database = model.database
     options: dict[str, Any] = {"sql": model.sql, "target": f"{model.target}_{kind}", "materialized": "table"}
     if kind == "indexed":
+        # A rebuild would keep those of an earlier part, which auto's target may no longer have.
+        if earlier := database.execute(INDEX_NAMES.format(target=options["target"])):
+            database.execute(f"drop index {earlier}")
         options["indexes"] = database.execute(INDEXES.format(target=model.target))
     return database.measure(lambda: database.hook.materialize(**options)).seconds
