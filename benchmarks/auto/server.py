@@ -1,8 +1,8 @@
 """
 The server of the `auto` benchmarks. Run by itself it stays up, so that they can share it and load their data once.
 
-It has Postgres's default settings, but for fsync, autovacuum and checkpoints: the benchmarks vacuum after large
-changes, and take a checkpoint before each timed run.
+It has Postgres's default settings, but for fsync, autovacuum and checkpoints. In autovacuum's place the benchmarks
+vacuum and analyze after a first load and after large changes, untimed. They take a checkpoint before each timed run.
 """
 
 import os
