@@ -56,7 +56,7 @@ class Model:
             return {"skipped"}
         allowed = {"partial", "full"} if self.query.is_whole else {"partial"}
         # The writes may have matched no row, or changed only columns that are not read.
-        return allowed | {"skipped"} if before == self._sizes else allowed
+        return allowed | {"skipped"} if before == self._sizes or not self.query.needs_all else allowed
 
     def _count_sources(self):
         tables = sorted(name for name in self.query.reads if not name.startswith("v"))

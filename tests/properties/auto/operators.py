@@ -15,6 +15,7 @@ def project(draw, depth):
         draw.used.add("subquery in select")
         values.append(clauses.scalar(draw, depth, found.qualified))
     if draw.branch(0.05):
+        draw.used.add("subquery in select")
         values.append(Column(f"({clauses.subquery_condition(draw, depth, found.qualified)})", "bool"))
     if draw.chance(0.08):
         draw.used.add("function in select")

@@ -13,6 +13,7 @@ class Query:
     :param is_whole: its outermost operator needs all of its input, as a LIMIT does, so it need not be `partial`.
     :param key: columns that tell its rows apart, if some are known.
     :param reads: the tables and views under it. Known for models and views only.
+    :param needs_all: whether it surely depends on all of those. One may be read only for a column that nothing uses.
     """
 
     sql: str
@@ -20,6 +21,7 @@ class Query:
     is_whole: bool = False
     key: tuple = ()
     reads: frozenset = frozenset()
+    needs_all: bool = True
 
 
 def _table(name):
@@ -52,7 +54,7 @@ class Draw:
             return self.model(upstream)
         if self.chance(0.05):
             query = replace(query, sql=f"select * from ({query.sql}) sorted order by {query.columns[-1].name}::text")
-        return replace(query, reads=frozenset(self._reads))
+        return replace(query, reads=frozenset(self._reads), needs_all="subquery in select" not in self.used)
 
     def query(self, depth):
         self._ctes.append(({}, self.outer))
