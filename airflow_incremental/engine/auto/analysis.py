@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import count
 
 from airflow_incremental.engine.auto.deltas import partners
 from airflow_incremental.engine.auto.dependencies import Dependencies
 from airflow_incremental.engine.query import Query
-from airflow_incremental.postgres import planner
+from airflow_incremental.postgres import catalog, planner
 from airflow_incremental.postgres.errors import DatabaseError
-from airflow_incremental.postgres.names import Name, commas
+from airflow_incremental.postgres.names import Name, commas, temporary
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.sql.relational import builder, layout, totals
 from airflow_incremental.sql.relational.layout import Layout
-from airflow_incremental.sql.relational.nodes import Aggregate, Expression, Node, Unsupported, Window, bottom_up
+from airflow_incremental.sql.relational.nodes import Expression, Node, Unsupported, bottom_up
+from airflow_incremental.sql.relational.partitioned import Aggregate, Window
+from airflow_incremental.sql.relational.totals import Operand
 
 # A group that costs no more than this to read, and a thousandth of all groups at most, is simply read again. That
 # spares storing its totals.
@@ -90,12 +92,12 @@ class _Advisor:
     chosen: list[int] = field(default_factory=list)
     _turns: count[int] = field(default_factory=count)
 
-    def types_for_totals(self, node: Aggregate, operands: list[Expression]) -> Sequence[str] | None:
+    def types_for_totals(self, node: Aggregate, operands: dict[str, Expression]) -> dict[str, Operand] | None:
         turn = next(self._turns)
         if self.earlier is not None and turn not in self.earlier:
             return None
         try:
-            with self.session.savepoint():
+            with self.session.savepoint(keep=False):
                 types = self._types(node.inputs[0], operands)
                 if not totals.add_up(node, types) or (self.earlier is None and self._has_small_groups(node, types)):
                     return None
@@ -106,19 +108,16 @@ class _Advisor:
         self.chosen.append(turn)
         return types
 
-    def _types(self, rows: Node, operands: list[Expression]) -> list[str]:
-        values = commas(f"{operand} as value_{n}" for n, operand in enumerate(operands))
-        types = commas(f"pg_typeof(value_{n})::text" for n, _ in enumerate(operands))
-        found, ignores_case = self.session.row(f"""
-            select array[{types}]::text[], exists (select from pg_collation where not collisdeterministic)
-            from (select) one left join (select {values} from ({rows.sql}) t where false) t on true""")
-        # Under such a collation, text is like any other type whose equal values can look different.
-        return [f"{kind} " if ignores_case and kind in ("text", "character varying") else kind for kind in found]
+    def _types(self, rows: Node, operands: dict[str, Expression]) -> dict[str, Operand]:
+        view, values = temporary("operands"), commas(f"{value} as {name}" for name, value in operands.items())
+        self.session.later(f"create temporary view {view} as select {values} from ({rows.sql}) t")
+        columns = catalog.existing(self.session, view).columns
+        return {name.text: Operand(column.type, bool(column.collation)) for name, column in columns.items()}
 
-    def _has_small_groups(self, node: Aggregate, types: Sequence[str]) -> bool:
+    def _has_small_groups(self, node: Aggregate, types: dict[str, Operand]) -> bool:
         if not node.by:
             return False
-        key = commas(f"null::{kind} as key_{n}" for n, kind in enumerate(types[: len(node.by)]))
+        key = commas(f"null::{types[name].type.base} as key_{n}" for n, name in enumerate(node.by))
         same = " and ".join(f"{name} = key_{n}" for n, name in enumerate(node.by))
         one = planner.estimate(
             self.session, partners(f"select {key} offset 0", node.inputs[0].sql, same, one_by_one=True)

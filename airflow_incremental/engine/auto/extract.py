@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from math import inf
 from typing import NamedTuple
@@ -90,15 +90,21 @@ class Extractor:
             refresh = Refresh(work, layout, reading.sources, stages.tables(layout, kept.indexed), writes=writes)
             indexed = [column for column in analysis.identifying if analysis.names[column] in self.query.hashed]
             target = Stored(table.relation, {column: str(name) for column, name in analysis.names.items()}, indexed)
+            # Look-ups in the target are sure to be cheap, whatever the planner guesses of an index without statistics.
+            lookups = replace(work, budget=inf) if indexed else work
             if layout.last is None:
                 changes = refresh.changes(layout.root)
-                return self._by_value(analysis, target, changes, work, is_exact=writes) if changes else self.nothing()
+                return (
+                    self._by_value(analysis, target, changes, lookups, is_exact=writes) if changes else self.nothing()
+                )
             if not (found := refresh.recompute(layout.last)):
                 return self.nothing()
             keys, rows = found
             staged = self.stage(analysis.as_query(work.cheapest(rows), self.query))
             stored = target.with_keys(keys, layout.last.key, "t.tableoid, t.ctid, t.*")
-            return self.less_stored(staged, stored, set(analysis.stamps), Workspace(session, numbers=work.numbers))
+            return self.less_stored(
+                staged, stored, set(analysis.stamps), lookups if keys else replace(work, budget=inf)
+            )
 
     def _by_value(
         self, analysis: Analysis, target: Stored, changes: Saved, work: Workspace, *, is_exact: bool

@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from airflow_incremental.engine.auto.deltas import WEIGHT, Saved, image, partners, union, weighted
 from airflow_incremental.postgres.names import commas
-from airflow_incremental.sql.relational.nodes import Join, Node, conjunction
+from airflow_incremental.sql.relational.nodes import Node, conjunction
+from airflow_incremental.sql.relational.operators import Join
 
 
 def changes(join: Join, left: Saved | None, right: Saved | None, one_by_one: bool) -> str:

@@ -36,7 +36,9 @@ class Choice:
         session, table = run.session, decision.kept_table
         entry = store.last_success(session, run.target) if table else None
         self.earlier = earlier = AutoState.load(entry.resume if entry else None)
-        self._found = dependencies.read(session, view, decision.existing.oid if decision.existing else None, self._run_time())
+        self._found = dependencies.read(
+            session, view, decision.existing.oid if decision.existing else None, self._run_time()
+        )
         # With the key and the checks in it, new ones are tried on all rows.
         self.signature = digest([self._found.signature, query.key, query.stamp, run.options.checks])
         self.is_same = earlier is not None and earlier.signature == self.signature

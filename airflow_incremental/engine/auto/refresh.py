@@ -11,7 +11,8 @@ from airflow_incremental.engine.auto.deltas import WEIGHT, Saved, Variants, Work
 from airflow_incremental.engine.auto.stored import Stored
 from airflow_incremental.postgres.names import commas, null_test
 from airflow_incremental.sql.relational.layout import Layout, Stage
-from airflow_incremental.sql.relational.nodes import Join, Node, Project, Scan, UnionAll, conjunction
+from airflow_incremental.sql.relational.nodes import Node, conjunction
+from airflow_incremental.sql.relational.operators import Join, Project, Scan, UnionAll
 from airflow_incremental.sql.relational.totals import Totals
 
 

@@ -11,7 +11,8 @@ from airflow_incremental.postgres import catalog, planner
 from airflow_incremental.postgres.names import Name, Relation, hashed
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.sql.relational.layout import Layout
-from airflow_incremental.sql.relational.nodes import Node, Scan
+from airflow_incremental.sql.relational.nodes import Node
+from airflow_incremental.sql.relational.operators import Scan
 
 _FEW_ROWS = 1000
 

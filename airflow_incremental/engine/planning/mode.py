@@ -86,6 +86,10 @@ def _backfill(run: Run) -> Backfill | None:
     if options.materialized != "incremental" or not has_windows:
         if asked.is_optional:
             return None
+        if options.strategy == "auto":
+            raise IncrementalError(
+                "an auto model has no windows to backfill.", "Run it as usual: that updates all rows."
+            )
         raise IncrementalError(
             "only an incremental model with an event_time or a checkpoint_column has windows to backfill.",
             "Set event_time to the column that the window applies to, or use full_refresh.",

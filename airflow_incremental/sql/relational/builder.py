@@ -7,24 +7,16 @@ and repeats an output's expression where GROUP BY or ORDER BY named it.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from airflow_incremental.postgres.names import Name, commas
 from airflow_incremental.sql.relational import groups, rows, syntax
-from airflow_incremental.sql.relational.expressions import EQUALS, Catalog, Expressions, Source
-from airflow_incremental.sql.relational.nodes import (
-    Aggregate,
-    Expression,
-    First,
-    Lateral,
-    Node,
-    OneRow,
-    Scan,
-    Sort,
-    Unsupported,
-)
+from airflow_incremental.sql.relational.expressions import Catalog, Expressions
+from airflow_incremental.sql.relational.from_clause import FromClause
+from airflow_incremental.sql.relational.nodes import Expression, Node, Unsupported
+from airflow_incremental.sql.relational.operators import Sort
+from airflow_incremental.sql.relational.partitioned import Aggregate, First
+from airflow_incremental.sql.relational.scope import Result, Scope, aliased
 from airflow_incremental.sql.relational.syntax import Tree
 
 _REFUSED = {
@@ -38,49 +30,6 @@ _REFUSED = {
 }
 _DIRECTIONS = {"SORTBY_DESC": "desc", "SORTBY_NULLS_FIRST": "nulls first", "SORTBY_NULLS_LAST": "nulls last"}
 
-Columns = list[tuple[str, Tree]]
-
-
-class Result(NamedTuple):
-    """A query's tree, and the name that the query gives each of its columns."""
-
-    node: Node
-    names: list[str]
-
-
-class Item(NamedTuple):
-    """Part of a FROM clause: tables that are yet to be joined by the conditions, and the names that it brings."""
-
-    nodes: list[Node]
-    conditions: list[Tree]
-    columns: Columns
-    aliases: dict[str, Columns]
-
-
-@dataclass(frozen=True)
-class Scope:
-    """The names that one level of a query can use."""
-
-    outer: Scope | None = None
-    ctes: dict[str, Result] = field(default_factory=dict)
-    items: Sequence[Item] = ()
-    subqueries: list[tuple[Tree, Node]] = field(default_factory=list)
-
-    def find(self, *names: str) -> Tree:
-        for item in self.items:
-            columns = item.aliases.get(names[0], []) if len(names) == 2 else item.columns
-            if found := next((tree for name, tree in columns if name == names[-1]), None):
-                return found
-        if self.outer is None or len(names) > 2:
-            raise Unsupported(f"the query uses {'.'.join(names)}, which is not a plain column")
-        return self.outer.find(*names)
-
-    def cte(self, name: str) -> Result | None:
-        return self.ctes.get(name) or (self.outer.cte(name) if self.outer else None)
-
-    def seeing(self, *items: Item) -> Scope:
-        return replace(self, items=[*items, *self.items], subqueries=[])
-
 
 def build(definition: str, catalog: Catalog) -> Node:
     """The tree of a query, whose columns are the query's, in order. Raises ``Unsupported``."""
@@ -90,8 +39,7 @@ def build(definition: str, catalog: Catalog) -> Node:
 class _Builder:
     def __init__(self, catalog: Catalog) -> None:
         self._make = Expressions(catalog)
-        self._views: dict[int, Result] = {}
-        self._primary_keys: dict[str, set[str]] = {}
+        self._from = FromClause(self._make, self.query, self._resolve)
         self._unsorted: set[Node] = set()
 
     def query(self, select: Tree, outer: Scope | None, *, keeps_order: bool = False) -> Result:
@@ -129,14 +77,14 @@ class _Builder:
             if clause.get("recursive") and rows.collect([query], lambda t: _names_one_of(t, names)):  # noqa: B023
                 raise Unsupported("the query has a recursive CTE")
             node, names_given = self.query(query, scope)
-            scope.ctes[name] = Result(node, _aliased(names_given, cte.get("aliascolnames", [])))
+            scope.ctes[name] = Result(node, aliased(names_given, cte.get("aliascolnames", [])))
         return scope
 
     def _select(self, select: Tree, scope: Scope, order: list[Tree]) -> tuple[Node, list[str], list[str], list[str]]:
         """Build up to DISTINCT, and return the columns of the select list, of ORDER BY and of DISTINCT ON."""
         make = self._make
         for each in select.get("fromClause", []):
-            scope = scope.seeing(self._item(each, scope))
+            scope = scope.seeing(self._from.item(each, scope))
         items, distinct = scope.items[::-1], select.get("distinctClause", [])
         where = syntax.conjuncts(self._resolve(select.get("whereClause"), scope))
         nodes, conditions = [n for item in items for n in item.nodes], [c for item in items for c in item.conditions]
@@ -148,7 +96,7 @@ class _Builder:
         if calls or having or "groupClause" in select:
             self._check_order(node, is_relied_on=any(map(groups.takes_rows_as_they_come, calls)))
             keys = self._resolve(select.get("groupClause", []), scope)
-            node, trees = groups.group(make, node, keys, trees, self._primary_keys)
+            node, trees = groups.group(make, node, keys, trees, self._from.primary_keys)
         end = len(trees) - len(having)
         node, trees = rows.inner_join(make, [node], trees[end:]), trees[:end]
         calls = rows.collect(trees, groups.is_window)
@@ -168,85 +116,7 @@ class _Builder:
         lists = self._resolve(select["valuesLists"], scope)
         names = [f"column{n}" for n, _ in enumerate(lists[0]["List"]["items"], 1)]
         values = {"SelectStmt": syntax.parse("values (1)") | {"valuesLists": lists}}
-        return self._rows_of("RangeSubselect", {"subquery": values}, names)
-
-    def _rows_of(self, kind: str, item: Tree, names: list[str]) -> Result:
-        columns = [self._make.new_column() for _ in names]
-        item = {key: each for key, each in item.items() if key != "lateral"} | {"alias": {"aliasname": "r"}}
-        inner = self._make.item({kind: item})
-        # Renamed from outside, since json_to_record goes by the names in its own list of columns.
-        renamed = replace(inner, parts=("(select * from ", *inner.parts, f") r({commas(columns)})"))
-        return Result(Lateral([OneRow([])], renamed, columns), names)
-
-    def _item(self, tree: Tree, scope: Scope) -> Item:
-        ((kind, item),) = tree.items()
-        alias = item.get("alias", {})
-        if kind == "JoinExpr":
-            return self._join(item, scope)
-        if kind == "RangeVar":
-            node, names = self._table(item, scope)
-        elif kind == "RangeSubselect":
-            node, names = self.query(item["subquery"]["SelectStmt"], scope if item.get("lateral") else _above(scope))
-        elif kind == "RangeFunction":
-            typed = [each["ColumnDef"]["colname"] for each in item.get("coldeflist", [])]
-            node, names = self._rows_of(kind, self._resolve(item, scope), typed or syntax.strings(alias["colnames"]))
-        else:
-            raise Unsupported("the query uses TABLESAMPLE, XMLTABLE or JSON_TABLE")
-        names = _aliased(names, alias.get("colnames", []))
-        columns = list(zip(names, map(syntax.column, node.columns), strict=True))
-        return Item([node], [], columns, {alias.get("aliasname") or item.get("relname", ""): columns})
-
-    def _table(self, item: Tree, scope: Scope) -> Result:
-        schema, name = item.get("schemaname"), item["relname"]
-        found = None if schema else scope.cte(name)
-        if found is None:
-            source = self._source(schema, name)
-            names = [column.text for column in source.columns.values()]
-            if not item.get("inh"):
-                raise Unsupported(f"the query reads ONLY {source.relation.label}")
-            if source.definition is None:
-                # Stages store these names, which thus must not shift when the table gains or loses another column.
-                stem = self._make.new_column()
-                scan = Scan([], source.oid, source.relation, {f"{stem}_{n}": c for n, c in source.columns.items()})
-                key = {column for column, its_name in scan.names.items() if its_name in source.primary_key}
-                self._primary_keys |= dict.fromkeys(scan.columns if key else (), key)
-                return Result(scan, names)
-            if source.oid not in self._views:
-                self._views[source.oid] = Result(self.query(syntax.parse(source.definition), None).node, names)
-            found = self._views[source.oid]
-        return Result(rows.rename(self._make, found.node, found.node.columns), found.names)
-
-    def _source(self, schema: str | None, name: str) -> Source:
-        for source in self._make.catalog.sources:
-            is_there = source.relation.schema.text == schema if schema else source.is_visible
-            if is_there and source.relation.name.text == name:
-                return source
-        raise Unsupported(f"{name} was renamed during the run")
-
-    def _join(self, join: Tree, scope: Scope) -> Item:
-        make, kind = self._make, join["jointype"]
-        left = self._item(join["larg"], scope)
-        right = self._item(join["rarg"], scope.seeing(left))
-        conditions = syntax.conjuncts(self._resolve(join.get("quals"), _above(scope).seeing(left, right)))
-        using, merged = syntax.strings(join.get("usingClause", [])), Columns()
-        for name in using:
-            sides = [dict(side.columns)[name] for side in (left, right)]
-            conditions.append(syntax.operation(sides[0], EQUALS, sides[1]))
-            merged.append((name, _merged(kind, *sides)))
-        columns = merged + [column for column in left.columns + right.columns if column[0] not in using]
-        aliases = left.aliases | right.aliases
-        if alias := join.get("join_using_alias"):
-            aliases[alias["aliasname"]] = merged
-        if alias := join.get("alias"):
-            names = _aliased([name for name, _ in columns], alias.get("colnames", []))
-            columns = list(zip(names, (tree for _, tree in columns), strict=True))
-            aliases = {alias["aliasname"]: columns}
-        if kind == "JOIN_INNER":
-            return Item(left.nodes + right.nodes, left.conditions + right.conditions + conditions, columns, aliases)
-        kept, other = (right, left) if kind == "JOIN_RIGHT" else (left, right)
-        first, second = (rows.inner_join(make, side.nodes, side.conditions) for side in (kept, other))
-        node = rows.outer_join(make, "full" if kind == "JOIN_FULL" else "left", first, second, conditions)
-        return Item([node], [], columns, aliases)
+        return self._from.rows_of("RangeSubselect", {"subquery": values}, names)
 
     def _limit(self, select: Tree, scope: Scope) -> Expression | None:
         form = "fetch first ({}) rows with ties" if select["limitOption"] == "LIMIT_OPTION_WITH_TIES" else "limit ({})"
@@ -293,17 +163,8 @@ def _refuse(tree: Tree) -> None:
         raise Unsupported(f"the query uses {_REFUSED[kind]}")
 
 
-def _above(scope: Scope) -> Scope:
-    """The scope without the tables of its own FROM."""
-    return Scope(scope.outer, scope.ctes)
-
-
 def _names_one_of(tree: Tree, names: set[str]) -> bool:
     return tree.get("relname") in names and "schemaname" not in tree
-
-
-def _aliased(names: list[str], aliases: list[Tree]) -> list[str]:
-    return syntax.strings(aliases) + names[len(aliases) :]
 
 
 def _output_name(target: Tree) -> str:
@@ -326,14 +187,6 @@ def _sort_key(column: str, sort_by: Tree) -> Expression:
         *schema, symbol = syntax.strings(operator)
         direction = f"using operator({commas(f'{Name(each)}.' for each in schema)}{symbol})"
     return Expression.of(f"{column} {direction} {_DIRECTIONS.get(sort_by['sortby_nulls'], '')}", column)
-
-
-def _merged(kind: str, left: Tree, right: Tree) -> Tree:
-    """A column of USING. It has the type of both sides, even where it takes its value from one."""
-    if kind == "JOIN_FULL":
-        return {"CoalesceExpr": {"args": [left, right]}}
-    taken, other = (right, left) if kind == "JOIN_RIGHT" else (left, right)
-    return {"CaseExpr": {"args": [{"CaseWhen": {"expr": syntax.value("true"), "result": taken}}], "defresult": other}}
 
 
 def _with_windows(trees: list[Tree], select: Tree) -> list[Tree]:

@@ -14,7 +14,8 @@ from uuid import uuid4
 from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.sql import parser
 from airflow_incremental.sql.relational import syntax
-from airflow_incremental.sql.relational.nodes import Expression, Filter, Node, Subquery, Watch
+from airflow_incremental.sql.relational.nodes import Expression, Node, Subquery, Watch
+from airflow_incremental.sql.relational.operators import Filter
 from airflow_incremental.sql.relational.syntax import Tree
 
 CLOCK_FUNCTIONS = ("now", "transaction_timestamp")
@@ -148,5 +149,6 @@ def _equated(tree: Tree) -> tuple[str, ...]:
 
 def _first_choice(tree: Tree) -> Tree:
     """Look through the CASE by which a column of USING gets the type of both sides."""
-    first = tree["CaseExpr"]["args"][0]["CaseWhen"] if "CaseExpr" in tree else None
-    return _first_choice(first["result"]) if first and "A_Const" in first["expr"] else tree
+    case = tree.get("CaseExpr")
+    first = case["args"][0]["CaseWhen"] if case and "arg" not in case else None
+    return _first_choice(first["result"]) if first and first["expr"] == syntax.TRUE else tree

@@ -7,18 +7,9 @@ from collections.abc import Mapping, Sequence
 from airflow_incremental.postgres.names import commas
 from airflow_incremental.sql.relational import rows, syntax
 from airflow_incremental.sql.relational.expressions import Expressions, columns_in
-from airflow_incremental.sql.relational.nodes import (
-    Aggregate,
-    Expression,
-    Filter,
-    Lateral,
-    Node,
-    Project,
-    Total,
-    UnionAll,
-    Unsupported,
-    Window,
-)
+from airflow_incremental.sql.relational.nodes import Expression, Node, Unsupported
+from airflow_incremental.sql.relational.operators import Filter, Lateral, Project, UnionAll
+from airflow_incremental.sql.relational.partitioned import Aggregate, Total, Window
 from airflow_incremental.sql.relational.syntax import Tree
 
 _TOTALS = ("count", "sum", "avg")
@@ -121,7 +112,16 @@ def _total(make: Expressions, tree: Tree) -> Total | None:
     call, function = tree["FuncCall"], commas(syntax.strings(tree["FuncCall"]["funcname"]))
     if function not in _TOTALS or call.get("agg_distinct") or len(call.get("args", [])) > 1:
         return None
-    argument = call["args"][0] if "args" in call else syntax.value("1")
+    argument = call["args"][0] if "args" in call else syntax.TRUE
+    factors = sorted(columns_in(argument)) if _is_polynomial(argument) else None
     if condition := call.get("agg_filter"):
         argument = {"CaseExpr": {"args": [{"CaseWhen": {"expr": condition, "result": argument}}]}}
-    return Total(function, make.value(argument))
+    return Total(function, make.value(argument), factors)
+
+
+def _is_polynomial(tree: Tree) -> bool:
+    tree = syntax.uncast(tree, ["numeric"])
+    if operation := tree.get("A_Expr"):
+        sides = [operation[side] for side in ("lexpr", "rexpr") if side in operation]
+        return syntax.strings(operation["name"]) in (["+"], ["-"], ["*"]) and all(map(_is_polynomial, sides))
+    return "ColumnRef" in tree or bool(tree.get("A_Const", {}).keys() & {"ival", "fval"})

@@ -10,29 +10,17 @@ itself is the store.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from airflow_incremental.postgres.names import Name
+from airflow_incremental.postgres.names import Name, null_test
 from airflow_incremental.sql.relational import totals
-from airflow_incremental.sql.relational.nodes import (
-    Aggregate,
-    Expression,
-    Filter,
-    First,
-    Join,
-    Lateral,
-    Node,
-    Project,
-    Scan,
-    Sort,
-    UnionAll,
-    Window,
-    bottom_up,
-)
+from airflow_incremental.sql.relational.nodes import Expression, Node, bottom_up
+from airflow_incremental.sql.relational.operators import Filter, Join, Lateral, Project, Scan, Sort, UnionAll
+from airflow_incremental.sql.relational.partitioned import Aggregate, First, Partitioned, Window
 
 # Gives the types of an aggregate's operands, if running totals would suit it.
-Advisor = Callable[[Aggregate, list[Expression]], Sequence[str] | None]
+Advisor = Callable[[Aggregate, dict[str, Expression]], Mapping[str, totals.Operand] | None]
 
 
 @dataclass(frozen=True)
@@ -128,9 +116,13 @@ def prune(root: Node, outputs: Sequence[str]) -> None:
 
 
 def lay_out(root: Node, advisor: Advisor) -> Layout:
-    nodes, stages, growing = bottom_up(root), list[Stage](), dict[Node, Stage]()
-    readers = Counter(child for node in nodes for child in node.children)
-    for node in nodes:
+    stages, growing = list[Stage](), dict[Node, Stage]()
+    readers = Counter(child for node in bottom_up(root) for child in node.children)
+    for join in (node for node in bottom_up(root) if isinstance(node, Join)):
+        for side in join.inputs[{"inner": 0, "left": 1, "full": 2}[join.kind] :]:
+            for column in (name for each in join.conditions for name in each.equated if name in side.columns):
+                _skip_null_key(side, column, readers)
+    for node in bottom_up(root):
         below = growing.get(node.inputs[0]) if len(node.inputs) == 1 and readers[node.inputs[0]] == 1 else None
         if below and not (node.free or node.watches or isinstance(node, Sort)):
             key = [name for name in map(node.carries, below.key) if name]
@@ -147,6 +139,18 @@ def lay_out(root: Node, advisor: Advisor) -> Layout:
         growing[node] = Stage([node], list(node.key))
     order = {node: position for position, node in enumerate(bottom_up(root))}
     return Layout(root, sorted(stages, key=lambda stage: order[stage.top]), growing.get(root))
+
+
+def _skip_null_key(node: Node, column: str, readers: Counter[Node]) -> None:
+    """Leave out the group whose key is NULL, which joins nothing. Under an optional reference it is the largest."""
+    if readers[node] != 1 or len(node.inputs) != 1 or node.free:
+        return
+    below = next((name for name in node.inputs[0].columns if node.carries(name) == column), None)
+    if below:
+        _skip_null_key(node.inputs[0], below, readers)
+    if below and isinstance(node, Partitioned):
+        node.inputs = [Filter(node.inputs, [Expression.of(null_test(below, null=False), below)])]
+        readers[node.inputs[0]] = 1
 
 
 def _origins(node: Node, column: str) -> Iterator[tuple[Node, str]]:

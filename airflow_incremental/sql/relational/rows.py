@@ -7,17 +7,8 @@ from typing import Literal
 
 from airflow_incremental.sql.relational import syntax
 from airflow_incremental.sql.relational.expressions import Expressions, columns_in, links_in
-from airflow_incremental.sql.relational.nodes import (
-    Expression,
-    Filter,
-    Join,
-    Lateral,
-    Node,
-    OneRow,
-    Project,
-    Subquery,
-    Unsupported,
-)
+from airflow_incremental.sql.relational.nodes import Expression, Node, Subquery, Unsupported
+from airflow_incremental.sql.relational.operators import Filter, Join, Lateral, OneRow, Project
 from airflow_incremental.sql.relational.syntax import Tree
 
 
@@ -111,7 +102,13 @@ def substitute(trees: list[Tree], parts: list[Tree], names: Sequence[str]) -> li
 
 
 def is_subquery(tree: Tree) -> bool:
-    return "SubLink" in tree and any(node.reads_tables for node in links_in(tree))
+    """Whether it is a subquery that reads tables. One of several columns counts along with its comparison."""
+    link, comparison = tree.get("SubLink"), tree.get("A_Expr", {})
+    if link:
+        is_value = link["subLinkType"] != "EXPR_SUBLINK" or len(link["subselect"].columns) == 1
+    else:
+        is_value = "RowExpr" in comparison.get("lexpr", ()) and "SubLink" in comparison["rexpr"]
+    return is_value and any(node.reads_tables for node in links_in(tree))
 
 
 def _hoist(make: Expressions, trees: list[Tree]) -> tuple[list[Node], list[Tree]]:

@@ -10,6 +10,8 @@ from airflow_incremental.sql.relational.nodes import Unsupported
 
 Tree = dict[str, Any]
 
+TRUE: Tree = {"A_Const": {"boolval": {"boolval": True}}}
+
 _POSITIONS = ("location", "list_start", "list_end", "stmt_len")
 _OPERATORS = (
     "A_Expr",
@@ -30,10 +32,6 @@ def parse(sql: str) -> Tree:
     if not statements:
         raise Unsupported("the query, or a view that it reads, is too long or too deep to be analysed")
     return dict(_without_positions(statements[0]["stmt"]["SelectStmt"]))
-
-
-def value(sql: str) -> Tree:
-    return dict(parse(f"select {sql}")["targetList"][0]["ResTarget"]["val"])
 
 
 def column(name: str) -> Tree:

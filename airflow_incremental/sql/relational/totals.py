@@ -7,11 +7,16 @@ last NaN leaves a group, its sum is again just what Postgres would print.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from airflow_incremental.postgres.names import commas
-from airflow_incremental.sql.relational.nodes import Aggregate, Expression, Partitioned, Project
+from airflow_incremental.postgres.types import ColumnType
+from airflow_incremental.sql.relational.nodes import Expression
+from airflow_incremental.sql.relational.operators import Project
+from airflow_incremental.sql.relational.partitioned import Aggregate, Partitioned
 
 _SUM_TYPES = {"smallint": "bigint", "integer": "bigint", "bigint": "numeric", "numeric": "numeric"}
 # Of these types, equal values look the same. Otherwise a group must show one that a row of it still has.
@@ -19,6 +24,13 @@ _ONE_SPELLING = (
     *("smallint", "integer", "bigint", "boolean", "uuid", "text", "character varying"),
     *("date", "time without time zone", "timestamp with time zone", "timestamp without time zone"),
 )
+
+
+class Operand(NamedTuple):
+    """A value's type. Under a collation of its own, equal texts can look different."""
+
+    type: ColumnType
+    is_collated: bool
 
 
 @dataclass(eq=False)
@@ -54,42 +66,55 @@ class Totals(Partitioned):
         return f"select {commas([*self.grouped, *totals])} from ({rows}) t group by {groups} having {size} > 0"
 
 
-def operands(node: Aggregate) -> list[Expression] | None:
-    """The values whose types ``split`` needs, or None if a call can never add up."""
+def operands(node: Aggregate) -> dict[str, Expression] | None:
+    """The values whose types ``split`` needs, by the names that it asks for. None if a call can never add up."""
     if not node.calls.keys() <= node.totals.keys():
         return None
-    return [*(Expression.of(name, name) for name in node.grouped), *(node.totals[n].argument for n in node.calls)]
+    columns = [*node.grouped, *(factor for name in node.calls for factor in node.totals[name].factors or ())]
+    return {name: Expression.of(name, name) for name in columns} | {n: node.totals[n].argument for n in node.calls}
 
 
-def add_up(node: Aggregate, types: Sequence[str]) -> bool:
+def add_up(node: Aggregate, types: Mapping[str, Operand]) -> bool:
     """Whether all its sums are exact. Those of floats would drift."""
-    arguments = zip(node.calls, types[len(node.grouped) :], strict=True)
-    return all(node.totals[name].function == "count" or kind in _SUM_TYPES for name, kind in arguments)
+    return all(node.totals[name].function == "count" or _kind(types[name]) in _SUM_TYPES for name in node.calls)
 
 
-def split(node: Aggregate, types: Sequence[str]) -> Totals:
+def split(node: Aggregate, types: Mapping[str, Operand]) -> Totals:
     """Put running totals below the aggregate, and have it only add those up."""
-    values = {name: Expression.of(name, name) for name in node.grouped}
-    for name, kind in zip(node.grouped, types, strict=False):
-        if kind not in _ONE_SPELLING:
-            values[f"{name}_text"] = Expression.of(f'row({name})::text collate "C"', name)
-    grouped, counted, summed, calls, first_use = list(values), {}, {}, {}, dict[str, str]()
-    for name, kind in zip(node.calls, types[len(node.grouped) :], strict=True):
-        function, argument = node.totals[name]
+    grouped = {name: Expression.of(name, name) for name in node.grouped}
+    for name in node.grouped:
+        if _kind(types[name]) not in _ONE_SPELLING or types[name].is_collated:
+            grouped[f"{name}_text"] = Expression.of(f'row({name})::text collate "C"', name)
+    values, counted, summed, calls, first_use = {}, {}, {}, {}, dict[str, str]()
+    for name in node.calls:
+        (function, argument, factors), kind = node.totals[name], _kind(types[name])
         stem = first_use.setdefault(str(argument), name)
         value, count, total, scale = (f"{stem}_{part}" for part in ("value", "count", "sum", "scale"))
         values[value], counted[count] = argument, value
         if function == "count":
             calls[name] = Expression.of(f"coalesce(sum({count}), 0)::bigint", count)
             continue
-        summed[total], exact, used = value, f"sum({total}) filter (where {count} > 0)", [total, count]
-        if kind == "numeric":
+        summed[total], term, used = value, total, [total, count]
+        if kind == "numeric" and factors is not None and all(_has_one_scale(types[each]) for each in factors):
+            # The planner knows that a boolean makes few groups, and so keeps the aggregate parallel.
+            numerics = [each for each in factors if _kind(types[each]) == "numeric"]
+            grouped |= {f"{each}_nan": Expression.of(f"{each} = 'NaN'", each) for each in numerics}
+        elif kind == "numeric":
             parts = ("coalesce(scale(", *argument.parts, "), ", *argument.parts, ")")
-            values[scale], used = Expression(parts, argument.columns), [*used, scale]
-            grouped += [scale] * (scale not in grouped)
-            exact = f"sum(case when scale({scale}) is null then {scale} else {total} end)"
+            grouped[scale], used = Expression(parts, argument.columns), [*used, scale]
+            term = f"case when scale({scale}) is null then {scale} else {total} end"
+        exact = f"sum({term}) filter (where {count} > 0)"
         text = f"({exact})::{_SUM_TYPES[kind]}" if function == "sum" else f"{exact} / sum({count})"
         calls[name] = Expression.of(text, *used)
-    totals = Totals([Project(node.inputs, values)], node.by, grouped, counted, summed)
+    totals = Totals([Project(node.inputs, grouped | values)], node.by, list(grouped), counted, summed)
     node.inputs, node.calls = [totals], calls
     return totals
+
+
+def _kind(column: Operand) -> str:
+    return re.sub(r"\([\d,-]+\)", "", column.type.base)
+
+
+def _has_one_scale(column: Operand) -> bool:
+    """Whether it is an integer or a numeric(p, s), which cannot be infinite either."""
+    return _kind(column) in _SUM_TYPES and column.type.base != "numeric"

@@ -201,7 +201,9 @@ def test_even_identical_rows_break_a_key(auto, exists):
 
 
 @pytest.mark.parametrize("view", ["select", "create view reader as select id from t"])
-@pytest.mark.parametrize("sql", ["select id, g from src", "select id, x::smallint from src", "select id, to_json(x) x from src"])
+@pytest.mark.parametrize(
+    "sql", ["select id, g from src", "select id, x::smallint from src", "select id, to_json(x) x from src"]
+)
 def test_the_columns_follow_the_query(db, auto, sql, view):
     auto("select id, x from src")
     db.execute(view)
@@ -322,6 +324,13 @@ def test_a_missing_index_or_a_large_change_makes_it_full(db, auto, plan):
     assert_equal(db, sql)
 
 
+def test_a_fresh_target_needs_no_statistics(db, auto):
+    db.execute("create table big as select generate_series(1, 100000) as id; analyze big")
+    auto("table big")
+    db.execute("delete from big where id <= 500")
+    assert written(auto("table big")) == ("partial", 0, 0, 500)
+
+
 def test_plan_changes_nothing(db, auto, plan):
     assert plan(TOTALS).method == "full"
     assert db.tables() == ["src"]
@@ -371,16 +380,21 @@ def test_a_run_that_waited_sees_the_one_before(db, auto):
 
 
 def test_odd_names_and_texts_stay_text(db, auto):
-    db.execute('''create table "a b" ("w" int, "c1" text, "x""y" text, image int, "t" int);
-        insert into "a b" values (1, 'a', 'b', 1, 1)''')
-    sql = '''select w, c1 || ' SELECT q_0_ %s \\' as "wanted", max("x""y") as found, image, t from "a b" group by 1, 2, 4, 5'''
+    db.execute("""create table "a b" ("w" int, "c1" text, "x""y" text, image int, "t" int);
+        insert into "a b" values (1, 'a', 'b', 1, 1)""")
+    sql = """select w, c1 || ' SELECT q_0_ %s \\' as "wanted", max("x""y") as found, image, t
+        from "a b" group by 1, 2, 4, 5"""
     auto(sql)
-    db.execute('''update "a b" set c1 = 'x''y' ''')
+    db.execute("""update "a b" set c1 = 'x''y' """)
     assert auto(sql).method == "partial"
     assert_equal(db, sql)
 
 
-@pytest.mark.parametrize("option", [{"checkpoint_column": "id"}, {"hard_deletes": "delete"}, {"on_schema_change": "fail"}])
+@pytest.mark.parametrize(
+    "option", [{"checkpoint_column": "id"}, {"hard_deletes": "delete"}, {"on_schema_change": "fail"}]
+)
 def test_options_that_make_no_sense_are_refused(auto, option):
-    with pytest.raises(IncrementalError, match=f"{next(iter(option))}.* cannot be used with incremental_strategy='auto'"):
+    with pytest.raises(
+        IncrementalError, match=f"{next(iter(option))}.* cannot be used with incremental_strategy='auto'"
+    ):
         auto(**option)

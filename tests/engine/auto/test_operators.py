@@ -21,39 +21,51 @@ CHANGES = [
        delete from lines where ctid = (select min(ctid) from lines where order_id = 1)""",
     """delete from lines where order_id in (4, 5); delete from customers where id = 1;
        update orders set day = day + 1, status = 'paid' where id in (2, 3); insert into lines values (6, 'Infinity')""",
-    "update lines set order_id = null, amount = 3 where order_id = 6; update orders set customer_id = null where id = 1",
+    """update lines set order_id = null, amount = 3 where order_id = 6;
+        update orders set customer_id = null where id = 1""",
     "delete from lines; delete from orders; delete from customers",
     """insert into customers (id) values (1); insert into orders values (1, 1, '2024-02-01', 'paid');
        insert into lines values (1, 5, 5, 5)""",
 ]
 QUERIES = {
-    "filter": "select amount * 2 as a, (quantity > 1) is not true as b, -(quantity + 1) * 2 as c from lines where amount > 1",
+    "filter": """select amount * 2 as a, (quantity > 1) is not true as b, -(quantity + 1) * 2 as c
+        from lines where amount > 1""",
     "no equality": "select doc, tags from customers",
     "star": """select o.day, c.name, l.amount from lines l, customers c, orders o
         where o.id = l.order_id and c.id = o.customer_id""",
     "left": "select o.status, c.name, 1 as one from orders o left join customers c on c.id = o.customer_id",
-    "right": "select o.status, c.name from orders o right join customers c on c.id = o.customer_id and o.status = 'paid'",
+    "right": """select o.status, c.name from orders o right join customers c
+        on c.id = o.customer_id and o.status = 'paid'""",
     "full": "select * from lines full join (select id as order_id, day from orders) o using (order_id)",
     "using": "select id, j.name from (orders join customers using (id)) j",
     "self": "select a.id, b.id as later from orders a left join orders b on b.day > a.day",
     "subquery in on": """select c.id, o.id as o from customers c left join orders o
         on o.customer_id = c.id and exists (select from lines where order_id = o.id)""",
     "views": "select p.id, d.n from paid p join paid_by_day d using (day)",
-    "cte twice": "with d as (select day, count(*) n from orders group by 1) select a.*, b.n as m from d a left join d b on b.day = a.day + 1",
+    "cte twice": """with d as (select day, count(*) n from orders group by 1) select a.*, b.n as m
+        from d a left join d b on b.day = a.day + 1""",
     "totals": """select o.day, sum(amount), avg(amount), count(amount), count(*) filter (where quantity > 1) as big,
         sum(quantity) as q, avg(quantity) as aq from lines join orders o on o.id = order_id group by 1""",
+    "fixed scale": """select order_id, sum(price * quantity - 0.5), avg(price) filter (where quantity > 1)
+        from (select *, nullif(amount, 'Infinity')::numeric(9, 2) as price from lines) l group by 1""",
+    "null group": """select c.id, o.last from customers c
+        left join (select customer_id, max(day) as last from orders group by 1) o on o.customer_id = c.id""",
+    "row comparison": """select * from orders where (id, 1) < (select order_id, quantity
+        from lines order by 1, 2 limit 1)""",
     "grand total": "select count(*), sum(amount), avg(quantity) from lines",
     "key not shown": "select sum(amount) from lines group by order_id having count(*) > 1",
     "numeric key": "select trim_scale(amount) as amount, count(*) from lines group by 1",
     "any aggregate": """select order_id, max(amount), sum(weight), array_agg(quantity order by quantity),
         count(distinct quantity) from lines group by 1""",
-    "by primary key": "select c.id, c.name, count(o.id) from customers c left join orders o on c.id = customer_id group by c.id",
+    "by primary key": """select c.id, c.name, count(o.id) from customers c left join orders o
+        on c.id = customer_id group by c.id""",
     "group of groups": "select n, count(*) from (select customer_id, count(*) n from orders group by 1) s group by 1",
     "distinct": "select distinct status, customer_id from orders",
     "distinct on": "select distinct on (customer_id) id, day from orders order by customer_id, day desc nulls last, id",
     "latest": """select * from (select *, row_number() over (partition by customer_id order by day desc, id) rn
         from orders) s where rn = 1""",
-    "windows": """select id, sum(id) over (w rows 1 preceding), rank() over w, count(*) over (partition by lower(status)) n
+    "windows": """select id, sum(id) over (w rows 1 preceding), rank() over w, count(*) over (partition by lower(status)) 
+        "windows": """select id, sum(id) over (w rows 1 preceding), rank() over w, count(*) over (partition by lower(status)) n
         from orders window w as (partition by customer_id order by day, id)""",
     "share of total": "select status, count(*) * 100 / sum(count(*)) over () as share from orders group by 1",
     "top groups": "select customer_id, count(*) from orders group by 1 order by 2 desc, 1 limit 2",
@@ -63,7 +75,8 @@ QUERIES = {
     "except all": "select order_id from lines except all select id from orders",
     "intersect": "select order_id from lines intersect select customer_id from orders",
     "intersect all": "select order_id from lines intersect all select customer_id from orders",
-    "exists": "select name from customers c where exists (select from orders where customer_id = c.id and status = 'paid')",
+    "exists": """select name from customers c where exists (select from orders
+        where customer_id = c.id and status = 'paid')""",
     "not exists": "select * from orders o where not exists (select * from lines where order_id = o.id)",
     "in": "select * from lines where order_id in (select id from orders where status = 'paid')",
     "row in": "select * from orders where (id, customer_id) in (select order_id, quantity from lines)",
@@ -75,7 +88,8 @@ QUERIES = {
         and exists (select from lines where order_id = o.id and quantity >= c.id))""",
     "array": """select id, array(select id from orders where customer_id = c.id order by 1 desc) as own,
         array(select id from orders order by 1 desc limit 3) as newest from customers c""",
-    "subquery in sum": "select status, sum((select count(*) from lines where order_id = o.id)) from orders o group by 1",
+    "subquery in sum": """select status, sum((select count(*) from lines where order_id = o.id))
+        from orders o group by 1""",
     "having subquery": "select order_id from lines group by 1 having count(*) >= (select count(*) from customers) - 1",
     "lateral": """select c.name, o.day from customers c left join lateral
         (select day from orders where customer_id = c.id order by id desc limit 1) o on true""",
