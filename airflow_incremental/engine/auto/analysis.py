@@ -6,6 +6,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import count
 
+from airflow_incremental.engine.auto import stored
 from airflow_incremental.engine.auto.deltas import partners
 from airflow_incremental.engine.auto.dependencies import Dependencies
 from airflow_incremental.engine.query import Query
@@ -77,7 +78,7 @@ def analyse(session: Session, found: Dependencies, query: Query, totalled: Colle
     if any(expression.reads_clock for node in bottom_up(root) for expression in node.expressions):
         raise ReadsClock()
     advisor = _Advisor(session, totalled)
-    laid_out = layout.lay_out(root, advisor.types_for_totals)
+    laid_out = layout.lay_out(root, advisor)
     if laid_out.last and not (laid_out.last.key or laid_out.stages):
         raise Unsupported(
             f"every row of the result depends on all the rows that are read: {_whole(laid_out.last.bottom)}"
@@ -107,6 +108,9 @@ class _Advisor:
             raise Unsupported(f"a part of the query does not run on its own: {error.cause.rstrip('.')}") from None
         self.chosen.append(turn)
         return types
+
+    def incomparable(self, node: Node) -> set[str]:
+        return set(node.columns) - set(stored.hashable(self.session, node.sql, node.columns))
 
     def _types(self, rows: Node, operands: dict[str, Expression]) -> dict[str, Operand]:
         view, values = temporary("operands"), commas(f"{value} as {name}" for name, value in operands.items())

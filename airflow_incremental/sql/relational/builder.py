@@ -56,7 +56,7 @@ class _Builder:
             node, outputs, sorted_by, first_of = self._select(select, scope, [each["node"] for each in order])
         sort = [_sort_key(column, each) for column, each in zip(sorted_by, order, strict=True)]
         if first_of:
-            self._check_order(node, is_relied_on=set(sorted_by) <= set(first_of))
+            self._check_order(node, is_relied_on=set(sorted_by) <= set(first_of) < {*first_of, *outputs})
             node = First([node], list(dict.fromkeys(first_of)), sort)
         if limit := self._limit(select, scope):
             self._check_order(node, is_relied_on=not sort)

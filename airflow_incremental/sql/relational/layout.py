@@ -10,8 +10,9 @@ itself is the store.
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from airflow_incremental.postgres.names import Name, null_test
 from airflow_incremental.sql.relational import totals
@@ -19,8 +20,15 @@ from airflow_incremental.sql.relational.nodes import Expression, Node, bottom_up
 from airflow_incremental.sql.relational.operators import Filter, Join, Lateral, Project, Scan, Sort, UnionAll
 from airflow_incremental.sql.relational.partitioned import Aggregate, First, Partitioned, Window
 
-# Gives the types of an aggregate's operands, if running totals would suit it.
-Advisor = Callable[[Aggregate, dict[str, Expression]], Mapping[str, totals.Operand] | None]
+
+class Advisor(Protocol):
+    """Answers the questions that take a database."""
+
+    def types_for_totals(self, node: Aggregate, operands: dict[str, Expression]) -> Mapping[str, totals.Operand] | None:
+        """The types of an aggregate's operands, if running totals would suit it."""
+
+    def incomparable(self, node: Node) -> Collection[str]:
+        """The node's columns whose type has no equality."""
 
 
 @dataclass(frozen=True)
@@ -133,9 +141,11 @@ def lay_out(root: Node, advisor: Advisor) -> Layout:
         if node.free or not node.reads_tables or node.key is None:
             continue
         if isinstance(node, Aggregate) and (operands := totals.operands(node)) is not None:
-            types = advisor(node, operands)
+            types = advisor.types_for_totals(node, operands)
             if types is not None:
                 stages.append(Stage([totals.split(node, types)], node.by))
+        if node.watches and node.key:
+            node.incomparable = advisor.incomparable(node.inputs[0])
         growing[node] = Stage([node], list(node.key))
     order = {node: position for position, node in enumerate(bottom_up(root))}
     return Layout(root, sorted(stages, key=lambda stage: order[stage.top]), growing.get(root))

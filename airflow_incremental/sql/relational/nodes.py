@@ -93,12 +93,14 @@ class Node(ABC):
 
     :ivar free: the columns of outer queries that it refers to.
     :ivar stored: the table that holds its rows, if one does.
+    :ivar incomparable: the input columns that cannot be its key, such as json ones.
     """
 
     inputs: list[Node]
 
     def __post_init__(self) -> None:
         self.stored: Relation | None = None
+        self.incomparable: Collection[str] = ()
         self.size: int = 1 + sum(child.size for child in self.children)
         if self.size > MAX_OPERATORS:
             raise Unsupported(f"with its views and CTEs written out, the query has over {MAX_OPERATORS:,} operators")
@@ -135,7 +137,8 @@ class Node(ABC):
             return None
         conditions = [condition for watch in self.watches for condition in watch.conditions]
         equated, used = {name for each in conditions for name in each.equated}, self.correlated
-        return [name for name in used if name in equated] or used
+        choices = ([name for name in used if name in equated], used, filter(self.carries, self.inputs[0].columns))
+        return next(filter(None, ([name for name in each if name not in self.incomparable] for each in choices)), [])
 
     def carries(self, column: str) -> str | None:
         """The output that repeats an input column, provided that rows which differ in it never affect each other."""

@@ -64,8 +64,8 @@ QUERIES = {
     "distinct on": "select distinct on (customer_id) id, day from orders order by customer_id, day desc nulls last, id",
     "latest": """select * from (select *, row_number() over (partition by customer_id order by day desc, id) rn
         from orders) s where rn = 1""",
-    "windows": """select id, sum(id) over (w rows 1 preceding), rank() over w, count(*) over (partition by lower(status)) 
-        "windows": """select id, sum(id) over (w rows 1 preceding), rank() over w, count(*) over (partition by lower(status)) n
+    "windows": """select id, sum(id) over (w rows 1 preceding), rank() over w,
+        count(*) over (partition by lower(status)) n
         from orders window w as (partition by customer_id order by day, id)""",
     "share of total": "select status, count(*) * 100 / sum(count(*)) over () as share from orders group by 1",
     "top groups": "select customer_id, count(*) from orders group by 1 order by 2 desc, 1 limit 2",
@@ -77,6 +77,7 @@ QUERIES = {
     "intersect all": "select order_id from lines intersect all select customer_id from orders",
     "exists": """select name from customers c where exists (select from orders
         where customer_id = c.id and status = 'paid')""",
+    "through json": "select id from customers where exists (select from orders where id = (doc->>'k')::int)",
     "not exists": "select * from orders o where not exists (select * from lines where order_id = o.id)",
     "in": "select * from lines where order_id in (select id from orders where status = 'paid')",
     "row in": "select * from orders where (id, customer_id) in (select order_id, quantity from lines)",
