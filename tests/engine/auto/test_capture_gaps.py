@@ -55,6 +55,11 @@ def assert_recovers(db, model):
             "insert into up values (3); alter table up detach partition src",
             "altered",
         ),
+        (
+            "create table twin (like src); create trigger {insert} after insert on twin referencing new table new_rows "
+            "execute function {function}(); insert into twin values (1)",
+            "could not be logged",
+        ),
         ("drop table {log}", "could not be logged"),
         ("{write}; truncate {log}", "dropped, altered or restored"),
         ("alter table {log} drop c1", "could not be logged"),
@@ -69,7 +74,8 @@ def assert_recovers(db, model):
 def test_gaps(db, model, change, gap):
     (log,) = logs(db)
     parts = {"log": log, "state": log.replace("log_", "state_"), "function": log.replace("log_", "capture_")}
-    db.execute(change.format(write=WRITE, schema=SCHEMA, **parts))
+    (insert,) = (name for name in triggers(db, "src") if name.endswith("insert"))
+    db.execute(change.format(write=WRITE, schema=SCHEMA, insert=insert, **parts))
     db.execute(WRITE)
     assert gap in model.changes()
     assert_recovers(db, model)

@@ -10,6 +10,7 @@ from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.tables import swap
 from tests.support.capture import Follower, logs, triggers
 from tests.support.cli import incremental
+from tests.support.docs import code_blocks
 
 
 @pytest.fixture
@@ -183,6 +184,26 @@ def test_rows_are_kept_until_every_model_has_them(db, model):
     count = f"select count(*) from {logs(db)[0]}"
     assert (model.changes(), db.value(count)) == (1, 1)
     assert (slow.changes(), db.value(count)) == (1, 0)
+
+
+def test_an_idle_run_writes_nothing_and_skips_what_a_slower_model_needs(db, model):
+    Follower(db, "slow", src=["id"]).run()
+    db.execute(
+        "do $$ begin for n in 1..60 loop insert into src select generate_series(1, 60); commit; end loop; end $$"
+    )
+    assert model.changes() == 3600
+    with model.session() as session, session.transaction():
+        reading = capture.look(session, model.target, model.needs(session), model.stored)
+        assert capture.finish(session, model.target, reading) == model.stored
+        read = f"select pg_stat_get_xact_tuples_returned('{logs(db)[0]}'::regclass), pg_current_xact_id_if_assigned()"
+        assert session.row(read) == (0, None)
+
+
+def test_the_documented_statement_removes_it_all(db, guest):
+    Follower(db, role=guest, src=["id"]).run()
+    (statement,) = code_blocks("docs/capture.md", "sql")[-1:]
+    db.begin(statement.replace("etl", guest), guest).commit()
+    assert (triggers(db, "src") + triggers(db, "t"), db.tables()) == ([], ["src", "t"])
 
 
 def test_rows_are_kept_for_a_first_run_that_has_yet_to_commit(db, model):

@@ -16,7 +16,7 @@ from airflow_incremental.postgres.names import commas, literal
 
 # A statement's first rows get a log row each, since setting up aggregates would cost a small statement too much.
 # The others are packed, which spares a large one a heap tuple and an index entry for each.
-SINGLE_ROWS = 64
+_SINGLE_ROWS = 64
 _PACKED_ROWS = 1000
 # A row with more bytes than this is not packed with others, which bounds the writer's memory.
 _WIDE = 1000
@@ -113,8 +113,10 @@ def _conditions(capture: Capture, tree: Tree) -> tuple[str, str]:
     """
     source, layout = f"'{capture.source}'::oid", capture.layout
     parents = commas(f"'{m.oid}'::regclass" for m in tree.members if m.kind == "p" or not m.is_partition)
-    rest = f"not row_security_active({source})"
-    rest += f" and {capture.check}(array[{parents}]::regclass[], {oid_array(layout.members)})"
+    members = oid_array(layout.members)
+    # A dump of the table, restored under another name, brings the triggers along.
+    rest = f"tg_relid = any({members}) and not row_security_active({source})"
+    rest += f" and {capture.check}(array[{parents}]::regclass[], {members})"
     each = [f"has_column_privilege({source}, {column.number}::int2, 'select')" for column in layout.columns]
     readable = " and ".join(each) or f"has_any_column_privilege({source}, 'select')"
     return f"has_table_privilege({source}, 'select') and {rest}", f"{readable} and {rest}"
@@ -188,14 +190,18 @@ def _all_rows(capture: Capture, tree: Tree, **tables: str) -> str:
     rows = f"({rows}) changed({commas(['kind', *names])})"
     sizes = [f"coalesce(pg_column_size(c{column.number})::int8, 0)" for column in columns if column.may_be_long]
     return f"""{_insert(capture)}, {commas(["kind", 1, *(f"array[{name}]" for name in names)])}
-        from {rows} limit {SINGLE_ROWS};
+        from {rows} limit {_SINGLE_ROWS};
         get diagnostics written = row_count;
-        if written < {SINGLE_ROWS} and not {_NOW_AND_THEN} then
+        if written < {_SINGLE_ROWS} and not {_NOW_AND_THEN} then
             return null;
-        elsif written = {SINGLE_ROWS} then
+        elsif written = {_SINGLE_ROWS} then
             {_insert(capture)}, {commas(["kind", "count(*)", *(f"array_agg({name})" for name in names)])}
-            from (select row_number() over () as n, * from {rows} offset {SINGLE_ROWS}) numbered
+            from (select row_number() over () as n, * from {rows} offset {_SINGLE_ROWS}) numbered
             group by case when {" + ".join(sizes) or 0} > {_WIDE} then -n else n / {_PACKED_ROWS} end, kind;
+            get diagnostics written = row_count;
+            if written <= 2 and not {_NOW_AND_THEN} then
+                return null;
+            end if;
         end if;"""
 
 

@@ -9,8 +9,8 @@ from typing import TypeVar
 from airflow_incremental.engine.auto.capture import registry, schema
 from airflow_incremental.engine.auto.capture.registry import MARKERS, State
 from airflow_incremental.engine.auto.capture.schema import Home
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog, locks
-from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, literal
 from airflow_incremental.postgres.session import Session
 
@@ -68,7 +68,7 @@ def _unless_busy(session: Session, work: Callable[[], T]) -> T | None:
         with session.transaction():
             session.later("set local lock_timeout = 1")
             return work()
-    except DatabaseError:
+    except IncrementalError:
         return None
 
 
