@@ -19,9 +19,10 @@ def compiled(row: Row) -> str:
 
 
 def plan(row: Row) -> str:
+    because = f", because {row['reason']}"
     sections = {
         "Strategy": [row["strategy"]],
-        "Method": [row["method"]],
+        "Method": [row["method"] and row["method"] + because],
         "Sources": methods.each_source(row["source_changes"]),
         "Checkpoint": [row["checkpoint"]],
         "Reads": [row["reads"]],
@@ -33,7 +34,7 @@ def plan(row: Row) -> str:
         "Warnings": row["warnings"],
         "WOULD FAIL": [row["failure"]],
     }
-    lines = [f"{row['target']}: {row['mode']} run, because {row['reason']}"]
+    lines = [f"{row['target']}: {row['mode']} run{'' if row['method'] else because}"]
     for title, entries in sections.items():
         if text := "\n".join(str(entry) for entry in entries if entry is not None):
             lines.append(f"  {title}".ljust(len(_MARGIN)) + indent(text, _MARGIN).lstrip())

@@ -39,7 +39,8 @@ class Chart(NamedTuple):
 
 def trend(runs: Sequence[Record]) -> dict[str, str]:
     """An SVG path for each kind of run, with a stroke as tall as each duration. The newest is on the right."""
-    shown = runs[:RECENT_RUNS]
+    # The overview knows the method of one run alone, which must not stand out for that.
+    shown = [run._replace(method=None) if run.method else run for run in runs[:RECENT_RUNS]]
     top = _top(shown, [run.duration or 0 for run in shown]) or 1
     paths: dict[str, str] = {}
     for age, run in enumerate(shown):

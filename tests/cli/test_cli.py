@@ -24,6 +24,11 @@ with DAG("shop", schedule="@daily", default_args={"conn_id": "warehouse"}, param
         task_id="dated", target="dated_{{ ds_nodash }}",
         sql="select '{{ ds }} [red]' as day, {{ params.low }} as low, {{ is_incremental() }} as later",
     )
+    IncrementalOperator(
+        task_id="revenue", target="analytics.revenue", incremental_strategy="auto",
+        sql="select country, count(*) from raw.orders left join raw.customers using (order_id) group by 1",
+    )
+    IncrementalOperator(task_id="lucky", target="lucky", incremental_strategy="auto", sql="select random()")
     IncrementalOperator(task_id="broken", target="broken", sql="select * from {{ source('raw', 'nothing') }}")
     IncrementalOperator(task_id="secret", target="secret", sql="select '{{ env_var('SHOP_PASSWORD') }}'::int")
     IncrementalOperator.partial(task_id="each", sql="select 1 as id").expand(target=["a", "b"])
@@ -122,6 +127,29 @@ def test_the_plan_in_the_docs(cli, db):
     assert cli("plan shop orders").out == code_blocks("docs/cli.md", "text")[0]
 
 
+def test_plan_and_run_give_an_auto_model_s_method_and_its_sources_changes(cli, db):
+    db.execute("""
+        create table raw.customers as select n as order_id, 'Peru' as country from generate_series(1, 5000) n;
+        insert into raw.orders select generate_series(4, 5000);
+        create index on raw.customers (order_id); create index on raw.orders (order_id); analyze""")
+    cli("run shop revenue")
+    db.execute("delete from raw.orders where order_id < 4")
+    assert cli("plan shop revenue").out == code_blocks("docs/cli.md", "text")[1]
+    titles, figures = cli("run shop revenue -o plain").out.splitlines()
+    assert (titles.split()[2], figures.split()[2]) == ("method", "partial")
+    assert figures.endswith("raw.orders: 3 changed")
+    [idle] = answer(cli, "run shop revenue")
+    assert (idle["method"], idle["source_changes"]) == ("skipped", {"raw.orders": 0, "raw.customers": 0})
+
+
+def test_plan_and_run_say_why_an_auto_model_is_full(cli):
+    cli("run shop lucky")
+    [planned] = answer(cli, "plan shop lucky")
+    assert (planned["method"], "random" in planned["reason"]) == ("full", True)
+    assert f"because {planned['reason']}" in cli("plan shop lucky").out
+    assert f"because {planned['reason']}" in cli("run shop lucky -o plain").out
+
+
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
@@ -135,6 +163,7 @@ def test_the_plan_in_the_docs(cli, db):
         ("""run shop orders --conf '{"low": "x"}'""", "Invalid input for param low"),
         ("""run shop orders --conf '{"full-refresh": true}'""", "Did you mean 'full_refresh'?"),
         ("run shop orders --backfill-start 2024-03-01", "needs both"),
+        ("run shop orders --auto", "--auto needs --project-dir"),
         ("run shop orders --map-index 0", "the task is not mapped"),
         ("run shop each --map-index 2", "from 0 to 1"),
         ("run shop given_target", "given_target: it takes a value from another task"),

@@ -81,6 +81,17 @@ def test_failures_never_crowd_out_the_last_success(run, read):
     assert [record.status for record in answers.values[target]] == ["failed", "failed", "success"]
 
 
+def test_an_overview_opens_the_state_of_an_auto_model_s_last_success_alone(run, read):
+    run(incremental_strategy="auto")
+    run(incremental_strategy="auto")
+    fail(run, incremental_strategy="auto")
+    target = Target("warehouse", "public", "t")
+    brief = databases.ask([target], lambda session, found: reader.latest(session, found, Audience(), 9)).values[target]
+    assert [record.method for record in brief] == [None, "skipped", None]
+    assert brief[1].source_changes == {"public.src": 0}
+    assert [record.method for record in read()[0].runs] == [None, "skipped", "full"]
+
+
 def test_a_history_that_the_role_may_not_read_is_that_table_s_problem(db, run, read, make_role, monkeypatch):
     run()
     monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", db.url_as(make_role()))

@@ -1,7 +1,6 @@
 # ruff: noqa: E501
 """Projects run against Postgres, through `airflow incremental --project-dir`."""
 
-import json
 import shlex
 from datetime import datetime, timedelta, timezone
 from types import SimpleNamespace
@@ -13,33 +12,10 @@ from harness.paths import ROOT
 from airflow_incremental import IncrementalHook
 from tests.support.cli import incremental
 from tests.support.docs import code_blocks
-from tests.support.projects import DBT, model, parse, write
+from tests.support.projects import DBT, model, parse
 
 SOURCES = "sources: [{name: shop, schema: raw, tables: [{name: src, identifier: events, config: {event_time: at}}]}]"
 UNTIL_ITS_RUN = "which is dropped until its own model runs"
-
-
-@pytest.fixture
-def cli(db, tmp_path, capfd):
-    db.execute("create schema raw; create table raw.events as select 1 as id, 'a' as kind, now() as at")
-
-    def call(files=(), line="", command="run"):
-        common = ["--project-dir", str(write(tmp_path, dict(files))), "--conn-id", "warehouse", "--schema", "dw"]
-        done = incremental(capfd, command, *common, "--output", "json", *shlex.split(line))
-        results = {row["target"].partition(".")[2]: row for row in json.loads(done.out or "[]")}
-        return SimpleNamespace(results=results, log=f"{done.err}{done.code or ''}", failed=bool(done.code))
-
-    return call
-
-
-@pytest.fixture
-def build(cli):
-    def call(files=(), line=""):
-        done = cli(files, line)
-        assert not done.failed, done.log
-        return done.results
-
-    return call
 
 
 def test_a_plain_folder_has_the_operator_s_defaults(db, build):

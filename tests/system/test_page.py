@@ -295,6 +295,47 @@ def test_a_long_history_is_read_a_page_at_a_time(show, warehouse):
     assert "First load" in page.locator("details").last.inner_text()
 
 
+@pytest.fixture(scope="module")
+def auto_tables(warehouse):
+    """The tables of the DAG `automatic`, whose last runs were partial, full and skipped."""
+    hook, busy = IncrementalHook("page"), '"<img src=x onerror=alert(3)>"'
+    warehouse.execute(f"""create table {busy} as select generate_series(1, 5000) as id;
+        create table quiet as select 1 as id; analyze""")
+    models = {
+        "partly": f"select id from {busy} union all select id from quiet",
+        "wholly": "select id, random() from quiet",
+        "resting": "select id from quiet",
+    }
+    for _ in range(2):
+        warehouse.execute(f"insert into {busy} values (0), (0)")
+        for name, sql in models.items():
+            hook.materialize(sql=sql, target=f"auto.{name}", incremental_strategy="auto")
+
+
+def test_an_auto_table_shows_its_method_its_sources_changes_and_why_it_was_full(show, auto_tables):
+    changed = 'public."<img src=x onerror=alert(3)>": 2 changed'
+    page = show("/dags/automatic")
+    partly, resting, wholly = (cell.split("\n") for cell in page.locator(".method").all_inner_texts())
+    assert (partly, resting) == (["Partial", changed], ["Skipped", "no source has changed"])
+    assert (wholly[0], "random" in wholly[1]) == ("Full", True)
+    assert page.locator("body img").count() == 0
+
+    page = show("/dags/automatic/tasks/partly")
+    assert page.locator(".why b").all_inner_texts() == ["Partial", "First load"]
+    page.locator(".why").first.click()
+    assert page.locator("details[open] dd p").all_inner_texts() == [changed, "public.quiet: 0 changed"]
+    assert "random" in show("/dags/automatic/tasks/wholly").inner_text(".alert")
+
+
+def test_the_status_command_gives_an_auto_table_s_method(airflow_server, auto_tables):
+    partly, resting, wholly = json.loads(
+        airflow_server.command("incremental", "status", "automatic", "-o", "json").stdout
+    )
+    assert (partly["method"], sorted(partly["source_changes"].values())) == ("partial", [0, 2])
+    assert resting["note"] == "skipped, no source has changed"
+    assert wholly["note"] == f"full, because {wholly['reason']}"
+
+
 def test_the_status_command(airflow_server, warehouse):
     tables = json.loads(airflow_server.command("incremental", "status", "watched", "--output", "json").stdout)
     by_name = {table["table"]: table for table in tables}

@@ -24,6 +24,8 @@ with DAG("observed", default_args={"conn_id": "warehouse"}):
     )
     IncrementalOperator(task_id="copied", target="copied", source_conn_id="shop", sql="select * from customers")
     IncrementalOperator(task_id="broken", target="broken", sql="select nonsense").set_upstream(orders)
+    totals = {"target": "marts.totals", "sql": "select count(*) from raw.orders", "incremental_strategy": "auto"}
+    IncrementalOperator(task_id="totals", **totals) >> IncrementalOperator(task_id="again", **totals)
 '''
 
 
@@ -115,6 +117,17 @@ def test_metrics_come_with_tags_and_with_the_task_in_their_name(observed, name):
     }
     assert observed.metrics[name.format("duration")].endswith("|ms")
     assert float(observed.metrics[name.format("checkpoint_lag")].removesuffix("|g")) >= 3600
+
+
+def test_a_skipped_auto_run_has_its_method_counted_and_keeps_its_lineage(observed):
+    counts = {"skipped_runs": 1, "partial_runs": 0, "full_runs": 0, "source_changes": 0}
+    for each, count in counts.items():
+        assert observed.metrics[f"airflow.incremental.observed.again.{each}"] == f"{count}|c"
+    assert observed.metrics["airflow.incremental.observed.totals.full_runs"] == "1|c"
+    assert "airflow.incremental.observed.orders.full_runs" not in observed.metrics
+    event = observed.events["observed.again", "COMPLETE"]
+    assert [name for _, name in names(event["inputs"])] == [f"{observed.url.path[1:]}.raw.orders"]
+    assert event["outputs"][0]["outputFacets"]["outputStatistics"]["rowCount"] == 0
 
 
 def test_a_failure_is_counted(observed):

@@ -119,9 +119,12 @@ def latest(
     if catalog.exists(session, table):
         names = [name for name in Record._fields if in_full or name not in Record._field_defaults]
         stored = [name for name in names if name not in _IN_RESUME]
-        # An auto model's state can be large, and all of it is unpacked to read one key.
+        # An auto model's state is as large as the rest of its row, so it is looked up only where it is wanted.
         is_opened = "strategy = 'auto'" if in_full else "strategy = 'auto' and successes = 1"
-        sql = _LISTS | {name: f"case when {is_opened} then {value} end" for name, value in _IN_RESUME.items()}
+        sql = _LISTS | {
+            name: f"case when {is_opened} then (select {value} from {table} own where own.id = ranked.id) end"
+            for name, value in _IN_RESUME.items()
+        }
         # With the status as a range and in the order, only the index on (target, status, id) fits. Given an
         # equality, the planner may walk the primary key backwards through the runs of every other table.
         rows = session.rows(f"""
@@ -130,7 +133,7 @@ def latest(
                 select run.*, row_number() over newest as age,
                     count(*) filter (where status = 'success') over newest as successes
                 from unnest({_array(statuses)}) wanted_status, lateral (
-                    select {commas(stored)}, resume from {table}
+                    select {commas(stored)} from {table}
                     where target = wanted_target and status between wanted_status and wanted_status
                         and {audience.condition} {"" if before is None else f"and id < {before:d}"}
                     order by status desc, id desc limit {limit:d}) run

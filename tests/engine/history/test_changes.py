@@ -42,6 +42,26 @@ def test_a_second_run(db, hook, run, between, options, expected):
     assert (hook.changes_since(first.until, TASK) is not None) == expected
 
 
+@pytest.mark.parametrize(
+    ("between", "sql", "expected"),
+    [
+        ("select", "select id from src", False),
+        ("update src set name = 'b'", "select id from src where name < 'z'", False),
+        ("select", "select id from src where random() < 2", False),
+        ("update src set name = 'b'", "select id from src where name > 'z'", False),
+        ("update src set id = 2", "select id from src", True),
+        ("truncate src", "select id from src", True),
+        ("alter table src add extra int", "select * from src", True),
+    ],
+)
+def test_an_auto_run_counts_only_if_it_wrote_something(db, hook, run, between, sql, expected):
+    run(sql, incremental_strategy="auto")
+    since = db.value("select now()")
+    db.execute(between)
+    run(sql, incremental_strategy="auto")
+    assert (hook.changes_since(since, TASK) is not None) == expected
+
+
 def test_every_run_of_a_view_counts(hook, run):
     run(materialized="view")
     first = hook.changes_since(None, TASK)

@@ -43,6 +43,11 @@ with DAG("watched", default_args={"conn_id": "page", "unique_key": "id"}, params
 with DAG("watched_secret", default_args={"conn_id": "page"}):
     IncrementalOperator(task_id="secret_task", target="public.shared", sql="select secret_column from src")
 
+# The test loads these through the hook.
+with DAG("automatic", default_args={"conn_id": "page", "schema": "auto", "incremental_strategy": "auto"}):
+    for name in ("partly", "wholly", "resting"):
+        IncrementalOperator(task_id=name, target=name, sql=ROWS)
+
 with DAG("watched_idle", schedule="@daily", is_paused_upon_creation=True):
     IncrementalOperator(task_id="stale", conn_id="page", target="idle.stale", sql=ROWS)
     IncrementalOperator(task_id="never_run", conn_id="page", target="idle.never_run", sql=ROWS)
