@@ -1,4 +1,4 @@
-"""Take a table through a first load, an incremental run, a schema change and a full refresh, in a real Airflow."""
+"""In a real Airflow, take a table from its first load to a full refresh, and keep the totals of a join up to date."""
 
 import argparse
 import sys

@@ -1,4 +1,4 @@
-"""The demo itself: changes the source of `dags/shop.py`, runs that DAG, and prints what became of its table."""
+"""The demo itself: changes the shop's tables, runs an example DAG, and prints what became of its target."""
 
 import random
 import sys
@@ -15,7 +15,7 @@ from psycopg2.extras import RealDictCursor
 from harness.airflow_server import USERNAME, AirflowServer, running_airflow
 from harness.postgres import throwaway_postgres
 
-Orders = dict[int, dict[str, Any]]
+Rows = dict[Any, dict[str, Any]]
 
 SECONDS_BETWEEN_ORDERS = 2
 CUSTOMERS = ("Alice", "Bob", "Charlie", "Diana", "Erin")
@@ -23,10 +23,14 @@ CUSTOMERS = ("Alice", "Bob", "Charlie", "Diana", "Erin")
 
 @dataclass(frozen=True)
 class Step:
+    """One DAG run. The task loads the table of its own name in `analytics`."""
+
     title: str
     story: str
     source_changes: tuple[str, ...] = ()
     conf: Mapping[str, Any] = field(default_factory=dict)
+    dag_id: str = "shop"
+    task_id: str = "orders"
 
 
 STEPS = (
@@ -53,6 +57,22 @@ STEPS = (
         ("delete from raw.orders where customer = 'Alice'",),
         {"full_refresh": True},
     ),
+    Step(
+        "A join with totals",
+        "analytics.revenue sums the orders by their customer's country. It is a plain SELECT, with the strategy auto.",
+        dag_id="shop_revenue",
+        task_id="revenue",
+    ),
+    Step(
+        "Only what changed",
+        "Charlie moves to France, and Diana's order is erased. No timestamp shows either, and both arrive.",
+        (
+            "update raw.customers set country = 'France' where name = 'Charlie'",
+            "delete from raw.orders where customer = 'Diana'",
+        ),
+        dag_id="shop_revenue",
+        task_id="revenue",
+    ),
 )
 
 
@@ -71,23 +91,23 @@ def main(stay_up: bool) -> None:
             print(f"\nAirflow:    {airflow.url}/dags/shop (user {USERNAME}, password {airflow.password})")
             print(f"Its tables: {airflow.url}/plugin/incremental")
             print(f"Warehouse:  {warehouse.url}")
-            print(f"raw.orders gets an order every {SECONDS_BETWEEN_ORDERS} s. Trigger the DAG to load them.")
+            print(f"raw.orders gets an order every {SECONDS_BETWEEN_ORDERS} s. Trigger a DAG to load them.")
             print("Ctrl-C stops and removes everything.", flush=True)
             keep_ordering(cursor)
 
 
 def play_steps(airflow: AirflowServer, cursor: RealDictCursor) -> None:
-    before: Orders = {}
+    tables: dict[str, Rows] = {}
     for number, step in enumerate(STEPS, start=1):
         print(f"\n{number}. {step.title}\n   {step.story}", flush=True)
         for statement in step.source_changes:
             cursor.execute(statement)
-        result = airflow.api.run("shop", step.conf).result("orders")
-        cursor.execute("select * from analytics.orders")
-        after = {row["order_id"]: dict(row) for row in cursor}
-        for line in (summary(result), "", *table_lines(before, after)):
+        result = airflow.api.run(step.dag_id, step.conf).result(step.task_id)
+        cursor.execute(f"select * from analytics.{step.task_id}")
+        after = {next(iter(row.values())): dict(row) for row in cursor}
+        for line in (*summary(result), "", *table_lines(tables.get(step.task_id, {}), after)):
             print(f"   {line}".rstrip(), flush=True)
-        before = after
+        tables[step.task_id] = after
 
 
 def keep_ordering(cursor: RealDictCursor) -> NoReturn:
@@ -97,16 +117,22 @@ def keep_ordering(cursor: RealDictCursor) -> NoReturn:
         time.sleep(SECONDS_BETWEEN_ORDERS)
 
 
-def summary(result: Mapping[str, Any]) -> str:
-    counts = ", ".join(f"{result[f'rows_{kind}']} {kind}" for kind in ("read", "inserted", "updated", "unchanged"))
-    return f"Mode {result['mode']}: {counts}."
+def summary(result: Mapping[str, Any]) -> list[str]:
+    kinds = ("read", "inserted", "updated", "deleted", "unchanged")
+    lines = [f"Mode {result['mode']}: " + ", ".join(f"{result[f'rows_{kind}']} {kind}" for kind in kinds) + "."]
+    if result["method"] == "full":
+        lines.append(f"Method full, because {result['reason']}.")
+    elif result["method"]:
+        changes = ", ".join(f"{rows} in {table}" for table, rows in sorted(result["source_changes"].items()))
+        lines.append(f"Method {result['method']}. Changed rows: {changes}.")
+    return lines
 
 
-def table_lines(before: Orders, after: Orders) -> list[str]:
+def table_lines(before: Rows, after: Rows) -> list[str]:
     columns = list(next(iter(after.values())))
     rows = [[*columns, ""]]
-    for order_id, order in sorted((before | after).items()):
-        rows.append([*(cell(order.get(name)) for name in columns), change(before.get(order_id), after.get(order_id))])
+    for key, row in sorted((before | after).items()):
+        rows.append([*(cell(row.get(name)) for name in columns), change(before.get(key), after.get(key))])
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return ["  ".join(map(str.ljust, row, widths)) for row in rows]
 

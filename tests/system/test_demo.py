@@ -80,11 +80,12 @@ def table(step: str) -> list[str]:
     return [" ".join(re.sub(r"\d\d:\d\d:\d\d", "", line).split()) for line in lines]
 
 
-def test_the_demo_shows_four_runs_then_stays_up_on_loopback_until_ctrl_c(demo):
+def test_the_demo_shows_six_runs_then_stays_up_on_loopback_until_ctrl_c(demo):
     demo.read_until("Ctrl-C")
-    _, first_load, incremental, schema_change, full_refresh = re.split(r"^\d\. ", demo.output, flags=re.MULTILINE)
+    steps = re.split(r"^\d\. ", demo.output, flags=re.MULTILINE)
+    _, first_load, incremental, schema_change, full_refresh, totals, new_totals = steps
 
-    assert re.findall(r"Mode (\w+)", demo.output) == ["create", "incremental", "incremental", "full_refresh"]
+    assert re.findall(r"Mode (\w+)", demo.output)[:4] == ["create", "incremental", "incremental", "full_refresh"]
     assert table(first_load) == [
         "order_id customer amount status updated_at",
         "1 Alice 50.00 placed <- new",
@@ -100,6 +101,14 @@ def test_the_demo_shows_four_runs_then_stays_up_on_loopback_until_ctrl_c(demo):
     assert {"1 Alice 50.00 placed NULL", "5 Erin 35.50 placed USD <- new"} <= set(table(schema_change))
     assert table(full_refresh)[1].endswith("<- removed")
     assert [row.split()[4] for row in table(full_refresh)[2:]] == ["EUR", "EUR", "EUR", "USD"]
+    assert table(totals)[1:] == ["Ireland 2 90.00 <- new", "Norway 1 35.50 <- new", "Spain 1 60.00 <- new"]
+    assert "Method partial. Changed rows: 1 in raw.customers, 1 in raw.orders." in new_totals
+    assert table(new_totals)[1:] == [
+        "France 1 20.00 <- new",
+        "Ireland 1 70.00 <- changed",
+        "Norway 1 35.50",
+        "Spain 1 60.00 <- removed",
+    ]
 
     page = httpx.get(re.search(r"http://\S+", demo.output)[0], trust_env=False)
     assert "<title>Airflow" in page.text
