@@ -1,4 +1,4 @@
-"""The models in the README and the recipes, run as printed."""
+"""The models in the README and the docs, run as printed."""
 
 import re
 
@@ -6,10 +6,12 @@ import pytest
 from airflow.sdk import DAG
 from harness.paths import ROOT
 
+from airflow_incremental.cli import loading
+from airflow_incremental.internals import manual_run
 from airflow_incremental.model.options import OPTION_NAMES
 from tests.support.docs import code_blocks
 
-DAILY, JOINED, STAMPED, FOLLOWING = code_blocks("docs/recipes.md", "sql")
+DAILY, JOINED, LATEST, FILTERED, STAMPED, FOLLOWING = code_blocks("docs/recipes.md", "sql")
 
 
 @pytest.fixture(autouse=True)
@@ -30,31 +32,56 @@ def assert_equals_a_first_load(db, run, sql):
     assert db.rows("select * from t order by 1") == db.rows("select * from expected order by 1")
 
 
+def test_the_readme_s_load_of_new_rows(db, hook):
+    exec(code_blocks("README.md", "python")[1], names := {})
+    task = names["orders"]
+    _, definition = loading.define(task, manual_run(task.dag, None, {}))
+    assert [hook.run(definition).rows_read for _ in range(2)] == [20, 1]
+    assert task.upstream_task_ids == {"orders_schema"}
+
+
 def test_the_readme_s_dbt_model_and_hook(db, tmp_path, monkeypatch):
     (tmp_path / "orders.sql").write_text(code_blocks("README.md", "sql")[0])
     monkeypatch.chdir(tmp_path)
-    example, names = code_blocks("README.md", "python")[1], {}
+    example, names = code_blocks("README.md", "python")[2], {}
     exec(example, names)
     db.execute("update raw.orders set amount = 0, updated_at = '2024-03-01' where order_id = 1")
     exec(example, names)
     assert (names["result"].mode, names["result"].rows_read, names["result"].rows_updated) == ("incremental", 1, 1)
 
 
-def test_recompute_the_days_that_changed(db, run):
-    run(DAILY)
-    db.execute("update raw.orders set amount = 100, updated_at = '2024-03-01' where order_id = 1")
-    result = run(DAILY)
+@pytest.mark.parametrize("sql", [DAILY, JOINED, LATEST, code_blocks("docs/auto.md", "sql")[0]], ids=range(4))
+def test_an_auto_example_follows_changes_that_no_timestamp_shows(db, run, sql):
+    db.execute("""
+        insert into raw.customers select n, 'customer ' || n from generate_series(5, 999) n;
+        insert into raw.orders select n, n / 4, date '2024-02-01' + n / 4, n from generate_series(20, 3999) n;
+        create index on raw.customers (customer_id); create index on raw.orders (customer_id); analyze""")
+    run(sql)
+    db.execute("""
+        delete from raw.customers where customer_id = 1;
+        update raw.customers set name = 'renamed' where customer_id = 2;
+        delete from raw.orders where order_id between 16 and 19;
+        update raw.orders set ordered_on = '2024-01-01' where order_id = 3""")
+    assert run(sql).method == "partial"
+    query = re.sub(r"\{\{ config.*", "", sql)
+    run(query, target="expected", materialized="table")
+    assert db.rows("select t::text from t order by 1") == db.rows("select e::text from expected e order by 1")
+
+
+def test_the_stamp_example_stamps_only_what_it_writes(db, run):
+    sql = code_blocks("docs/auto.md", "sql")[1]
+    run(sql)
+    db.execute("update raw.orders set amount = 100 where order_id = 1")
+    run(sql)
+    assert db.column("select order_id from t where changed_at > (select min(changed_at) from t)") == [1]
+
+
+def test_put_the_checkpoint_s_filter_inside_a_query(db, run):
+    run(FILTERED)
+    db.execute("update raw.orders set updated_at = '2024-03-01' where order_id = 1")
+    result = run(FILTERED)
     assert (result.rows_read, result.rows_updated) == (2, 1)
-    assert_equals_a_first_load(db, run, DAILY)
-
-
-def test_follow_both_sides_of_a_join(db, run):
-    run(JOINED)
-    db.execute("update raw.customers set name = 'renamed', updated_at = '2024-03-01' where customer_id = 1")
-    db.execute("update raw.orders set amount = 100, updated_at = '2024-03-02' where order_id = 2")
-    result = run(JOINED)
-    assert (result.rows_read, result.rows_updated) == (6, 5)
-    assert_equals_a_first_load(db, run, JOINED)
+    assert_equals_a_first_load(db, run, FILTERED)
 
 
 def test_build_one_model_on_another(db, run):

@@ -24,18 +24,24 @@ def test_from_nothing_to_an_incremental_table(db, tmp_path):
         assert finished.returncode == 0, finished.stdout + finished.stderr
 
     db.execute("""create schema raw;
-        create table raw.orders (order_id serial, updated_at timestamptz default now());
-        create table raw.customers as select 1 as customer_id, now() as updated_at""")
+        create table raw.customers as
+            select n as customer_id, 'Peru' as country, now() as updated_at from generate_series(1, 2000) n;
+        create table raw.orders as
+            select customer_id as order_id, customer_id, 5 as amount, updated_at from raw.customers;
+        create index on raw.customers (customer_id); create index on raw.orders (customer_id); analyze""")
     for command in code_blocks("README.md", "bash")[1].splitlines():
         if command.startswith("airflow"):
-            db.execute("insert into raw.orders default values")
+            db.execute("delete from raw.customers where customer_id = (select max(customer_id) from raw.customers)")
             shell(command)
-    runs = db.rows("select mode, rows_inserted from analytics._incremental_runs order by id")
-    assert runs == [("create", 2), ("incremental", 1), ("full_refresh", 4)]
+            if "dags test" in command:
+                known = db.value("select count(*) from raw.customers")
+                expected = [("Peru", known, known * 5), (None, 2000 - known, (2000 - known) * 5)]
+                assert db.rows("table analytics.revenue order by 1") == expected
+    runs = db.rows("select mode, resume->>'method' from analytics._incremental_runs order by id")
+    assert runs == [("create", "full"), ("incremental", "partial"), ("full_refresh", "full")]
 
-    db.execute("insert into raw.orders default values")
     shell("airflow dags test copies")
     assert db.rows("select count(*) from analytics.orders union all select count(*) from analytics.customers") == [
-        (5,),
-        (1,),
+        (2000,),
+        (1996,),
     ]
