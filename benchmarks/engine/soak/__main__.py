@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import secrets
 import sys
 import tempfile
@@ -59,12 +60,14 @@ def set_up(server: PostgresServer, cursor: Any) -> None:
         {SOURCES}
         create role {PLAIN_ROLE} login password '{password}';
         create schema authorization {PLAIN_ROLE};
+        grant create on database postgres to {PLAIN_ROLE};
         {bank.CREATE}""")
     plain_url = f"postgresql://{PLAIN_ROLE}:{password}@{LOOPBACK}:{server.port}/postgres"
     os.environ[f"AIRFLOW_CONN_{SUPERUSER.upper()}"] = server.url
     os.environ[f"AIRFLOW_CONN_{PLAIN_ROLE.upper()}"] = plain_url
-    # The chain's second model needs this one's table. The other auto models start among the writers.
-    bank.JOINED.run(may_rebuild=False)
+    # Triggers can be put on a table only when no transaction is writing to it, which later is seldom.
+    for target in bank.AUTO_TARGETS:
+        target.run(may_rebuild=False)
 
 
 def wait_for_rows(writers: Writers, workers: Workers, rows: int) -> None:
@@ -117,7 +120,13 @@ def stray_tables(cursor: Any) -> list[str]:
     expected = {"public.events", "public.orders", *bank.TABLES}
     expected |= {target.table for target in (*TARGETS, CONTROL, *bank.AUTO_TARGETS)}
     expected |= {f"{role}._incremental_runs" for role in (SUPERUSER, PLAIN_ROLE)}
-    return sorted({name for (name,) in cursor} - expected)
+    # What auto keeps for itself. A log counts only if it belongs to a capture.
+    found = {name for (name,) in cursor if not re.fullmatch(r"_incremental_\w+\.(captures|readers|stage_\w+)", name)}
+    for role in (SUPERUSER, PLAIN_ROLE):
+        cursor.execute(f"select '_incremental_{role}.log_' || id from _incremental_{role}.captures")
+        logs = tuple(log for (log,) in cursor)
+        expected |= {name for name in found if name.startswith(logs)}
+    return sorted(found - expected)
 
 
 if __name__ == "__main__":

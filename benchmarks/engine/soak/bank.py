@@ -12,7 +12,8 @@ from typing import Any
 from airflow_incremental import IncrementalHook
 from benchmarks.engine.soak.targets import PLAIN_ROLE, SUPERUSER
 
-ACCOUNTS, BRANCHES, REGIONS = 40_000, 2_000, 4
+# Few, so that runs are quick and many, and seldom full: a full run repairs what an earlier one got wrong.
+ACCOUNTS, BRANCHES, REGIONS = 2_000, 400, 4
 TOTAL = ACCOUNTS * 100
 
 TABLES = {"public.branches", "public.checking", "public.savings", "public.totals_seen"}
@@ -51,9 +52,8 @@ def move(writer: int, writers: int) -> tuple[tuple[str, str], dict[str, Any]]:
     """Two statements for one transaction, and their parameters. A writer has its own rows, so that none deadlock."""
     return random.choice(_MOVES), {
         "amount": random.randint(1, 50),
-        # Among few accounts, so that the savings that are closed have often been opened.
-        "one": random.randrange(writer, ACCOUNTS // 20, writers),
-        "other": random.randrange(writer, ACCOUNTS // 20, writers),
+        "one": random.randrange(writer, ACCOUNTS, writers),
+        "other": random.randrange(writer, ACCOUNTS, writers),
         "branch": random.randrange(BRANCHES),
         "own_branch": random.randrange(writer, BRANCHES, writers),
         "region": random.randrange(REGIONS),
@@ -92,6 +92,12 @@ class AutoTarget:
                 (select count(*) from (table {self.table} except all table expected) extra)""")
         return cursor.fetchone()
 
+    def reasons_for_full(self, cursor: Any) -> list[tuple[str, int]]:
+        cursor.execute(f"""
+            select regexp_replace(reason, '^[0-9,]+ rows', 'many rows'), count(*) from {self.role}._incremental_runs
+            where target = '{self.name}' and resume ->> 'method' = 'full' group by 1 order by 2 desc""")
+        return cursor.fetchall()
+
 
 METHODS = ("skipped", "partial", "full")
 
@@ -114,7 +120,7 @@ AUTO_TARGETS = (
     AutoTarget(
         PLAIN_ROLE,
         "auto_chain",
-        f"select region, id % 500 as bucket, sum(balance) as balance from {JOINED.table} group by 1, 2",
+        f"select region, id % 50 as bucket, sum(balance) as balance from {JOINED.table} group by 1, 2",
     ),
 )
 
@@ -129,4 +135,8 @@ def passes(cursor: Any) -> bool:
         # Full runs alone would prove nothing.
         is_right &= partial > 0 and seen >= partial + full and not any(faults)
     print(f"After every run of an auto model, its balances must add up to {TOTAL:,}.\n")
+    for target in AUTO_TARGETS:
+        for reason, count in target.reasons_for_full(cursor):
+            print(f"{target.table} was full {count} times: {reason}")
+    print()
     return is_right

@@ -12,7 +12,9 @@ from airflow_incremental import IncrementalError
 from benchmarks.engine.soak.bank import AUTO_TARGETS
 from benchmarks.engine.soak.targets import CONTROL, TARGETS
 
-WORKERS = 4
+# The models that each worker runs. The auto ones have their own, to run often enough for their changes to stay few.
+_MODELS = [(*TARGETS, CONTROL)] * 4 + [AUTO_TARGETS] * 2
+WORKERS = len(_MODELS)
 
 _RUN_IN_PROGRESS = """
     select pid, case when wait_event = 'advisory' then 'waiting for another run'
@@ -34,7 +36,7 @@ class Workers:
         self._stopping = self._context.RawValue("b", False)
 
     def __enter__(self) -> "Workers":
-        self._processes = [self._start() for _ in range(WORKERS)]
+        self._processes = [self._start(slot) for slot in range(WORKERS)]
         return self
 
     def __exit__(self, error_type: object, *_: object) -> None:
@@ -62,7 +64,7 @@ class Workers:
         if backend and random.random() < 0.5:
             process.kill()
             process.join()
-            self._processes[slot] = self._start()
+            self._processes[slot] = self._start(slot)
             self.kills["SIGKILL", phase] += 1
             return True
         if backend:
@@ -71,19 +73,19 @@ class Workers:
         os.kill(process.pid, signal.SIGCONT)
         return bool(backend)
 
-    def _start(self) -> BaseProcess:
-        process = self._context.Process(target=_work, args=[self._stopping], daemon=True)
+    def _start(self, slot: int) -> BaseProcess:
+        process = self._context.Process(target=_work, args=[self._stopping, slot], daemon=True)
         process.start()
         return process
 
 
-def _work(stopping: Any) -> None:
+def _work(stopping: Any, slot: int) -> None:
     # Ctrl-C is for the parent, which ends its workers.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     os.environ["PGAPPNAME"] = _application_name(os.getpid())
     while not stopping.value:
         try:
-            random.choice([*TARGETS, CONTROL, *AUTO_TARGETS]).run(may_rebuild=True)
+            random.choice(_MODELS[slot]).run(may_rebuild=True)
         except IncrementalError as error:
             if not error.retryable:
                 raise

@@ -73,13 +73,13 @@ class Writers:
                 # Fixes now() some time before the first write.
                 cursor.execute("select")
                 sizes = [random.randint(1, MOST_ROWS_PER_STATEMENT) for _ in range(random.randint(1, 4))]
+                (first_half, second_half), parameters = bank.move(writer, WRITERS)
+                cursor.execute(first_half, parameters)
                 for rows in sizes:
-                    (first_half, second_half), parameters = bank.move(writer, WRITERS)
-                    cursor.execute(first_half, parameters)
                     _pause()
-                    cursor.execute(second_half, parameters)
                     updated = [random.randint(1, self.rows + 1) for _ in range(rows)]
                     cursor.execute(_WRITE, {"writer": writer, "rows": rows, "updated": updated})
+                cursor.execute(second_half, parameters)
                 _pause()
                 if random.random() < ROLLBACK_SHARE:
                     connection.rollback()
