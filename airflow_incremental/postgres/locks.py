@@ -31,9 +31,9 @@ def lock_run(session: Session, relation: Relation, lock_wait: timedelta, part: s
 
     :param part: share the lock with those who name another part.
     """
-    locks = f"select pg_advisory_xact_lock{'_shared' if part else ''}({RUN_LOCK_CLASS}, {_key(str(relation))})"
+    locks = f"select pg_advisory_xact_lock{'_shared' if part else ''}({RUN_LOCK_CLASS}, {lock_key(str(relation))})"
     if part:
-        locks += f"; select pg_advisory_xact_lock({_PART_CLASS}, {_key(f'{relation} {part}')})"
+        locks += f"; select pg_advisory_xact_lock({_PART_CLASS}, {lock_key(f'{relation} {part}')})"
     with settings.overridden(session, statement_timeout="'0'"):
         session.later(f"set local lock_timeout = 0; {locks}; {_timeout(lock_wait)}")
 
@@ -45,7 +45,7 @@ def lock_run_before_snapshot(session: Session, relation: Relation, lock_wait: ti
     Its snapshot must show the run that was waited for, but would be taken by the statement that waits. So the session
     holds the lock in between. All is sent as one message, during which PgBouncer keeps the server connection.
     """
-    key = f"{RUN_LOCK_CLASS}, {_key(str(relation))}"
+    key = f"{RUN_LOCK_CLASS}, {lock_key(str(relation))}"
     session.later(
         f"set local statement_timeout = 0; set local lock_timeout = 0; select pg_advisory_lock({key}); commit"
     )
@@ -106,7 +106,7 @@ def blocked(session: Session, condition: str = "l.mode <> 'AccessShareLock'") ->
     )
 
 
-def _key(text: str) -> int:
+def lock_key(text: str) -> int:
     return zlib.crc32(text.encode()) >> 1
 
 

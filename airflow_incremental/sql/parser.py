@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
+from functools import cache
 from itertools import islice
 from typing import Any
 
@@ -39,10 +40,29 @@ def parse(sql: str) -> list[Node] | None:
 def deparse(select: Node) -> str:
     """Print the tree of a SELECT. The library can leave out parentheses that matter, so parse the text to be sure."""
     import postgast
-    from google.protobuf.json_format import ParseDict  # type: ignore[import-untyped]
 
-    statements = {"stmts": [{"stmt": {"SelectStmt": select}}]}
-    return str(postgast.deparse(ParseDict(statements, postgast.pg_query_pb2.ParseResult(), max_recursion_depth=1000)))
+    result = postgast.pg_query_pb2.ParseResult()
+    _fill(result.stmts.add().stmt.select_stmt, select)
+    return str(postgast.deparse(result))
+
+
+def _fill(message: Any, tree: Node) -> None:
+    """Copy a tree into a protobuf message. protobuf's own ParseDict lists all 270 kinds of node again at each node."""
+    message.SetInParent()
+    for key, value in tree.items():
+        name = _field_names(message.DESCRIPTOR)[key]
+        if isinstance(value, dict):
+            _fill(getattr(message, name), value)
+        elif isinstance(value, list):
+            for each in value:
+                _fill(getattr(message, name).add(), each)
+        else:
+            setattr(message, name, value)
+
+
+@cache
+def _field_names(descriptor: Any) -> dict[str, str]:
+    return {field.json_name: field.name for field in descriptor.fields}
 
 
 def find(tree: Any, kind: str) -> Iterator[Node]:

@@ -21,6 +21,8 @@ WEIGHT = "w"
 ROW_COST = 0.1
 # Below this share of the budget, a second plan would take longer to make than it could save.
 _CHEAP = 0.01
+# A plan that reads in bulk rests on more guesses than one that looks rows up, and must be this much cheaper to win.
+_BULK_RISK = 2
 
 
 class TooCostly(Exception):
@@ -68,7 +70,8 @@ class Workspace:
         cost = planner.estimate(self.session, sql).cost
         if cost > self.budget * _CHEAP and not isinstance(query, str):
             other = query(True)
-            cost, sql = min((cost, sql), (planner.estimate(self.session, other).cost, other))
+            other_cost = planner.estimate(self.session, other).cost
+            cost, sql = (other_cost, other) if other_cost < cost * _BULK_RISK else (cost, sql)
         self.charge(cost)
         return sql
 

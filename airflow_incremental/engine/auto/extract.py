@@ -85,8 +85,8 @@ class Extractor:
         """Compute only the affected rows. Raises ``TooCostly`` or ``Drifted``."""
         session, layout = self.session, analysis.layout
         planner.begin_bulk_work(session)
+        work = Workspace(session, self._budget(reading, table, view))
         with settings.overridden(session, **_SETTINGS):
-            work = Workspace(session, self._budget(reading, table, view))
             refresh = Refresh(work, layout, reading.sources, stages.tables(layout, kept.indexed), writes=writes)
             indexed = [column for column in analysis.identifying if analysis.names[column] in self.query.hashed]
             target = Stored(table.relation, {column: str(name) for column, name in analysis.names.items()}, indexed)

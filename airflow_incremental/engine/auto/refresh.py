@@ -7,11 +7,11 @@ from functools import partial
 
 from airflow_incremental.engine.auto import joins
 from airflow_incremental.engine.auto.capture import SourceLog
-from airflow_incremental.engine.auto.deltas import WEIGHT, Saved, Variants, Workspace, partners, union, weighted
+from airflow_incremental.engine.auto.deltas import WEIGHT, Saved, Variants, Workspace, image, partners, union, weighted
 from airflow_incremental.engine.auto.stored import Stored
 from airflow_incremental.postgres.names import commas, null_test
 from airflow_incremental.sql.relational.layout import Layout, Stage
-from airflow_incremental.sql.relational.nodes import Node, conjunction
+from airflow_incremental.sql.relational.nodes import Node, Watch, conjunction
 from airflow_incremental.sql.relational.operators import Join, Project, Scan, UnionAll
 from airflow_incremental.sql.relational.totals import Totals
 
@@ -55,7 +55,7 @@ class Refresh:
         """
         node, key = stage.bottom, stage.bottom.key or []
         source, own = node.inputs[0], self.changes(node.inputs[0])
-        watched = [(found, conjunction(each)) for seen, each in node.watches if (found := self.changes(seen))]
+        watched = list(filter(None, map(self._watched, node.watches)))
         if not (own or watched):
             return None
         if not key:
@@ -77,6 +77,16 @@ class Refresh:
             return None
         rows = self._rows_with(source, key, keys, stage.key)
         return keys, lambda one_by_one: stage.over(rows(one_by_one))
+
+    def _watched(self, watch: Watch) -> tuple[Saved, str] | None:
+        """The values that have changed in a subquery's input, and the condition for the outer rows that they affect."""
+        if not (changes := self.changes(watch.node)):
+            return None
+        # The other conditions would seldom spare a key, and would have each looked up more often.
+        conditions = [each for each in watch.conditions if each.equated] or watch.conditions
+        columns = [name for name in watch.node.columns if any(name in each.columns for each in conditions)]
+        values = f"select distinct on ({image(columns)}) {commas([*columns, WEIGHT])} from ({changes.select()}) t"
+        return self._work.save(values), conjunction(conditions)
 
     def _rule(self, node: Node) -> str | None:
         """A query for the changes of an operator that treats each row on its own."""

@@ -57,7 +57,7 @@ def drop_capture(session: Session, home: Home, capture: int) -> None:
 
 def drop_idle_stages(session: Session, target: Relation) -> bool:
     """Drop a model's stages, and keep it from running until the transaction ends. False if it is running."""
-    if not session.value(f"select pg_try_advisory_xact_lock({locks.RUN_LOCK_CLASS}, {locks._key(str(target))})"):
+    if not session.value(f"select pg_try_advisory_xact_lock({locks.RUN_LOCK_CLASS}, {locks.lock_key(str(target))})"):
         return False
     schema.drop_stages(session, target)
     return True
