@@ -3,6 +3,9 @@
 from tests.properties.auto import tables
 from tests.properties.auto.tables import COLUMNS, KEYS, NAMES, PARTITIONS
 
+# Counted among the tables written to. Postgres hides from statement triggers the rows that such a MERGE moves.
+MERGED_PARTITIONS = "a MERGE into p"
+
 
 def write(random, table, others):
     """A plain write to the table, and all the tables that it writes to, which may include one of `others`."""
@@ -12,7 +15,7 @@ def write(random, table, others):
         insert = f"insert into {other} ({NAMES}) select * from moved where id + g is not null order by moved::text"
         return f"with moved as ({moved}) {insert} on conflict do nothing", {table, other}
     kind = random.choice([_insert] * 3 + [_update] * 4 + [_delete] * 2 + [_merge, _upsert])
-    return kind(random, table), {table}
+    return kind(random, table), {table, MERGED_PARTITIONS} if (kind, table) == (_merge, "p") else {table}
 
 
 def _insert(random, table):

@@ -220,7 +220,10 @@ class History:
         execute = connection.cursor().execute if connection else self.db.execute
         others = [other for other in self.late if other is not connection]
         try:
-            execute(sql.replace("begin;", "begin; set local lock_timeout = 5;", 1) if others else sql)
+            limited = sql.replace("begin;", "begin; set local lock_timeout = 5;", 1) if others else sql
+            # A trigger cannot tell which of the statements in one message is a MERGE.
+            for statement in limited.split(";\n") if "merge" in sql else [limited]:
+                execute(statement)
         except errors.UniqueViolation:
             execute("rollback")
             self.script.append(f"-- refused by a key: {' '.join(sql.split())}")

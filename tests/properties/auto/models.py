@@ -2,6 +2,8 @@
 
 from collections import Counter
 
+from tests.properties.auto.changes import MERGED_PARTITIONS
+
 ANY_METHOD = {"skipped", "partial", "full"}
 _WITHOUT_FORMAT = {"numeric": "trim_scale({})", "float": "({} + 0)"}
 
@@ -34,6 +36,8 @@ class Model:
         assert held == expected, (
             f"wrong rows after a {result.method} run: missing {_some(expected - held)}, extra {_some(held - expected)}"
         )
+        if MERGED_PARTITIONS in self.written and "MERGE may have moved rows" in result.reason:
+            allowed = allowed | {"full"}
         assert result.method in allowed, f"{result.method}, not {' or '.join(sorted(allowed))}: {result.reason}"
         if self.may_be_full:
             assert self._types(self.target) == self._types(f"({self.query.sql})"), "the columns are not the query's"

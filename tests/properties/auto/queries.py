@@ -50,7 +50,7 @@ class Draw:
         self._reads, self._upstream = set(), upstream
         self._branches = self.random.choice([1, 2, 2, 3, 4])
         query = self.query(self.random.choice([1, 2, 2, 3, 3, 4]))
-        if not self._reads:
+        if self._reads <= self.views.keys():
             return self.model(upstream)
         if self.chance(0.05):
             query = replace(query, sql=f"select * from ({query.sql}) sorted order by {query.columns[-1].name}::text")
