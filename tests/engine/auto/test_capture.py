@@ -2,9 +2,11 @@
 
 import io
 import threading
+from types import SimpleNamespace
 
 import pytest
 
+from airflow_incremental.engine.auto.capture import installing
 from airflow_incremental.postgres.names import Name
 from tests.support.capture import Follower, logs
 
@@ -83,6 +85,22 @@ def test_installing_gives_way_to_an_open_writer(db):
     assert "not captured at the last run" in model.changes()
     db.execute("insert into src values (2)")
     assert model.changes() == 1
+
+
+@pytest.mark.parametrize(("writers_end", "asked"), [(True, [50, 100, 200]), (False, [50, 50, 50])])
+def test_installing_asks_for_longer_only_while_writers_keep_ending(db, writers_end, asked):
+    db.execute("create table src (id int)")
+    writer, member = (
+        db.begin("insert into src values (1)"),
+        SimpleNamespace(oid=db.value("select 'src'::regclass::oid")),
+    )
+    asks, found = installing._asks(db, member), []
+    for _ in asked:
+        found.append(next(asks))
+        if writers_end:
+            writer.commit()
+        writer.cursor().execute("insert into src values (1)")
+    assert found == asked
 
 
 def test_more_columns_wait_for_writers_that_logged_without_them(db, model):

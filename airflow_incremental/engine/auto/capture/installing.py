@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import TypeVar
 
@@ -20,6 +20,7 @@ T = TypeVar("T")
 
 # Writers queue behind a request for the lock, so it is brief.
 ASK_MILLISECONDS = 50
+_LONGER_ASKS = (ASK_MILLISECONDS, 100, 200, 400, 600)
 _PAUSES = (0.05, 0.1, 0.2, 0.4)
 
 
@@ -63,7 +64,7 @@ def _install(session: Session, home: Home, target: Relation, oid: int, needed: C
     capture, tree = prepared
     for member in tree.members:
         is_due = triggers.missing(capture, member, capture.layout.version)
-        if is_due and not briefly(session, partial(_attach, session, capture, member.oid)):
+        if is_due and not briefly(session, partial(_attach, session, capture, member.oid, _asks(session, member))):
             return
 
 
@@ -96,15 +97,30 @@ def _prepare(
     return capture, tree
 
 
-def _attach(session: Session, capture: Capture, oid: int) -> bool:
+def _attach(session: Session, capture: Capture, oid: int, asks: Iterator[int]) -> bool:
     _take_turn(session, capture.source)
     # Another model may have just made them, and to make them again would give it a gap.
     for member in trees.members(session, trees.oid_array([oid])):
         if sql := triggers.creation(capture, member, capture.layout.version):
             if member.is_owned:
                 _dismiss_autovacuum(session, member)
-            session.execute(f"set local lock_timeout = {ASK_MILLISECONDS}; {sql}")
+            session.execute(f"set local lock_timeout = {next(asks)}; {sql}")
     return True
+
+
+def _asks(session: Session, member: Member) -> Iterator[int]:
+    """
+    How many milliseconds to ask for the table's lock, each time.
+
+    Where short transactions overlap the table is never free, and those that have begun must be waited out. A long one
+    cannot be, so while one is seen again the writers are held up no longer than at first.
+    """
+    seen: set[str] = set()
+    for longer in _LONGER_ASKS:
+        holders = f"from pg_locks where relation = {member.oid} and granted and mode = 'RowExclusiveLock'"
+        writers = {row[0] for row in session.rows(f"select virtualtransaction {holders}")}
+        yield ASK_MILLISECONDS if writers & seen else longer
+        seen |= writers
 
 
 def _dismiss_autovacuum(session: Session, member: Member) -> None:
