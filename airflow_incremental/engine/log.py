@@ -69,7 +69,7 @@ class RunLog:
         self.say(f"{self.result.target}: {mode} run, because {reason}")
 
     def method(self, method: Method, reason: str, source_changes: dict[str, int | None]) -> None:
-        self.result.method, self.result.reason, self.result.source_changes = method, reason, source_changes
+        self.result.method, self.result.reason, self.result.source_changes = method, self.redact(reason), source_changes
         if counted := [f"{table} {changes:,}" for table, changes in source_changes.items() if changes is not None]:
             self.say(f"Rows changed in the sources: {', '.join(counted)}")
         self.say(f"Method: {method}, because {reason}")

@@ -30,7 +30,8 @@ def build(session: Session, layout: Layout) -> list[list[str]]:
     for stage in layout.stages:
         node, table = stage.top, stage.top.stored
         assert table
-        session.execute(f"create table {table} as {node.definition}")
+        # A crash empties the logs too, and so calls for a full run anyway. Nor is such a table ever published.
+        session.execute(f"create unlogged table {table} as {node.definition}")
         capture.make_private(session, table)
         indexed.append(stored.hashable(session, node.sql, stage.key) if stage.key else [])
         if indexed[-1]:

@@ -147,6 +147,8 @@ def exchange(
     with views.set_aside(session, old, moved, f"lock table {old.relation}", lock_wait):
         if newcomer := obstacle(session, old):
             raise IncrementalError(f"{newcomer} appeared during the rebuild.", "Run it again.", retryable=True)
+        if metadata.has_newer_grants(session, old.oid):
+            raise IncrementalError("the table's grants changed during the rebuild.", "Run it again.", retryable=True)
         saved = metadata.read(session, old.oid)
         renames = "".join(f"; {copy.finish}" for copy in carried)
         session.execute(f"drop table {old.relation}; alter table {new} rename to {old.relation.name}{renames}")

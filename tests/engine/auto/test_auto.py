@@ -379,6 +379,31 @@ def test_a_run_that_waited_sees_the_one_before(db, auto):
     assert_equal(db, TOTALS)
 
 
+def test_a_rebuild_does_not_undo_a_revoke_that_its_snapshot_hides(db, auto, make_role):
+    role = make_role()
+    auto()
+    db.execute(f"grant select on t to {role}")
+    gate = db.begin("select pg_advisory_xact_lock(1)")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(auto, full_refresh=True, pre_hook="select pg_advisory_xact_lock(1)")
+        db.wait_for("""select count(*) from pg_locks
+            where not granted and database = (select oid from pg_database where datname = current_database())""")
+        db.execute(f"revoke select on t from {role}")
+        gate.commit()
+        with pytest.raises(IncrementalError, match="grants changed"):
+            running.result()
+    auto(full_refresh=True)
+    assert not db.value("select has_table_privilege(%s, 't', 'select')", [role])
+
+
+def test_stages_work_in_a_database_that_publishes_all_tables(db, auto):
+    db.execute("create publication everything for all tables")
+    auto(TOTALS)
+    db.execute("update src set x = 0")
+    assert auto(TOTALS).method == "partial"
+    assert_equal(db, TOTALS)
+
+
 def test_odd_names_and_texts_stay_text(db, auto):
     db.execute("""create table "a b" ("w" int, "c1" text, "x""y" text, image int, "t" int);
         insert into "a b" values (1, 'a', 'b', 1, 1)""")
