@@ -1,4 +1,4 @@
-"""From a model's query to its tree, its stages, and the tables that hold those."""
+"""From a model's query to its tree, its segments, and the tables that hold those."""
 
 from __future__ import annotations
 
@@ -64,7 +64,7 @@ def analyse(session: Session, found: Dependencies, query: Query, totalled: Colle
     """
     Take the query apart. Raises ``Unsupported``.
 
-    :param totalled: the choice to repeat, if the stages that were built by it are to be used.
+    :param totalled: the choice to repeat, if the segments that were built by it are to be used.
     """
     try:
         root = builder.build(found.definition, found.catalog)
@@ -79,7 +79,7 @@ def analyse(session: Session, found: Dependencies, query: Query, totalled: Colle
         raise ReadsClock()
     advisor = _Advisor(session, totalled)
     laid_out = layout.lay_out(root, advisor)
-    if laid_out.last and not (laid_out.last.key or laid_out.stages):
+    if laid_out.last and not (laid_out.last.key or laid_out.segments):
         raise Unsupported(
             f"every row of the result depends on all the rows that are read: {_whole(laid_out.last.bottom)}"
         )

@@ -7,7 +7,7 @@ from datetime import datetime
 from math import inf
 from typing import NamedTuple
 
-from airflow_incremental.engine.auto import difference, stages
+from airflow_incremental.engine.auto import difference, intermediates
 from airflow_incremental.engine.auto.analysis import Analysis
 from airflow_incremental.engine.auto.capture import Reading
 from airflow_incremental.engine.auto.deltas import ROW_COST, WEIGHT, Saved, Workspace
@@ -87,7 +87,7 @@ class Extractor:
         planner.begin_bulk_work(session)
         work = Workspace(session, self._budget(reading, table, view))
         with settings.overridden(session, **_SETTINGS):
-            refresh = Refresh(work, layout, reading.sources, stages.tables(layout, kept.indexed), writes=writes)
+            refresh = Refresh(work, layout, reading.sources, intermediates.tables(layout, kept.indexed), writes=writes)
             indexed = [column for column in analysis.identifying if analysis.names[column] in self.query.hashed]
             target = Stored(table.relation, {column: str(name) for column, name in analysis.names.items()}, indexed)
             # Look-ups in the target are sure to be cheap, whatever the planner guesses of an index without statistics.

@@ -5,7 +5,7 @@ from __future__ import annotations
 from datetime import datetime
 from functools import cached_property
 
-from airflow_incremental.engine.auto import capture, dependencies, stages, stored
+from airflow_incremental.engine.auto import capture, dependencies, intermediates, stored
 from airflow_incremental.engine.auto.analysis import Analysis, ReadsClock, analyse
 from airflow_incremental.engine.auto.state import AutoState
 from airflow_incremental.engine.context import Decision, Run
@@ -130,7 +130,7 @@ class Choice:
     def _why_slow(self, query: Query) -> str | None:
         assert isinstance(self.analysis, Analysis) and self.earlier and self._decision.kept_table
         logs, kept = self.reading.sources.values(), self.earlier.kept
-        if not kept or kept.layout != stages.place(self._run.session, self._run.target, self.analysis.layout):
+        if not kept or kept.layout != intermediates.place(self._run.session, self._run.target, self.analysis.layout):
             return "the last run kept nothing to build on"
         if not indexes.has_hash_index(query, self._decision.kept_table):
             return "the index by which the target's rows are found is missing"

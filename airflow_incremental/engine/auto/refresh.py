@@ -10,7 +10,7 @@ from airflow_incremental.engine.auto.capture import SourceLog
 from airflow_incremental.engine.auto.deltas import WEIGHT, Saved, Variants, Workspace, image, partners, union, weighted
 from airflow_incremental.engine.auto.stored import Stored
 from airflow_incremental.postgres.names import commas, null_test
-from airflow_incremental.sql.relational.layout import Layout, Stage
+from airflow_incremental.sql.relational.layout import Layout, Segment
 from airflow_incremental.sql.relational.nodes import Node, Watch, conjunction
 from airflow_incremental.sql.relational.operators import Join, Project, Scan, UnionAll
 from airflow_incremental.sql.relational.totals import Totals
@@ -18,9 +18,9 @@ from airflow_incremental.sql.relational.totals import Totals
 
 class Refresh:
     """
-    One pass over a tree. Asking for a node's changes brings the stages at and below it up to date.
+    One pass over a tree. Asking for a node's changes brings the segments at and below it up to date.
 
-    :param tables: where each stage is stored, by its top operator.
+    :param tables: where each segment is stored, by its top operator.
     :param writes: false for a dry run, whose changes are then only about right.
     """
 
@@ -34,32 +34,32 @@ class Refresh:
         writes: bool,
     ) -> None:
         self._work, self._logs, self._tables, self._writes = work, logs, tables, writes
-        self._stages = {stage.top: stage for stage in layout.stages}
+        self._segments = {segment.top: segment for segment in layout.segments}
         self._known: dict[Node, Saved | None] = {}
 
     def changes(self, node: Node) -> Saved | None:
         """The node's changes, if it has any."""
         if node not in self._known:
-            if node in self._stages:
-                self._known[node] = self._update(self._stages[node])
+            if node in self._segments:
+                self._known[node] = self._update(self._segments[node])
             else:
                 query = self._join(node) if isinstance(node, Join) else self._rule(node)
                 self._known[node] = self._work.save_net(query, node.columns) if query else None
         return self._known[node]
 
-    def recompute(self, stage: Stage) -> tuple[Saved | None, str | Variants] | None:
+    def recompute(self, segment: Segment) -> tuple[Saved | None, str | Variants] | None:
         """
-        Find the keys of a stage whose rows may have changed, if there are any, and give a query for those rows.
+        Find the keys of a segment whose rows may have changed, if there are any, and give a query for those rows.
 
-        The keys have the names of the stage's result. They are None if it has no key, and so is computed whole.
+        The keys have the names of the segment's result. They are None if it has no key, and so is computed whole.
         """
-        node, key = stage.bottom, stage.bottom.key or []
+        node, key = segment.bottom, segment.bottom.key or []
         source, own = node.inputs[0], self.changes(node.inputs[0])
         watched = list(filter(None, map(self._watched, node.watches)))
         if not (own or watched):
             return None
         if not key:
-            return None, stage.over(source.sql)
+            return None, segment.over(source.sql)
 
         def touched(one_by_one: bool) -> str:
             found = [own.select()] if own else []
@@ -70,13 +70,13 @@ class Refresh:
                     partners(changes.select(), source.sql, condition, one_by_one=True) if one_by_one else by_any
                 )
             each_once = f"select distinct * from ({union(f'select {commas(key)} from ({rows}) t' for rows in found)}) t"
-            return f"select * from ({each_once}) t({commas(stage.key)})"
+            return f"select * from ({each_once}) t({commas(segment.key)})"
 
         keys = self._work.save(touched)
         if not keys.size:
             return None
-        rows = self._rows_with(source, key, keys, stage.key)
-        return keys, lambda one_by_one: stage.over(rows(one_by_one))
+        rows = self._rows_with(source, key, keys, segment.key)
+        return keys, lambda one_by_one: segment.over(rows(one_by_one))
 
     def _watched(self, watch: Watch) -> tuple[Saved, str] | None:
         """The values that have changed in a subquery's input, and the condition for the outer rows that they affect."""
@@ -106,7 +106,7 @@ class Refresh:
         """A query for a node's changes. A run of filters and computed columns needs no table between its steps."""
         if not node.reads_tables:
             return None
-        if node in self._known or node in self._stages or isinstance(node, Join):
+        if node in self._known or node in self._segments or isinstance(node, Join):
             saved = self.changes(node)
             return saved.select() if saved else None
         return self._rule(node)
@@ -115,14 +115,14 @@ class Refresh:
         left, right = (self.changes(each) if each.reads_tables else None for each in node.inputs)
         return partial(joins.changes, node, left, right) if left or right else None
 
-    def _update(self, stage: Stage) -> Saved | None:
-        """Replace the stage's rows for the keys that changed, and return the difference."""
-        node, stored, columns = stage.top, self._tables[stage.top], stage.top.columns
-        if not (found := self._adjust(node) if isinstance(node, Totals) else self.recompute(stage)):
+    def _update(self, segment: Segment) -> Saved | None:
+        """Replace the segment's rows for the keys that changed, and return the difference."""
+        node, stored, columns = segment.top, self._tables[segment.top], segment.top.columns
+        if not (found := self._adjust(node) if isinstance(node, Totals) else self.recompute(segment)):
             return None
         keys, rows = found
         fresh = self._work.save(rows)
-        old = self._work.save(stored.with_keys(keys, stage.key, "t.*, t.ctid as row_ctid"))
+        old = self._work.save(stored.with_keys(keys, segment.key, "t.*, t.ctid as row_ctid"))
         both = union([weighted(fresh.select(), columns, 1), weighted(old.select(), columns, -1)])
         changes = self._work.save_net(both, columns)
         if changes and self._writes:
@@ -140,7 +140,7 @@ class Refresh:
 
     def _rows_with(self, node: Node, columns: Sequence[str], keys: Saved, names: Sequence[str]) -> Variants:
         """A query for the node's rows whose ``columns`` hold one of the keys, which have them under other ``names``."""
-        if node in self._stages and list(columns) == self._stages[node].key == list(names):
+        if node in self._segments and list(columns) == self._segments[node].key == list(names):
             return lambda one_by_one: self._tables[node].with_keys(keys, columns)
         own = [f"key_{n}" for n, _ in enumerate(names)]
         listed = f"select * from {keys.table} t({commas(own)})"

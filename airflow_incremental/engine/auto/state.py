@@ -11,11 +11,11 @@ FORMAT_VERSION = 1
 @dataclass(frozen=True)
 class Kept:
     """
-    The stages and the index that a partial refresh builds on.
+    The segments and the index that a partial refresh builds on.
 
     :param layout: a hash of what they hold.
     :param totalled: which aggregates have running totals.
-    :param indexed: for each stage, the columns on whose hash it is indexed.
+    :param indexed: for each segment, the columns on whose hash it is indexed.
     """
 
     layout: str

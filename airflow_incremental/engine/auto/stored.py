@@ -1,5 +1,5 @@
 """
-Finding rows in a stored result, be it a stage or the target.
+Finding rows in a stored result, be it a segment or the target.
 
 Its index is on a hash of the columns. That takes NULLs, long values and any number of columns, as a plain one does not.
 """

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import cached_property
 
-from airflow_incremental.engine.auto import capture, stages
+from airflow_incremental.engine.auto import capture, intermediates
 from airflow_incremental.engine.auto.analysis import Analysis
 from airflow_incremental.engine.auto.deltas import TooCostly, Workspace
 from airflow_incremental.engine.auto.extract import Drifted, Extracted, Extractor
@@ -154,7 +154,7 @@ class AffectedRows(Scope):
                     analysis, choice.earlier.kept, choice.reading, table, _VIEW, writes=self.lock.is_held
                 )
         except TooCostly:
-            wanted = "; ".join(stages.missing_indexes(session, analysis.layout))
+            wanted = "; ".join(intermediates.missing_indexes(session, analysis.layout))
             return "the whole query is quicker than finding the affected rows" + (
                 wanted and f". This would help: {wanted}"
             )
@@ -170,11 +170,11 @@ class AffectedRows(Scope):
         session, query, table = self.run.session, self.query, self.decision.kept_table
         analysis = None if self._choice.obstacle else self._choice.analysis
         if analysis and self._kept:
-            # The tables may have grown, or gained an index, since the stages were chosen.
+            # The tables may have grown, or gained an index, since the segments were chosen.
             analysis = self._choice.analyse(None)
-        capture.drop_stages(session, self.run.target)
+        capture.drop_intermediates(session, self.run.target)
         self._kept = None
-        found = isinstance(analysis, Analysis) and self._with_stages(extractor, analysis)
+        found = isinstance(analysis, Analysis) and self._with_segments(extractor, analysis)
         found = found or extractor.stage(str(_VIEW))
         planner.begin_bulk_work(session)
         if table is None:
@@ -187,17 +187,21 @@ class AffectedRows(Scope):
                 found, f"select tableoid, ctid, * from {table.relation}", stamps, Workspace(session)
             )
 
-    def _with_stages(self, extractor: Extractor, analysis: Analysis) -> Extracted | None:
-        """Compute the query by way of its stages, which must agree with the target even where Postgres broke a tie."""
+    def _with_segments(self, extractor: Extractor, analysis: Analysis) -> Extracted | None:
+        """Compute the query from its stored segments, which must agree with the target on how ties were broken."""
         session, layout = self.run.session, analysis.layout
         try:
             with session.savepoint():
                 kept = Kept(
-                    stages.place(session, self.run.target, layout), analysis.totalled, stages.build(session, layout)
+                    intermediates.place(session, self.run.target, layout),
+                    analysis.totalled,
+                    intermediates.build(session, layout),
                 )
-                found = extractor.stage(analysis.as_query(layout.root.sql, self.query) if layout.stages else str(_VIEW))
+                found = extractor.stage(
+                    analysis.as_query(layout.root.sql, self.query) if layout.segments else str(_VIEW)
+                )
         except DatabaseError as error:
-            if error.retryable or not layout.stages:
+            if error.retryable or not layout.segments:
                 raise
             self.run.log.say(f"The query's parts do not run on their own, so the next run is full too: {error.cause}")
             return None

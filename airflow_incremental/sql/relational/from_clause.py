@@ -65,7 +65,7 @@ class FromClause:
             if not item.get("inh"):
                 raise Unsupported(f"the query reads ONLY {source.relation.label}")
             if source.definition is None:
-                # Stages store these names, which thus must not shift when the table gains or loses another column.
+                # Segments store these names, which thus must not shift when the table gains or loses another column.
                 stem = self._make.new_column()
                 scan = Scan([], source.oid, source.relation, {f"{stem}_{n}": c for n, c in source.columns.items()})
                 key = {column for column, its_name in scan.names.items() if its_name in source.primary_key}

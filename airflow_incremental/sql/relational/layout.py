@@ -32,7 +32,7 @@ class Advisor(Protocol):
 
 
 @dataclass(frozen=True)
-class Stage:
+class Segment:
     """
     A run of operators, from the bottom up, that is computed by key and stored.
 
@@ -60,15 +60,15 @@ class Stage:
 @dataclass(frozen=True)
 class Layout:
     """
-    A tree, and its stages.
+    A tree, and its segments.
 
-    :param stages: those with a table of their own, each after those that it reads.
+    :param segments: those with a table of their own, each after those that it reads.
     :param last: the one that ends in the target, if one does.
     """
 
     root: Node
-    stages: list[Stage]
-    last: Stage | None
+    segments: list[Segment]
+    last: Segment | None
 
     def needs(self) -> dict[int, list[Name]]:
         """The columns that are read from each table."""
@@ -89,8 +89,8 @@ class Layout:
             for name in condition.equated
             for each in node.inputs
         ]
-        for stage in filter(None, [*self.stages, self.last]):
-            node = stage.bottom
+        for segment in filter(None, [*self.segments, self.last]):
+            node = segment.bottom
             if not (isinstance(node, totals.Totals) or isinstance(node.inputs[0], totals.Totals)):
                 wanted += [(node.inputs[0], name) for name in node.key or ()]
             wanted += [(w.node, name) for w in node.watches for each in w.conditions for name in each.equated]
@@ -124,7 +124,7 @@ def prune(root: Node, outputs: Sequence[str]) -> None:
 
 
 def lay_out(root: Node, advisor: Advisor) -> Layout:
-    stages, growing = list[Stage](), dict[Node, Stage]()
+    segments, growing = list[Segment](), dict[Node, Segment]()
     readers = Counter(child for node in bottom_up(root) for child in node.children)
     for join in (node for node in bottom_up(root) if isinstance(node, Join)):
         for side in join.inputs[{"inner": 0, "left": 1, "full": 2}[join.kind] :]:
@@ -135,20 +135,20 @@ def lay_out(root: Node, advisor: Advisor) -> Layout:
         if below and not (node.free or node.watches or isinstance(node, Sort)):
             key = [name for name in map(node.carries, below.key) if name]
             if len(key) == len(below.key):
-                growing[node] = Stage([*growing.pop(below.top).operators, node], key)
+                growing[node] = Segment([*growing.pop(below.top).operators, node], key)
                 continue
-        stages += [growing.pop(child) for child in dict.fromkeys(node.children) if child in growing]
+        segments += [growing.pop(child) for child in dict.fromkeys(node.children) if child in growing]
         if node.free or not node.reads_tables or node.key is None:
             continue
         if isinstance(node, Aggregate) and (operands := totals.operands(node)) is not None:
             types = advisor.types_for_totals(node, operands)
             if types is not None:
-                stages.append(Stage([totals.split(node, types)], node.by))
+                segments.append(Segment([totals.split(node, types)], node.by))
         if node.watches and node.key:
             node.incomparable = advisor.incomparable(node.inputs[0])
-        growing[node] = Stage([node], list(node.key))
+        growing[node] = Segment([node], list(node.key))
     order = {node: position for position, node in enumerate(bottom_up(root))}
-    return Layout(root, sorted(stages, key=lambda stage: order[stage.top]), growing.get(root))
+    return Layout(root, sorted(segments, key=lambda segment: order[segment.top]), growing.get(root))
 
 
 def _skip_null_key(node: Node, column: str, readers: Counter[Node]) -> None:

@@ -121,7 +121,9 @@ def stray_tables(cursor: Any) -> list[str]:
     expected |= {target.table for target in (*TARGETS, CONTROL, *bank.AUTO_TARGETS)}
     expected |= {f"{role}._incremental_runs" for role in (SUPERUSER, PLAIN_ROLE)}
     # What auto keeps for itself. A log counts only if it belongs to a capture.
-    found = {name for (name,) in cursor if not re.fullmatch(r"_incremental_\w+\.(captures|readers|stage_\w+)", name)}
+    found = {
+        name for (name,) in cursor if not re.fullmatch(r"_incremental_\w+\.(captures|readers|intermediate_\w+)", name)
+    }
     for role in (SUPERUSER, PLAIN_ROLE):
         cursor.execute(f"select '_incremental_{role}.log_' || id from _incremental_{role}.captures")
         logs = tuple(log for (log,) in cursor)

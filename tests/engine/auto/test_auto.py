@@ -396,7 +396,7 @@ def test_a_rebuild_does_not_undo_a_revoke_that_its_snapshot_hides(db, auto, make
     assert not db.value("select has_table_privilege(%s, 't', 'select')", [role])
 
 
-def test_stages_work_in_a_database_that_publishes_all_tables(db, auto):
+def test_intermediates_work_in_a_database_that_publishes_all_tables(db, auto):
     db.execute("create publication everything for all tables")
     auto(TOTALS)
     db.execute("update src set x = 0")

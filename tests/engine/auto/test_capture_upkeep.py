@@ -124,14 +124,14 @@ def test_the_log_is_private_and_any_writer_reaches_it(db, guest, make_role):
     model = Follower(db, role=guest, src=["id"])
     model.run()
     with model.session() as session:
-        stage = capture.stage_name(session, model.target, 1)
-        session.execute(f"create table {stage} ()")
-        capture.make_private(session, stage)
-        assert capture.private_schema(session) == stage.schema
+        intermediate = capture.intermediate_name(session, model.target, 1)
+        session.execute(f"create table {intermediate} ()")
+        capture.make_private(session, intermediate)
+        assert capture.private_schema(session) == intermediate.schema
     assert not db.rows(f"""select from (
-            select relacl from pg_class where relnamespace = '{stage.schema}'::regnamespace
-            union all select proacl from pg_proc where pronamespace = '{stage.schema}'::regnamespace
-            union all select nspacl from pg_namespace where oid = '{stage.schema}'::regnamespace
+            select relacl from pg_class where relnamespace = '{intermediate.schema}'::regnamespace
+            union all select proacl from pg_proc where pronamespace = '{intermediate.schema}'::regnamespace
+            union all select nspacl from pg_namespace where oid = '{intermediate.schema}'::regnamespace
         ) lists(acl), aclexplode(acl) where grantee <> '{guest}'::regrole""")
     db.execute(f"""grant insert on src to {writer}; create schema own authorization {writer};
         create function own.pg_current_xact_id() returns xid8 language sql as $$ select '3'::xid8 $$""")
@@ -228,15 +228,15 @@ def test_a_model_with_no_needs_lets_go(db, model):
     assert triggers(db, "src") + triggers(db, "t") == []
 
 
-def test_a_dropped_model_loses_its_captures_and_stages(db, model):
+def test_a_dropped_model_loses_its_captures_and_intermediates(db, model):
     db.execute("create table second (id int)")
     gone = Follower(db, "gone", second=["id"])
     gone.run()
     with gone.session() as session:
-        stages = [capture.stage_name(session, owner.target, 0) for owner in (gone, model)]
-    db.execute(f"create table {stages[0]} (); create table {stages[1]} (); drop table gone")
+        intermediates = [capture.intermediate_name(session, owner.target, 0) for owner in (gone, model)]
+    db.execute(f"create table {intermediates[0]} (); create table {intermediates[1]} (); drop table gone")
     model.run()
-    assert [stage.name.text in db.tables() for stage in stages] == [False, True]
+    assert [intermediate.name.text in db.tables() for intermediate in intermediates] == [False, True]
     assert (triggers(db, "second"), len(logs(db))) == ([], 1)
 
 

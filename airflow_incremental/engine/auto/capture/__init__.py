@@ -4,19 +4,24 @@ from airflow_incremental.engine.auto.capture.installing import install
 from airflow_incremental.engine.auto.capture.logs import SourceLog
 from airflow_incremental.engine.auto.capture.pruning import prune
 from airflow_incremental.engine.auto.capture.reading import Reading, finish, look
-from airflow_incremental.engine.auto.capture.schema import drop_stages, make_private, private_schema, stage_name
+from airflow_incremental.engine.auto.capture.schema import (
+    drop_intermediates,
+    intermediate_name,
+    make_private,
+    private_schema,
+)
 from airflow_incremental.engine.auto.capture.trees import Needs
 
 __all__ = [
     "Needs",
     "Reading",
     "SourceLog",
-    "drop_stages",
+    "drop_intermediates",
     "finish",
     "install",
+    "intermediate_name",
     "look",
     "make_private",
     "private_schema",
     "prune",
-    "stage_name",
 ]

@@ -43,7 +43,7 @@ def entries(session: Session) -> list[Entry]:
 
 
 def remove(session: Session, table: Relation) -> None:
-    """Take all of the role's triggers off a table, and drop the stages of the models that read it or write it."""
+    """Take all of the role's triggers off a table, and drop the intermediate results of its models."""
     home, tree = schema.find(session), trees.inspect(session, [], table)[1]
     # One whose removal has begun is stopped, and still listed.
     chosen = f"select id from {home.captures} where source = {tree.root.oid}" if tree and home.is_ready else None
@@ -53,7 +53,7 @@ def remove(session: Session, table: Relation) -> None:
     models = {model for capture in captures for model in _models(session, home, f"{capture} = any(captures)")}
     _drop(session, home, captures, table.label)
     for model in models:
-        installing.briefly(session, partial(pruning.drop_idle_stages, session, model))
+        installing.briefly(session, partial(pruning.drop_idle_intermediates, session, model))
 
 
 def remove_all(session: Session) -> None:

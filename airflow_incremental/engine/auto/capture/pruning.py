@@ -55,11 +55,11 @@ def drop_capture(session: Session, home: Home, capture: int) -> None:
         delete from {home.captures} where id = {capture}""")
 
 
-def drop_idle_stages(session: Session, target: Relation) -> bool:
-    """Drop a model's stages, and keep it from running until the transaction ends. False if it is running."""
+def drop_idle_intermediates(session: Session, target: Relation) -> bool:
+    """Drop a model's intermediates, and keep it from running until the transaction ends. False if it is running."""
     if not session.value(f"select pg_try_advisory_xact_lock({locks.RUN_LOCK_CLASS}, {locks.lock_key(str(target))})"):
         return False
-    schema.drop_stages(session, target)
+    schema.drop_intermediates(session, target)
     return True
 
 
@@ -112,7 +112,7 @@ def _precedes(xid: int, newest: int) -> bool:
 
 
 def _forget_dropped(session: Session, home: Home, model: Relation) -> None:
-    if not drop_idle_stages(session, model):
+    if not drop_idle_intermediates(session, model):
         return
     if catalog.exists(session, model):
         # A run has made it again in the meantime.

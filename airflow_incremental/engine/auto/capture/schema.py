@@ -1,4 +1,4 @@
-"""The role's private schema, which holds its logs, the two tables that list them, and its models' stages."""
+"""The role's private schema, which holds its logs, the two tables that list them, and its models' intermediates."""
 
 from __future__ import annotations
 
@@ -121,22 +121,24 @@ def revoke_from_others(session: Session, what: str, acl: str) -> None:
         session.execute(f"revoke all on {what} from {commas(name for (name,) in others)}")
 
 
-def stage_name(session: Session, target: Relation, number: int) -> Relation:
+def intermediate_name(session: Session, target: Relation, number: int) -> Relation:
     """The name for one of a model's tables of intermediate results."""
     home = find(session)
     if not home.is_ready:
         raise IncrementalError(f"the schema {home.schema.label} is gone.", "Run it again.", retryable=True)
-    return Relation(home.schema, Name(f"{_stage_prefix(target)}{number}"))
+    return Relation(home.schema, Name(f"{_intermediate_prefix(target)}{number}"))
 
 
-def drop_stages(session: Session, target: Relation) -> None:
-    stages = session.rows(f"""
+def drop_intermediates(session: Session, target: Relation) -> None:
+    intermediates = session.rows(f"""
         select nspname, relname from pg_class join pg_namespace n on n.oid = relnamespace
         where nspname = {_NAME} and pg_get_userbyid(nspowner) = current_user
-            and relkind = 'r' and relname ~ '^{_stage_prefix(target)}'""")
-    if stages:
-        session.execute(f"drop table if exists {commas(Relation(Name(schema), Name(name)) for schema, name in stages)}")
+            and relkind = 'r' and relname ~ '^{_intermediate_prefix(target)}'""")
+    if intermediates:
+        session.execute(
+            f"drop table if exists {commas(Relation(Name(schema), Name(name)) for schema, name in intermediates)}"
+        )
 
 
-def _stage_prefix(target: Relation) -> str:
-    return f"stage_{hashlib.sha256(str(target).encode()).hexdigest()[:20]}_"
+def _intermediate_prefix(target: Relation) -> str:
+    return f"intermediate_{hashlib.sha256(str(target).encode()).hexdigest()[:20]}_"

@@ -18,22 +18,22 @@ _FEW_ROWS = 1000
 
 
 def place(session: Session, target: Relation, layout: Layout) -> str:
-    """Have the tree read its stages from their tables, and return a hash of what they and the target then hold."""
-    for number, stage in enumerate(layout.stages):
-        stage.top.stored = capture.stage_name(session, target, number)
-    return digest([layout.root.sql, *((stage.top.definition, stage.key) for stage in layout.stages)])
+    """Have the tree read its segments from their tables, and return a hash of what they and the target then hold."""
+    for number, segment in enumerate(layout.segments):
+        segment.top.stored = capture.intermediate_name(session, target, number)
+    return digest([layout.root.sql, *((segment.top.definition, segment.key) for segment in layout.segments)])
 
 
 def build(session: Session, layout: Layout) -> list[list[str]]:
-    """Compute the stages, and return the columns on whose hash each is indexed."""
+    """Compute the segments, and return the columns on whose hash each is indexed."""
     indexed, lookups = [], layout.lookups()
-    for stage in layout.stages:
-        node, table = stage.top, stage.top.stored
+    for segment in layout.segments:
+        node, table = segment.top, segment.top.stored
         assert table
         # A crash empties the logs too, and so calls for a full run anyway. Nor is such a table ever published.
         session.execute(f"create unlogged table {table} as {node.definition}")
         capture.make_private(session, table)
-        indexed.append(stored.hashable(session, node.sql, stage.key) if stage.key else [])
+        indexed.append(stored.hashable(session, node.sql, segment.key) if segment.key else [])
         if indexed[-1]:
             session.execute(f"create index on {table} ({hashed(indexed[-1])})")
         for column in (column for each, column in lookups if each is node):
@@ -46,9 +46,9 @@ def build(session: Session, layout: Layout) -> list[list[str]]:
 
 def tables(layout: Layout, indexed: Sequence[Sequence[str]]) -> dict[Node, Stored]:
     return {
-        stage.top: Stored(stage.top.stored, {name: name for name in stage.top.columns}, columns)
-        for stage, columns in zip(layout.stages, indexed, strict=True)
-        if stage.top.stored
+        segment.top: Stored(segment.top.stored, {name: name for name in segment.top.columns}, columns)
+        for segment, columns in zip(layout.segments, indexed, strict=True)
+        if segment.top.stored
     }
 
 
