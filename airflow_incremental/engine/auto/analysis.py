@@ -17,7 +17,7 @@ from airflow_incremental.postgres.session import Session
 from airflow_incremental.sql.relational import builder, layout, totals
 from airflow_incremental.sql.relational.layout import Layout
 from airflow_incremental.sql.relational.nodes import Expression, Node, Unsupported, bottom_up
-from airflow_incremental.sql.relational.partitioned import Aggregate, Window
+from airflow_incremental.sql.relational.partitioned import Aggregate, First, Window
 from airflow_incremental.sql.relational.totals import Operand
 
 # A group that costs no more than this to read, and a thousandth of all groups at most, is simply read again. That
@@ -130,8 +130,8 @@ class _Advisor:
 
 
 def _whole(node: Node) -> str:
+    if isinstance(node, First):
+        return "it has a LIMIT or an OFFSET"
     if isinstance(node, Aggregate):
         return "it has no GROUP BY, and an aggregate other than count, or sum or avg of an exact type"
-    return (
-        "a window function has no PARTITION BY" if isinstance(node, Window) else "it has a LIMIT, or no table in FROM"
-    )
+    return "a window function has no PARTITION BY" if isinstance(node, Window) else "it reads tables only in subqueries"

@@ -154,12 +154,13 @@ def _unwatchable(
             yield f"the query reads the {_KINDS[each['kind']]} {label}, whose changes cannot be captured"
         elif each["hides_rows"] or (each["has_policies"] and has_views):
             yield f"{label} has row security"
-        elif each["kind"] != "v" and not each["is_readable"]:
-            role, schema = Name(session.value("select current_user")).label, Name(each["schema"]).label
-            yield (
-                f"{label} can be read only through a view. An administrator can run: "
-                f"GRANT USAGE ON SCHEMA {schema} TO {role}; GRANT SELECT, TRIGGER ON {label} TO {role}"
-            )
+    if closed := [_source(each).relation for each in relations if each["kind"] != "v" and not each["is_readable"]]:
+        role, tables = Name(session.value("select current_user")).label, commas(table.label for table in closed)
+        schemas = commas(dict.fromkeys(table.schema.label for table in closed))
+        yield (
+            f"{tables} can be read only through a view. An administrator can run: "
+            f"GRANT USAGE ON SCHEMA {schemas} TO {role}; GRANT SELECT, TRIGGER ON {tables} TO {role}"
+        )
     if set(map(int, _RELATION.findall(trees))) - known - {0, *(each["oid"] for each in relations)}:
         yield "the query reads a system catalog"
     if ":varattno -" in trees:

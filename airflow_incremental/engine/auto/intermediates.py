@@ -8,7 +8,7 @@ from airflow_incremental.engine.auto import capture, stored
 from airflow_incremental.engine.auto.stored import Stored
 from airflow_incremental.model.fingerprint import digest
 from airflow_incremental.postgres import catalog, planner
-from airflow_incremental.postgres.names import Name, Relation, hashed
+from airflow_incremental.postgres.names import Name, Relation, commas, hashed, literal
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.sql.relational.layout import Layout
 from airflow_incremental.sql.relational.nodes import Node
@@ -42,6 +42,11 @@ def build(session: Session, layout: Layout) -> list[list[str]]:
                 session.execute(f"create index on {table} ({column})")
         planner.sample(session, table, None)
     return indexed
+
+
+def files(session: Session, layout: Layout) -> list[int | None]:
+    each = commas(f"pg_relation_filenode(to_regclass({literal(str(s.top.stored))}))" for s in layout.segments)
+    return list(session.row(f"select {each}")) if each else []
 
 
 def tables(layout: Layout, indexed: Sequence[Sequence[str]]) -> dict[Node, Stored]:

@@ -118,6 +118,11 @@ class Choice:
         if self.earlier is None:
             return "no auto run has recorded what the table holds"
         if not self.is_same:
+            new = [
+                log.relation.label for oid, log in self.reading.sources.items() if str(oid) not in self.earlier.needs
+            ]
+            if new and self.earlier.needs:
+                return f"{new[0]} was rebuilt, or is new to the query"
             return "the query has changed, or a view, function, column, setting or date that it depends on"
         if self.earlier.had_rows and self._decision.mode == "create":
             return "the target is unlogged, and has been emptied"
@@ -132,6 +137,8 @@ class Choice:
         logs, kept = self.reading.sources.values(), self.earlier.kept
         if not kept or kept.layout != intermediates.place(self._run.session, self._run.target, self.analysis.layout):
             return "the last run kept nothing to build on"
+        if kept.files != intermediates.files(self._run.session, self.analysis.layout):
+            return "a table of the model's intermediate results was dropped, truncated or rewritten"
         if not indexes.has_hash_index(query, self._decision.kept_table):
             return "the index by which the target's rows are found is missing"
         changes = sum(log.changes or 0 for log in logs)

@@ -16,11 +16,13 @@ class Kept:
     :param layout: a hash of what they hold.
     :param totalled: which aggregates have running totals.
     :param indexed: for each segment, the columns on whose hash it is indexed.
+    :param files: for each, the file of its table, which changes if that is truncated or made anew.
     """
 
     layout: str
     totalled: list[int]
     indexed: list[list[str]]
+    files: list[int | None]
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract.normalize import normalize
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.result import DryRun, SchemaChange
+from airflow_incremental.engine.result import DryRun, Method, SchemaChange
 from airflow_incremental.engine.scopes.base import Scope, State, Unit
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.table import schema_diff
@@ -58,9 +58,8 @@ class AffectedRows(Scope):
             return None
         # A table that was refilled in place keeps its order, so that is asked only of a new query.
         has_moved = [name for name in table.columns if name in columns] != list(columns)
-        is_due = any(change.action == "rebuild" for change in self.schema_changes) or (
-            has_moved and not self._choice.is_same
-        )
+        differs = any(change.action == "rebuild" for change in self.schema_changes)
+        is_due = differs or (has_moved and not self._choice.is_same)
         return "the query's columns have changed" if is_due else None
 
     @property
@@ -85,33 +84,21 @@ class AffectedRows(Scope):
 
     def describe(self, found: DryRun) -> None:
         super().describe(found)
-        (method, reason), found.source_changes = self._choice.decide(self.query), self._choice.source_changes
-        if method == "partial":
-            outcome = self._partial(
-                Extractor(self.run.session, self.query, Into.temporary(temporary("stage")), self.lock.clock)
-            )
-            method, reason = ("full", outcome) if isinstance(outcome, str) else (method, reason)
-        found.method, found.reason = method, reason
+        extractor = Extractor(self.run.session, self.query, Into.temporary(temporary("stage")), self.lock.clock)
+        method, found.reason, _ = self._try_without_full(extractor)
+        found.method, found.source_changes = method, self._choice.source_changes
         found.reads = {"skipped": "nothing", "partial": "the rows that the changes affect"}.get(method, found.reads)
         if self._choice.reading.needs_install:
             found.also.append("triggers that log changes are put on the tables that the query reads")
 
     def extract(self, into: Into, alteration: Alteration | None) -> ChangeSet:
         run, query, choice = self.run, self.query, self._choice
-        extractor, (method, reason) = Extractor(run.session, query, into, self.lock.clock), choice.decide(query)
+        extractor = Extractor(run.session, query, into, self.lock.clock)
         self._kept = choice.earlier.kept if choice.earlier else None
         with run.log.step("read"):
-            outcome = (
-                extractor.nothing()
-                if method == "skipped"
-                else self._partial(extractor)
-                if method == "partial"
-                else reason
-            )
-            if isinstance(outcome, str):
-                method, reason = "full", outcome
+            method, reason, found = self._try_without_full(extractor)
             run.log.method(method, reason, choice.source_changes)
-            found = self._full(extractor) if isinstance(outcome, str) else outcome
+            found = found or self._full(extractor)
             query.reader.close()
         obsolete = found.obsolete and found.obsolete.select()
         rows = found.rows.table
@@ -143,6 +130,14 @@ class AffectedRows(Scope):
     def _choice(self) -> Choice:
         return Choice(self.run, self.decision, self._described, _VIEW)
 
+    def _try_without_full(self, extractor: Extractor) -> tuple[Method, str, Extracted | None]:
+        """Settle the method and its reason. Unless it is ``full``, the difference is extracted on the way."""
+        method, reason = self._choice.decide(self.query)
+        if method != "partial":
+            return method, reason, extractor.nothing() if method == "skipped" else None
+        outcome = self._partial(extractor)
+        return ("full", outcome, None) if isinstance(outcome, str) else (method, reason, outcome)
+
     def _partial(self, extractor: Extractor) -> Extracted | str:
         """Try a partial refresh, and say why if it is given up."""
         session, choice, table = self.run.session, self._choice, self.decision.kept_table
@@ -155,9 +150,8 @@ class AffectedRows(Scope):
                 )
         except TooCostly:
             wanted = "; ".join(intermediates.missing_indexes(session, analysis.layout))
-            return "the whole query is quicker than finding the affected rows" + (
-                wanted and f". This would help: {wanted}"
-            )
+            advice = f". This would help: {wanted}" if wanted else ""
+            return f"the whole query is quicker than finding the affected rows{advice}"
         except Drifted:
             return "a row that the changes remove is not in the table"
         except DatabaseError as error:
@@ -192,18 +186,14 @@ class AffectedRows(Scope):
         session, layout = self.run.session, analysis.layout
         try:
             with session.savepoint():
-                kept = Kept(
-                    intermediates.place(session, self.run.target, layout),
-                    analysis.totalled,
-                    intermediates.build(session, layout),
-                )
-                found = extractor.stage(
-                    analysis.as_query(layout.root.sql, self.query) if layout.segments else str(_VIEW)
-                )
+                digest = intermediates.place(session, self.run.target, layout)
+                indexed = intermediates.build(session, layout)
+                rows = analysis.as_query(layout.root.sql, self.query) if layout.segments else str(_VIEW)
+                found = extractor.stage(rows)
         except DatabaseError as error:
             if error.retryable or not layout.segments:
                 raise
             self.run.log.say(f"The query's parts do not run on their own, so the next run is full too: {error.cause}")
             return None
-        self._kept = kept
+        self._kept = Kept(digest, analysis.totalled, indexed, intermediates.files(session, layout))
         return found

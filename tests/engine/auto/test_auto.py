@@ -128,6 +128,8 @@ def test_a_query_that_reads_its_target_is_full(db, auto):
         "do $$ begin execute format('alter database %I set timezone = ''Asia/Tokyo''', current_database()); end $$",
         "update t set y = 0",
         "delete from t",
+        """do $$ begin execute (select 'truncate ' || min(oid::regclass::text) from pg_class
+           where relname ~ '^intermediate_' and relkind = 'r'); end $$; update src set x = 1""",
         "delete from _incremental_runs",
         "delete from _incremental_runs where id = (select max(id) from _incremental_runs)",
     ],
@@ -229,7 +231,7 @@ def test_a_chain_passes_only_differences_and_rebuilds_by_swapping(db, auto, log)
     assert down().source_changes == {"public.t": 2}
     assert auto(TOTALS, full_refresh=True).method == "full"
     assert "Building a new table to swap in" in log
-    assert down().method == "full"
+    assert down().reason.startswith("public.t was rebuilt")
     assert db.rows("table u") == [(2, 30)]
 
 
