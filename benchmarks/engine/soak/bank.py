@@ -138,5 +138,7 @@ def passes(cursor: Any) -> bool:
     for target in AUTO_TARGETS:
         for reason, count in target.reasons_for_full(cursor):
             print(f"{target.table} was full {count} times: {reason}")
+            # Any other reason is a gap in the capture, or a table that had gone wrong.
+            is_right &= "does not exist yet" in reason or "the whole query is quicker" in reason
     print()
     return is_right

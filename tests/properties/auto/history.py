@@ -8,7 +8,7 @@ from uuid import uuid4
 import psycopg2
 from psycopg2 import errors
 
-from tests.properties.auto import changes, expressions, tables
+from tests.properties.auto import changes, expressions, sizes, tables
 from tests.properties.auto.models import Model
 from tests.properties.auto.queries import Draw
 
@@ -38,7 +38,7 @@ def play(db, hook, seed, steps, tally):
     """Play a history in a prepared database, and count what happens in `tally`. Raises Failure."""
     history = History(db, hook, Random(seed), tally)
     try:
-        with closing(history), hook.connected():
+        with closing(history), hook.connected(), sizes.any_way(seed):
             history.start()
             for _ in range(steps):
                 history.step()
