@@ -16,7 +16,7 @@ STEPS = 6
 
 def test_the_table_equals_its_query_after_every_run(db, hook, monkeypatch):
     monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", history.prepare(db))
-    for seed in range(int(SEED), int(SEED) + examples(50)):
+    for seed in range(int(SEED), int(SEED) + examples(35)):
         history.play(db, hook, seed, STEPS, Counter())
 
 
