@@ -20,6 +20,7 @@ class Follower:
         self.sources = sources
         self.stored = None
         self.copies = {}
+        self.warnings = []
 
     def session(self):
         return Database(lambda: psycopg2.connect(self.url)).session()
@@ -43,7 +44,7 @@ class Follower:
                 needs = self.needs(session)
                 needs_install = capture.look(session, self.target, needs, self.stored).needs_install
             if needs_install:
-                capture.install(session, self.target, needs)
+                capture.install(session, self.target, needs, self.warnings.append)
             with self._transaction(session, pre, commit=True):
                 if meanwhile:
                     meanwhile()

@@ -72,7 +72,7 @@ class AffectedRows(Scope):
             if unit.setup or not choice.reading.needs_install:
                 return None
             # Triggers must be committed before the snapshot, and writers must not wait for a whole run.
-            return replace(unit, setup=lambda: capture.install(run.session, run.target, choice.needs))
+            return replace(unit, setup=lambda: capture.install(run.session, run.target, choice.needs, run.log.warn))
         if choice.is_idle or not (table := activity.changed_since_snapshot(run.session)):
             return None
         if unit.tries == _MAX_TRIES:

@@ -81,6 +81,7 @@ def test_installing_gives_way_to_an_open_writer(db):
     writer = db.begin("insert into src values (1)")
     model = Follower(db, src=["id"])
     assert model.run().needs_install
+    assert "kept public.src in use" in model.warnings[0]
     writer.commit()
     assert "not captured at the last run" in model.changes()
     db.execute("insert into src values (2)")

@@ -245,7 +245,7 @@ def test_a_subscription_is_logged_for_an_owner_and_an_obstacle_for_others(own_se
         db.create_role("guest")
         db.execute("grant select, trigger on src to guest; grant create on database subscriber to guest")
         (log,) = Follower(db, "g", "guest", src=["id"]).look().sources.values()
-        assert log.gap.startswith("a subscription writes to public.src") and "(GRANT postgres TO guest)" in log.gap
+        assert log.gap.startswith("a subscription writes to public.src") and "an ordinary owner" in log.gap
 
 
 def test_a_dump_restored_into_another_cluster(db, model, own_server):

@@ -110,11 +110,15 @@ def test_missing_privileges_are_gaps_with_their_grants(db, make_role):
     assert model.changes() == 1
 
 
-def test_a_role_that_may_run_as_a_replica_is_an_obstacle_to_a_guest(db, guest):
+def test_a_role_that_may_run_as_a_replica_is_an_obstacle_to_a_guest(db, guest, make_role):
     db.execute(
         f"alter role {guest} in database {db.value('select current_database()')} set session_replication_role = replica"
     )
-    assert f"(GRANT postgres TO {guest})" in Follower(db, role=guest, src=["id"]).changes()
+    gap = Follower(db, role=guest, src=["id"]).changes()
+    assert "an ordinary owner" in gap and "GRANT" not in gap
+    owner = make_role()
+    db.execute(f"alter table src owner to {owner}")
+    assert f"(GRANT {owner} TO {guest})" in Follower(db, role=guest, src=["id"]).changes()
 
 
 def test_the_log_is_private_and_any_writer_reaches_it(db, guest, make_role):
@@ -127,7 +131,6 @@ def test_the_log_is_private_and_any_writer_reaches_it(db, guest, make_role):
         intermediate = capture.intermediate_name(session, model.target, 1)
         session.execute(f"create table {intermediate} ()")
         capture.make_private(session, intermediate)
-        assert capture.private_schema(session) == intermediate.schema
     assert not db.rows(f"""select from (
             select relacl from pg_class where relnamespace = '{intermediate.schema}'::regnamespace
             union all select proacl from pg_proc where pronamespace = '{intermediate.schema}'::regnamespace

@@ -4,12 +4,7 @@ from airflow_incremental.engine.auto.capture.installing import install
 from airflow_incremental.engine.auto.capture.logs import SourceLog
 from airflow_incremental.engine.auto.capture.pruning import prune
 from airflow_incremental.engine.auto.capture.reading import Reading, finish, look
-from airflow_incremental.engine.auto.capture.schema import (
-    drop_intermediates,
-    intermediate_name,
-    make_private,
-    private_schema,
-)
+from airflow_incremental.engine.auto.capture.schema import drop_intermediates, intermediate_name, make_private
 from airflow_incremental.engine.auto.capture.trees import Needs
 
 __all__ = [
@@ -22,6 +17,5 @@ __all__ = [
     "intermediate_name",
     "look",
     "make_private",
-    "private_schema",
     "prune",
 ]

@@ -3,7 +3,8 @@ The trigger function that writes a log.
 
 A row of the log holds one or more rows of the source, as an array for each column. Its ``kind`` is ``i`` for inserted,
 ``d`` for deleted, and ``o`` and ``n`` for the old and new side of an update. A note has no rows to show: ``t`` is for
-a truncate or any write to a guarded table, and ``m`` for a MERGE that may have moved rows between partitions.
+a truncate or a write to a guarded table, ``x`` for such a write by a trigger, and ``m`` for a MERGE that may have moved
+rows between partitions.
 
 PL/pgSQL prepares each expression that it reaches once in every transaction, so a small statement reaches few of them.
 """
@@ -80,7 +81,7 @@ _CHILDREN_CHECK = """
 
 
 def definition(capture: Capture, tree: Tree) -> str:
-    """SQL that defines the capture's two functions."""
+    """SQL that defines the trigger function and, for a source, its check for new children."""
     layout, log = capture.layout, capture.newest_log
     surely_allowed, allowed = ("true", "true") if capture.is_guard else _conditions(capture, tree)
     body = _BODY.format(
@@ -89,7 +90,7 @@ def definition(capture: Capture, tree: Tree) -> str:
         allowed=allowed,
         log=log,
         log_name=literal(str(log)),
-        write=_note(capture, "t") if capture.is_guard else _write(capture, tree),
+        write=_guard_note(capture) if capture.is_guard else _write(capture, tree),
         cap=layout.cap,
         logging=int(State.LOGGING),
         full=int(State.FULL),
@@ -99,7 +100,7 @@ def definition(capture: Capture, tree: Tree) -> str:
         markers=MARKERS,
     )
     has_text = any(column.storage is None for column in layout.columns)
-    return f"""{_CHILDREN_CHECK.format(name=capture.check)};
+    return f"""{"" if capture.is_guard else _CHILDREN_CHECK.format(name=capture.check)};
         create or replace function {capture.function}() returns trigger language plpgsql security definer
         {_SETTINGS} {_TEXT_SETTINGS if has_text else ""} as {literal(body)}"""
 
@@ -124,6 +125,10 @@ def _conditions(capture: Capture, tree: Tree) -> tuple[str, str]:
 
 def _note(capture: Capture, kind: str) -> str:
     return f"insert into {capture.newest_log} (xid, kind, size) values (pg_current_xact_id(), '{kind}', 0);"
+
+
+def _guard_note(capture: Capture) -> str:
+    return f"if pg_trigger_depth() > 1 then {_note(capture, 'x')} else {_note(capture, 't')} end if;"
 
 
 def _write(capture: Capture, tree: Tree) -> str:

@@ -9,7 +9,7 @@ from airflow_incremental.engine.auto.capture.columns import TypeFacts
 from airflow_incremental.engine.auto.capture.registry import Capture, State
 from airflow_incremental.engine.auto.capture.schema import Home
 from airflow_incremental.engine.auto.capture.trees import Attribute, Member, Tree, oid_array
-from airflow_incremental.postgres.names import Name, commas
+from airflow_incremental.postgres.names import Name, commas, literal
 from airflow_incremental.postgres.session import Session
 
 _STOPPED = {
@@ -22,9 +22,18 @@ _STOPPED = {
 
 
 def source_obstacle(
-    session: Session, home: Home, tree: Tree, needed: Collection[Name], types: dict[int, TypeFacts]
+    session: Session,
+    home: Home,
+    tree: Tree,
+    needed: Collection[Name],
+    types: dict[int, TypeFacts],
+    peers: Collection[Tree] = (),
 ) -> str | None:
-    """Why no capture of those columns can be complete, until somebody does something about it."""
+    """
+    Why no capture of those columns can be complete, until somebody does something about it.
+
+    :param peers: all of the model's sources. Those that lack rights get the same answer, so that it is given once.
+    """
     root = tree.root
     if absent := [name.label for name in needed if name not in root.columns]:
         return f"the column {absent[0]} of {tree.label} cannot be logged"
@@ -37,14 +46,14 @@ def source_obstacle(
     for column in wanted:
         if (facts := types.get(column.type_oid)) and facts.unchecked:
             return f"{tree.label}.{column.name.label} may hold values that its type refuses ({facts.unchecked})"
-    return _obstacle(home, tree) or _replica_obstacle(session, home, tree)
+    return _obstacle(home, tree, peers or [tree]) or _replica_obstacle(session, home, tree)
 
 
 def guard_obstacle(session: Session, home: Home, tree: Tree) -> str | None:
     """Why edits of a target cannot be noticed."""
     if tree.has_outer_parent:
         return f"{tree.label} can be edited unnoticed through its parent table"
-    return _obstacle(home, tree) or _replica_obstacle(session, home, tree)
+    return _obstacle(home, tree, [tree]) or _replica_obstacle(session, home, tree)
 
 
 def unfit_member(tree: Tree) -> Member | None:
@@ -97,15 +106,22 @@ def relinked(tree: Tree) -> str:
     return f"a partition, child or parent of {tree.label} was added or removed"
 
 
-def _obstacle(home: Home, tree: Tree) -> str | None:
+def _obstacle(home: Home, tree: Tree, peers: Collection[Tree]) -> str | None:
     if unfit := unfit_member(tree):
         what = "a temporary table" if unfit.is_temporary else "a foreign table" if unfit.kind == "f" else "no table"
         return f"{unfit.relation.label}{'' if unfit is tree.root else f', a part of {tree.label},'} is {what}"
+    if not home.obstacle and not _closed(tree):
+        return None
+    lacking = [peer for peer in peers if not unfit_member(peer) and (home.obstacle or _closed(peer))]
     reasons = [home.obstacle] if home.obstacle else []
-    if closed := [member.relation.label for member in tree.members if not member.may_trigger]:
+    if closed := dict.fromkeys(label for peer in lacking for label in _closed(peer)):
         grant = f"GRANT TRIGGER ON {commas(closed)} TO {home.role.label}"
-        reasons.append(f"{home.role.label} may not create triggers on it ({grant})")
-    return f"writes to {tree.label} are not logged: {', and '.join(reasons)}" if reasons else None
+        reasons.append(f"{home.role.label} may not create triggers there ({grant})")
+    return f"writes to {commas(peer.label for peer in lacking)} are not logged: {', and '.join(reasons)}"
+
+
+def _closed(tree: Tree) -> list[str]:
+    return [member.relation.label for member in tree.members if not member.may_trigger]
 
 
 def _replica_obstacle(session: Session, home: Home, tree: Tree) -> str | None:
@@ -124,5 +140,10 @@ def _replica_obstacle(session: Session, home: Home, tree: Tree) -> str | None:
         return None
     member = others[subscribed or min(others)]
     writer = "a subscription writes" if subscribed else "a role that sets session_replication_role may write"
-    grant = f"GRANT {member.owner.label} TO {home.role.label}"
-    return f"{writer} to {member.relation.label}, which only its owner's triggers can see ({grant})"
+    advice = f"GRANT {member.owner.label} TO {home.role.label}"
+    # A member of that owner could become a superuser.
+    if session.rows(
+        f"select 1 from pg_roles where rolsuper and pg_has_role({literal(member.owner.text)}, oid, 'member')"
+    ):
+        advice = f"give the table an ordinary owner, and make {home.role.label} a member of that role"
+    return f"{writer} to {member.relation.label}, which only its owner's triggers can see ({advice})"

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -24,22 +25,41 @@ _LONGER_ASKS = (ASK_MILLISECONDS, 100, 200, 400, 600)
 _PAUSES = (0.05, 0.1, 0.2, 0.4)
 
 
-def install(session: Session, target: Relation, needs: Needs) -> None:
-    """Install what the model lacks, in transactions of its own. What cannot be had is left for ``look`` to report."""
+def install(session: Session, target: Relation, needs: Needs, warn: Callable[[str], None]) -> None:
+    """
+    Install what the model lacks, in transactions of its own.
+
+    :param warn: is told what Postgres refused. Missing rights are left for ``look`` to report.
+    """
     home = schema.find(session)
     if not home.is_ready and not home.obstacle:
-        briefly(session, partial(schema.create, session, home))
+        with _warning(session, warn, f"The schema {home.schema.label} could not be made"):
+            briefly(session, partial(schema.create, session, home))
         home = schema.find(session)
     if not home.is_ready or not needs:
         return
-    for oid, needed in needs.items():
-        _install(session, home, target, oid, needed)
-    if tree := trees.inspect(session, [], target)[1]:
-        _install(session, home, target, tree.root.oid, None)
+    sources, of_target = trees.inspect(session, needs, target)
+    due: list[tuple[Tree, Collection[Name] | None]] = [(sources[oid], needs[oid]) for oid in sources]
+    for tree, needed in [*due, (of_target, None)] if of_target else due:
+        failure = f"The triggers on {tree.label} could not be installed"
+        with _warning(session, warn, failure):
+            if busy := _install(session, home, target, tree.root.oid, needed):
+                warn(f"{failure}: other transactions kept {busy.label} in use. The next run tries again.")
+
+
+@contextmanager
+def _warning(session: Session, warn: Callable[[str], None], failure: str) -> Iterator[None]:
+    """Turn a refusal into a warning, since a run can do without triggers."""
+    try:
+        yield
+    except DatabaseError as error:
+        if not session.is_usable:
+            raise
+        warn(f"{failure}: {error.primary}")
 
 
 def briefly(session: Session, work: Callable[[], T]) -> T | None:
-    """Do something in a transaction, again after a pause if a lock does not come. None if Postgres refused it."""
+    """Do something in a transaction, again after a pause if a lock does not come. None if it never came."""
     for pause in (*_PAUSES, 0):
         try:
             with session.transaction():
@@ -48,24 +68,25 @@ def briefly(session: Session, work: Callable[[], T]) -> T | None:
                     set local datestyle = 'ISO'; set local intervalstyle = 'iso_8601'""")
                 return work()
         except DatabaseError as error:
-            if not session.is_usable:
-                raise
             if error.code not in (errorcodes.LOCK_NOT_AVAILABLE, errorcodes.DEADLOCK_DETECTED):
-                break
+                raise
         session.sleep(pause)
     return None
 
 
-def _install(session: Session, home: Home, target: Relation, oid: int, needed: Collection[Name] | None) -> None:
-    """Install a table's capture, or with ``needed`` None its guard."""
+def _install(
+    session: Session, home: Home, target: Relation, oid: int, needed: Collection[Name] | None
+) -> Relation | None:
+    """Install a table's capture, or with ``needed`` None its guard. Returns a table whose lock did not come."""
     prepared = briefly(session, partial(_prepare, session, home, target, oid, needed))
     if not prepared:
-        return
+        return None
     capture, tree = prepared
     for member in tree.members:
         is_due = triggers.missing(capture, member, capture.layout.version)
         if is_due and not briefly(session, partial(_attach, session, capture, member.oid, _asks(session, member))):
-            return
+            return member.relation
+    return None
 
 
 def _prepare(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from airflow_incremental.engine.auto.capture import installing, pruning, registry, schema, trees
@@ -11,7 +11,7 @@ from airflow_incremental.engine.auto.capture.schema import Home
 from airflow_incremental.engine.auto.capture.trees import Tree
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
-from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.session import Row, Session
 
 
 @dataclass(frozen=True)
@@ -34,39 +34,55 @@ class Entry:
 def entries(session: Session) -> list[Entry]:
     with session.transaction(commit=False):
         home = schema.find(session)
-        captures = (
-            [capture for capture in registry.read(session, home) if not capture.is_guard] if home.is_ready else []
-        )
-        found, _ = trees.inspect(session, [capture.source for capture in captures])
-        listed = [_entry(session, home, capture, found.get(capture.source)) for capture in captures]
+        listed = _entries(session, home) if home.is_ready else []
+        for other in schema.abandoned(session, home):
+            listed += [replace(entry, state="abandoned") for entry in _entries(session, other)]
     return sorted(listed, key=lambda entry: entry.source)
 
 
 def remove(session: Session, table: Relation) -> None:
-    """Take all of the role's triggers off a table, and drop the intermediate results of its models."""
+    """Take all of the role's triggers off a table, with its models' intermediates and the guards left with no use."""
     home, tree = schema.find(session), trees.inspect(session, [], table)[1]
-    # One whose removal has begun is stopped, and still listed.
-    chosen = f"select id from {home.captures} where source = {tree.root.oid}" if tree and home.is_ready else None
-    captures = [capture for (capture,) in session.rows(chosen)] if chosen else []
-    if not captures:
+    homes = [each for each in [home, *schema.abandoned(session, home)] if each.is_ready]
+    removed = [_remove(session, each, tree) for each in homes] if tree else []
+    if not any(removed):
         raise IncrementalError(f"{table.label} has no capture.", "`airflow incremental captures` lists them.")
-    models = {model for capture in captures for model in _models(session, home, f"{capture} = any(captures)")}
-    _drop(session, home, captures, table.label)
-    for model in models:
-        installing.briefly(session, partial(pruning.drop_idle_intermediates, session, model))
 
 
 def remove_all(session: Session) -> None:
-    """Drop the role's private schema, taking the triggers off one source at a time."""
-    home = schema.find(session)
-    if home.is_ready:
-        captures = session.rows(f"select id, source::regclass::text from {home.captures}")
-        for capture, _ in captures:
-            registry.stop(session, home.schema, capture)
-        for capture, label in captures:
-            _drop(session, home, [capture], label)
-    if home.is_ours and not installing.briefly(session, partial(_drop_schema, session, home)):
-        raise _in_use(f"the schema {home.schema.label}")
+    """Drop the role's private schemas, taking the triggers off one source at a time."""
+    own = schema.find(session)
+    for home in [*schema.abandoned(session, own), own]:
+        if home.is_ready:
+            _drop(session, home, session.rows(f"select id, source::regclass::text from {home.captures}"))
+        # A role that could not make its schema again was given it by an administrator.
+        keep = home is own and not home.may_create
+        if home.is_ours and not installing.briefly(session, partial(_drop_schema, session, home, keep=keep)):
+            raise _in_use(f"the schema {home.schema.label}")
+
+
+def _remove(session: Session, home: Home, tree: Tree) -> bool:
+    # One whose removal has begun is stopped, and still listed.
+    chosen = f"select id from {home.captures} where source = {tree.root.oid}"
+    captures = [(capture, tree.label) for (capture,) in session.rows(chosen)]
+    guards = session.rows(f"""
+        select id, source::regclass::text from {home.captures} guard
+        where is_guard and id not in ({chosen}) and exists (
+            select from {home.readers} r join {home.captures} c on c.id = any(r.captures)
+            group by target_schema, target_name
+            having bool_or(c.id = guard.id) and bool_and(c.source = {tree.root.oid}) filter (where not c.is_guard))""")
+    models = _models(session, home, f"captures && array({chosen})")
+    # The guards go first: once the capture is gone, the command cannot be repeated.
+    _drop(session, home, [*guards, *captures])
+    for model in models:
+        installing.briefly(session, partial(pruning.drop_idle_intermediates, session, model))
+    return bool(captures)
+
+
+def _entries(session: Session, home: Home) -> list[Entry]:
+    captures = [capture for capture in registry.read(session, home) if not capture.is_guard]
+    found, _ = trees.inspect(session, [capture.source for capture in captures])
+    return [_entry(session, home, capture, found.get(capture.source)) for capture in captures]
 
 
 def _entry(session: Session, home: Home, capture: Capture, tree: Tree | None) -> Entry:
@@ -91,20 +107,27 @@ def _models(session: Session, home: Home, condition: str) -> list[Relation]:
     return [Relation(Name(schema_name), Name(name)) for schema_name, name in rows]
 
 
-def _drop(session: Session, home: Home, captures: list[int], label: str) -> None:
+def _drop(session: Session, home: Home, captures: list[Row]) -> None:
+    """Stop and drop captures, each given as its id and the name of its table."""
+
     def drop(capture: int) -> bool:
         session.later(f"set local lock_timeout = {installing.ASK_MILLISECONDS}")
         pruning.drop_capture(session, home, capture)
         return True
 
-    for capture in captures:
+    for capture, _ in captures:
         registry.stop(session, home.schema, capture)
-    if not all(installing.briefly(session, partial(drop, capture)) for capture in captures):
-        raise _in_use(label)
+    for capture, label in captures:
+        if not installing.briefly(session, partial(drop, capture)):
+            raise _in_use(label)
 
 
-def _drop_schema(session: Session, home: Home) -> bool:
-    session.execute(f"set local lock_timeout = {installing.ASK_MILLISECONDS}; drop schema {home.schema} cascade")
+def _drop_schema(session: Session, home: Home, *, keep: bool) -> bool:
+    session.later(f"set local lock_timeout = {installing.ASK_MILLISECONDS}")
+    if keep:
+        schema.empty(session, home)
+    else:
+        session.execute(f"drop schema {home.schema} cascade")
     return True
 
 

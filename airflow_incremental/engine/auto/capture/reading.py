@@ -11,9 +11,9 @@ from airflow_incremental.engine.auto.capture import building, health, logs, regi
 from airflow_incremental.engine.auto.capture.columns import digest
 from airflow_incremental.engine.auto.capture.logs import Instant, Pending, SourceLog
 from airflow_incremental.engine.auto.capture.registry import Capture
-from airflow_incremental.engine.auto.capture.schema import FORMAT_VERSION
+from airflow_incremental.engine.auto.capture.schema import FORMAT_VERSION, Home
 from airflow_incremental.engine.auto.capture.survey import Survey, Watched
-from airflow_incremental.engine.auto.capture.trees import Needs, Tree
+from airflow_incremental.engine.auto.capture.trees import Member, Needs, Tree
 from airflow_incremental.postgres.names import Relation
 from airflow_incremental.postgres.session import Session
 
@@ -105,14 +105,15 @@ def _source_log(found: Survey, source: Watched, stored: Position | None) -> Sour
 
 
 def _uninstalled(watched: Watched) -> str:
-    return f"{watched.fault} (a run installs the triggers once no transaction is writing to the table)"
+    return f"{watched.fault} (each run tries to install the triggers, and warns if it cannot)"
 
 
 def _gap(found: Survey, source: Watched, capture: Capture, stored: Position) -> str | None:
     """Why a capture that works now may not hold all that has happened since the stored position."""
     label, before = source.tree.label, stored["sources"].get(str(source.tree.root.oid))
     if not before:
-        return f"{label} was replaced, or was not captured at the last run"
+        has_lost_one = any(int(oid) not in found.sources for oid in stored["sources"])
+        return f"{label} was replaced" if has_lost_one else f"{label} was not captured at the last run"
     now = _source_position(capture, source)
     if before["links"] != now["links"]:
         return health.relinked(source.tree)
@@ -150,11 +151,15 @@ def _edited(found: Survey, target: Relation, stored: Position) -> str | None:
         return f"{target.label} was replaced by another table"
     if not watched.working or not watched.tally:
         return watched.fault
+    if watched.tally.note == "x":
+        return f"{target.label} was written to by a trigger"
     if watched.tally.note:
         return f"{target.label} was written to outside of a refresh"
     now = _target_position(watched.working, watched.tree)
     if before["columns"] != now["columns"]:
         return f"the columns of {target.label} were altered"
+    if before.get("reactions") != now["reactions"]:
+        return f"a trigger or rule on {target.label} was added, changed or dropped"
     if before["capture"] != now["capture"]:
         return watched.working.layout.cause
     if stored["reader"] not in found.readers:
@@ -168,21 +173,34 @@ def _guard(session: Session, target: Relation, found: Survey) -> Position | None
     if not tree or health.guard_obstacle(session, home, tree):
         return None
     if not before or before.tree.root.oid != tree.root.oid:
-        guard, known = building.create(session, home, tree, None, {}, f"{tree.label} was made anew"), set()
+        guard, known = None, set()
     elif before.working:
         guard, known = before.working, set(before.tree.oids)
-        session.later(f"delete from {guard.log()}")
+        # What a trigger wrote during this refresh is an edit, which the next run must find.
+        is_ours = "xid is not distinct from pg_current_xact_id_if_assigned()"
+        session.later(f"delete from {guard.log()} where not (kind = 'x' and {is_ours})")
     else:
         return None
     if new := [member for member in tree.members if member.oid not in known]:
-        session.execute(";".join(triggers.creation(guard, member, 0) for member in new))
+        guard = _extend_guard(session, home, tree, guard, new)
         tree = trees.inspect(session, [], target)[1] or tree
-    return None if health.shortfall(guard, tree, []) else _target_position(guard, tree)
+    return None if not guard or health.shortfall(guard, tree, []) else _target_position(guard, tree)
+
+
+def _extend_guard(session: Session, home: Home, tree: Tree, guard: Capture | None, new: list[Member]) -> Capture | None:
+    """Put a guard on new tables. None if Postgres refuses, which the next run's ``install`` meets and reports."""
+    with session.attempt(lambda error: not error.retryable):
+        guard = guard or building.create(session, home, tree, None, {}, f"{tree.label} was made anew")
+        session.execute(";".join(triggers.creation(guard, member, 0) for member in new))
+        return guard
+    return None
 
 
 def _target_position(guard: Capture, tree: Tree) -> Position:
     columns = digest([(column.number, column.name.text, column.type_oid) for column in tree.root.columns.values()])
-    return {"table": tree.root.oid, "capture": guard.id, "columns": columns, **triggers.signature(guard, tree)}
+    reactions = digest(sorted((member.oid, member.reactions) for member in tree.members if member.reactions))
+    position = {"table": tree.root.oid, "capture": guard.id, "columns": columns, "reactions": reactions}
+    return position | triggers.signature(guard, tree)
 
 
 def _register(session: Session, found: Survey, target: Relation, captures: set[int]) -> str:

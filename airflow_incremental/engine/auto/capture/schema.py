@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.locks import RUN_LOCK_CLASS
@@ -96,17 +96,42 @@ def create(session: Session, home: Home) -> None:
     session.execute(_DEFINITION.format(schema=home.schema))
     acl = f"select nspacl from pg_namespace where nspname = {literal(home.schema.text)}"
     revoke_from_others(session, f"schema {home.schema}", acl)
-    make_private(session, home.captures)
-    make_private(session, home.readers)
+    revoke_defaults(session, home.captures)
+    revoke_defaults(session, home.readers)
 
 
-def private_schema(session: Session) -> Name | None:
-    """The role's private schema, or None if it has none yet."""
-    home = find(session)
-    return home.schema if home.is_ready else None
+def abandoned(session: Session, home: Home) -> list[Home]:
+    """The private schemas that the role owns under other names, as after it was renamed or given another's objects."""
+    rows = session.rows(f"""
+        select nspname from pg_namespace n
+        where starts_with(nspname, '_incremental_') and nspname <> {_NAME} and nspowner = {home.role_oid} and 2 = (
+            select count(*) from pg_class where relnamespace = n.oid and relname in ('captures', 'readers'))
+        order by 1""")
+    return [replace(home, schema=Name(name), is_ours=True, is_ready=True) for (name,) in rows]
 
 
-def make_private(session: Session, relation: Relation) -> None:
+def empty(session: Session, home: Home) -> None:
+    """Drop all that is in the schema, and keep the schema."""
+    namespace = f"{literal(str(home.schema))}::regnamespace"
+    statements = session.rows(f"""
+        select format('drop function if exists %s cascade', oid::regprocedure) from pg_proc
+        where pronamespace = {namespace}
+        union all
+        select format('drop %s if exists %s cascade', case relkind when 'r' then 'table' else 'sequence' end,
+            oid::regclass)
+        from pg_class where relnamespace = {namespace} and relkind in ('r', 'S')""")
+    for (statement,) in statements:
+        session.execute(statement)
+
+
+def make_private(session: Session, table: Relation) -> None:
+    """Keep a new table's rows from all but its owner."""
+    revoke_defaults(session, table)
+    # pg_read_all_data needs no grant, and could read here what the source's row security hides from it.
+    session.execute(f"alter table {table} enable row level security")
+
+
+def revoke_defaults(session: Session, relation: Relation) -> None:
     """Take back what default privileges gave to others on a new table or sequence."""
     acl = f"select relacl from pg_class where oid = {literal(str(relation))}::regclass"
     revoke_from_others(session, str(relation), acl)
@@ -124,8 +149,8 @@ def revoke_from_others(session: Session, what: str, acl: str) -> None:
 def intermediate_name(session: Session, target: Relation, number: int) -> Relation:
     """The name for one of a model's tables of intermediate results."""
     home = find(session)
-    if not home.is_ready:
-        raise IncrementalError(f"the schema {home.schema.label} is gone.", "Run it again.", retryable=True)
+    if home.is_ours is False:
+        raise IncrementalError(f"the schema {home.schema.label} has changed hands.", "Run it again.", retryable=True)
     return Relation(home.schema, Name(f"{_intermediate_prefix(target)}{number}"))
 
 

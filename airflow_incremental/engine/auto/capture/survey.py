@@ -105,12 +105,13 @@ def _examine(session: Session, survey: Survey, needs: Needs, found: list[Capture
         if column in source.needed or (source.capture and source.capture.logged(column.number))
     ]
     types = columns.type_facts(session, in_use)
+    peers = [source.tree for source in survey.sources.values()]
     for watched in survey.watched:
         tree, capture = watched.tree, watched.capture
         if watched is survey.target:
             watched.obstacle = health.guard_obstacle(session, home, tree)
         else:
-            watched.obstacle = health.source_obstacle(session, home, tree, needs[tree.root.oid], types)
+            watched.obstacle = health.source_obstacle(session, home, tree, needs[tree.root.oid], types, peers)
         watched.fault = health.defect(capture, tree, types)
         if capture and not watched.fault:
             watched.fault = health.shortfall(capture, tree, watched.needed)

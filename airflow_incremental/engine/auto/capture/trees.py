@@ -46,6 +46,7 @@ class Member:
     One table of a tree.
 
     :param parents: the xmin of the link to each, which changes when the table is detached and attached again.
+    :param reactions: a hash of each of the user's own triggers and rules.
     """
 
     oid: int
@@ -62,6 +63,7 @@ class Member:
     hides_rows: bool
     parents: dict[int, str]
     triggers: dict[str, Trigger]
+    reactions: list[str]
     columns: dict[Name, Attribute]
 
 
@@ -102,6 +104,16 @@ _TRIGGERS = """
     from pg_trigger t where tgrelid = c.oid
 """
 
+# By definition and not by xmin, since a post_hook may make the same trigger again in every run.
+_REACTIONS = """
+    select md5(row(tgname, tgfoid, tgtype, tgenabled, tgattr, tgargs, tgqual,
+        (select prosrc from pg_proc where oid = tgfoid))::text)
+    from pg_trigger where tgrelid = c.oid and not tgisinternal and not starts_with(tgname, '_incremental_')
+    union all
+    select md5(row(rulename, ev_type, ev_enabled, is_instead, ev_qual, ev_action)::text)
+    from pg_rewrite where ev_class = c.oid
+"""
+
 
 def inspect(
     session: Session, oids: Collection[int], target: Relation | None = None
@@ -125,7 +137,7 @@ def members(session: Session, oids: str, *, with_columns: bool = False) -> list[
             relpages, reltuples, relhassubclass, pg_get_userbyid(relowner), pg_has_role(relowner, 'usage'),
             has_table_privilege(c.oid, 'trigger'), row_security_active(c.oid),
             (select json_object_agg(inhparent, i.xmin) from pg_inherits i where inhrelid = c.oid),
-            ({_TRIGGERS}), ({_COLUMNS if with_columns else "null"})
+            ({_TRIGGERS}), array({_REACTIONS}), ({_COLUMNS if with_columns else "null"})
         from pg_class c where c.oid = any({oids})""")
     return sorted((_member(session, *row) for row in rows), key=lambda member: member.oid)
 
@@ -143,10 +155,8 @@ def _grow(session: Session, root: Member) -> Tree:
 
 
 def _member(session: Session, oid: int, schema: str, name: str, kind: str, is_temporary: bool, *rest: Any) -> Member:
-    is_partition, storage, size, page_size, pages, tuples, had_children, owner, *rights, parents, triggers, columns = (
-        rest
-    )
-    is_owned, may_trigger, hides_rows = rights
+    is_partition, storage, size, page_size, pages, tuples, had_children, owner, *others = rest
+    is_owned, may_trigger, hides_rows, parents, triggers, reactions, columns = others
     # By today's size, since the count may be from when the table was far smaller.
     rows = (size or 0) / int(page_size) * (tuples / pages if pages > 0 and tuples >= 0 else 50)
     return Member(
@@ -167,6 +177,7 @@ def _member(session: Session, oid: int, schema: str, name: str, kind: str, is_te
             trigger: Trigger(function, enabled, xmin, _version(arguments))
             for trigger, function, enabled, xmin, arguments in triggers or []
         },
+        sorted(reactions),
         {Name(column[1]): _attribute(session, oid, *column) for column in sorted(columns or [])},
     )
 
