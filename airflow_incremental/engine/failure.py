@@ -16,6 +16,7 @@ from airflow_incremental.postgres.names import Name, Relation, commas, literal, 
 
 _DENIED = re.compile(r"permission denied (?:for|to create temporary tables in) (\w+(?: view| table)?) (.+)")
 _REMEDY_BY_CODE = {
+    errorcodes.SERIALIZATION_FAILURE: "Run it again. If a hook updates a shared row, give it 'transaction': False.",
     errorcodes.DUPLICATE_COLUMN: "Give each column of the query a name of its own.",
     errorcodes.DEPENDENT_OBJECTS_STILL_EXIST: "Change or drop that object, then run the model again.",
     errorcodes.GENERATED_ALWAYS: "Leave that column out of the query, or list it in merge_exclude_columns.",

@@ -6,13 +6,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
+from psycopg2 import errorcodes
+
 from airflow_incremental.engine import batches, failure, scopes
 from airflow_incremental.engine.context import Run, RunLock
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.planning import mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
-from airflow_incremental.engine.scopes.base import NoRows, Scope, State, Unit
+from airflow_incremental.engine.scopes.base import MAX_TRIES, NoRows, Scope, State, Unit
 from airflow_incremental.engine.table import grants, hooks
 from airflow_incremental.errors import IncrementalError, prefaced
 from airflow_incremental.postgres import planner
@@ -36,13 +38,28 @@ def materialize(run: Run) -> Result:
 
 def run_unit(run: Run, unit: Unit) -> tuple[Scope, Counts]:
     """Run a unit of work, and again for as long as it asks to start over."""
-    while isinstance(outcome := _run_transaction(run, unit), Unit):
+    while isinstance(outcome := _try_transaction(run, unit), Unit):
         unit = outcome
         if unit.setup:
             with run.log.step("set up"):
                 unit.setup()
     outcome[0].after_commit()
     return outcome
+
+
+def _try_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
+    try:
+        return _run_transaction(run, unit)
+    except DatabaseError as error:
+        # Under auto's one snapshot, a hook cannot update a row that another session has updated since.
+        if (
+            error.code != errorcodes.SERIALIZATION_FAILURE
+            or error.session is not run.session
+            or unit.tries >= MAX_TRIES
+        ):
+            raise
+        run.log.say("Starting over, because another session changed a row that this run changes too")
+        return replace(unit, setup=None, tries=unit.tries + 1)
 
 
 def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:

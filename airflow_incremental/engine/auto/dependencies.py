@@ -19,19 +19,20 @@ from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.sql.relational.expressions import Catalog, Source
 
-_SETTINGS = """timezone timezone_abbreviations datestyle intervalstyle extra_float_digits bytea_output xmlbinary
+_SETTINGS = """extra_float_digits timezone timezone_abbreviations datestyle intervalstyle bytea_output xmlbinary
     xmloption array_nulls lc_monetary lc_numeric lc_time server_version_num""".split()  # noqa: SIM905
 _KINDS = {"m": "materialized view", "f": "foreign table", "S": "sequence"}
 # A name within the tree has its spaces escaped, so it cannot pass for one of these fields.
 _FUNCTION = re.compile(r":(?:funcid|opfuncid|aggfnoid|winfnoid) (\d+)")
 _OPERATORS = re.compile(r":opnos \(o ([\d ]+)\)")
 _TYPE = re.compile(r":(?:vartype|consttype|resulttype|funcresulttype|row_typeid) (\d+)")
+_CLOCK_WORD = re.compile(r"'\s*(now|today|tomorrow|yesterday)\b[^']*'::[\w ]+\)::(date|time)", re.IGNORECASE)
 _RELATION = re.compile(r":relid (\d+)")
 _KEYWORD = re.compile(r"\{SQLVALUEFUNCTION :op (\d+)")
 # In the order of Postgres's SQLValueFunctionOp. None stands for a time of day.
 _KEYWORDS = ("current_date", *[None] * 8, "current_role", "current_user", "user", "session_user", "current_catalog")
 # regclass and its kin, and aclitem, which print names from the catalog.
-_NAMING_TYPES = {24, 1033, 2202, 2203, 2204, 2205, 2206, 3734, 3769, 4089, 4096, 4191}
+_NAMING_TYPES = {24, 1033, 2202, 2203, 2204, 2205, 2206, 4089, 4096, 4191}
 
 _RELATIONS = """
     with recursive read(oid) as (
@@ -61,7 +62,8 @@ _RELATIONS = """
 
 _TYPES = """
     with recursive used(oid) as (
-        select unnest(array[{oids}]::oid[])
+        (select unnest(array[{oids}]::oid[])
+         union select oid from pg_type where typname = any(array[{names}]::name[]) and oid >= {first})
         union
         select part from used join pg_type t using (oid), lateral (
             select t.typelem union all select t.typbasetype
@@ -71,6 +73,8 @@ _TYPES = """
     select format_type(oid, null),
         (select min(oprnamespace::regnamespace::text) from pg_operator o
          where oprname = '=' and oprleft = used.oid and oprright = used.oid and not pg_operator_is_visible(o.oid)),
+        exists (select from pg_cast join pg_proc p on p.oid = castfunc join pg_language l on l.oid = prolang
+                where castsource = used.oid and casttarget = 'json'::regtype and lanname not in ('c', 'internal')),
         array(select enumlabel::text from pg_enum where enumtypid = used.oid order by enumsortorder),
         array(select attname || ' ' || atttypid from pg_type t join pg_attribute on attrelid = typrelid
               where t.oid = used.oid and attnum > 0 order by attnum)
@@ -108,7 +112,8 @@ def read(session: Session, view: Relation, target: int | None, run_time: Collect
     called = functions.read(session, set(_FUNCTION.findall(trees)), operators)
     type_oids = set(map(int, _TYPE.findall(trees)))
     own_types = [oid for oid in type_oids if oid >= FIRST_USER_OID]
-    types = session.rows(_TYPES.format(oids=commas(own_types), first=FIRST_USER_OID)) if own_types else []
+    about_types = _TYPES.format(oids=commas(own_types), names=commas(map(literal, called.words)), first=FIRST_USER_OID)
+    types = session.rows(about_types) if own_types or called.words else []
     keywords = [_KEYWORDS[op] if op < len(_KEYWORDS) else "current_schema" for op in map(int, _KEYWORD.findall(trees))]
     steady = sorted({*filter(None, keywords), *["current_date"] * called.reads_date})
     values = session.row(f"select {commas([*(f'current_setting({literal(name)})' for name in _SETTINGS), *steady])}")
@@ -116,11 +121,14 @@ def read(session: Session, view: Relation, target: int | None, run_time: Collect
     for spelling in run_time:
         timeless = timeless.replace(literal(spelling), "now")
     # A column that is not named changes no result, unless the query takes a row whole.
-    texts = None if ":varattno 0 " in trees else " ".join(each["definition"] or "" for each in (own, *relations))
-    shapes = [_shape(each, texts) for each in relations]
+    texts = " ".join(each["definition"] or "" for each in (own, *relations))
+    shapes = [_shape(each, None if ":varattno 0 " in trees else texts) for each in relations]
     obstacles = [
         *_unwatchable(session, relations, target, trees, {own["oid"]}),
         called.obstacle,
+        "the query reads the clock by casting a word such as 'now'" if _CLOCK_WORD.search(texts) else None,
+        "extra_float_digits is below 1, so different floats print alike" if int(values[0]) < 1 else None,
+        *(f"the type {name} has a cast to json of its own" for name, _, has_cast, *_ in types if has_cast),
         "the query turns oids into names, which can change at any time" if type_oids & _NAMING_TYPES else None,
         *(
             f"the = of the type {name} is not in the search_path; add {schema} to it"
@@ -130,7 +138,7 @@ def read(session: Session, view: Relation, target: int | None, run_time: Collect
     ]
     return Dependencies(
         own["definition"],
-        Catalog([_source(each) for each in relations], called.kinds, run_time),
+        Catalog([_source(each) for each in relations], called.kinds, run_time, bool(own_types)),
         digest([timeless, own["columns"], shapes, called.definitions, types, list(values)]),
         next(filter(None, obstacles), None),
         called.reads_clock or None in keywords or timeless != own["definition"],

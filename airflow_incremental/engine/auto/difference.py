@@ -6,11 +6,10 @@ import secrets
 from collections.abc import Sequence
 
 from airflow_incremental.engine.auto.deltas import Saved, Workspace, image
-from airflow_incremental.postgres import planner
-from airflow_incremental.postgres.names import Name
+from airflow_incremental.postgres import settings
 
 
-def find(work: Workspace, stored: str, rows: Saved, columns: Sequence[Name]) -> tuple[Saved, Saved]:
+def find(work: Workspace, stored: str, rows: Saved, columns: Sequence[str]) -> tuple[Saved, Saved]:
     """
     Pair off equal rows, and return the rest: the place of each stored one, and the new ones whole.
 
@@ -23,7 +22,7 @@ def find(work: Workspace, stored: str, rows: Saved, columns: Sequence[Name]) -> 
     pool = f"""(select true as is_stored, tableoid, ctid, {image(columns)} as image from ({stored}) t offset 0)
         union all (select false, tableoid, ctid, {image(columns)} from {rows.table} offset 0)"""
     # Nearly every row is a group of its own, which a hash table would spill.
-    with planner.without(work.session, ("enable_hashagg",)):
+    with settings.overridden(work.session, enable_hashagg="'off'", extra_float_digits="'1'"):
         unmatched = work.save(f"""
             select place.* from (
                 select count(*) filter (where is_stored) as stored, count(*) filter (where not is_stored) as new,

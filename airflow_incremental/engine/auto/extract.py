@@ -30,9 +30,6 @@ _LEAST_BUDGET = 2000
 _SETTINGS = {
     # The default takes each look-up for a seek on a spinning disk.
     "random_page_cost": "least(current_setting('random_page_cost')::numeric, 1.1)::text",
-    # The changed rows must be able to lead a join, wherever they stand in it.
-    "from_collapse_limit": "greatest(current_setting('from_collapse_limit')::int, 12)::text",
-    "join_collapse_limit": "greatest(current_setting('join_collapse_limit')::int, 12)::text",
 }
 
 
@@ -75,7 +72,9 @@ class Extractor:
 
     def less_stored(self, staged: Extracted, stored: str, stamps: set[Name], work: Workspace) -> Extracted:
         """Leave out the staged rows that are among the ``stored`` ones, and list those of these that are left over."""
-        compared = [name for name in self.query.columns if name not in stamps and name != self.query.stamp]
+        # Any time will do for a stamp, but the lack of one will not.
+        stamped = {*stamps, self.query.stamp}
+        compared = [f"{name} is null" if name in stamped else str(name) for name in self.query.columns]
         obsolete, fresh = difference.find(work, stored, staged.rows, compared)
         return Extracted(staged.read, fresh, obsolete if obsolete.size else None)
 

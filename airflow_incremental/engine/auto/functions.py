@@ -23,17 +23,22 @@ _FOLLOWS_SETTINGS = re.compile(
 )
 _WORD = re.compile(r'"((?:[^"]|"")+)"|([^\W\d][\w$]*)')
 _CALL = re.compile(rf"(?:{_WORD.pattern})\s*\(")
-_LOOKS_AROUND = re.compile(r"\b(execute|current_\w+|localtime\w*|session_user)\b", re.IGNORECASE)
+_LOOKS_AROUND = re.compile(
+    r"\b(execute|current_\w+|localtime\w*|session_user)\b|'(now|today|tomorrow|yesterday)'", re.IGNORECASE
+)
 _NAMES_TABLES = re.compile(r"\b(from|table)\b", re.IGNORECASE)
 
-# An aggregate is only as steady as the functions that it is made of.
+# An aggregate is only as steady as the functions that it is made of, and a function as its default arguments.
 _FUNCTIONS = """
     select p.oid::bigint, p.proname, p.prokind = 'a', p.proretset, p.provolatile, pg_get_function_arguments(p.oid),
         (select lanname from pg_language where oid = p.prolang),
         case when p.oid < {first} then '' when p.prokind = 'a' then a::text else pg_get_functiondef(p.oid) end,
         case when p.oid >= {first} then coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) end,
         case when p.oid >= {first} then array[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn,
-            aggmfinalfn]::oid[]::bigint[] end
+            aggmfinalfn]::oid[]::bigint[] || array(
+                select called[1]::bigint
+                from regexp_matches(proargdefaults::text, ':(?:op)?funcid ([0-9]+)', 'g') called)
+        end
     from pg_proc p left join pg_aggregate a on a.aggfnoid = p.oid where {condition} order by p.oid
 """
 
@@ -44,10 +49,12 @@ class Functions(NamedTuple):
 
     :param kinds: "aggregate" or "set", by name, for those that are one or return one.
     :param definitions: of those that are not built in.
+    :param words: all those in their bodies, some of which may name types.
     """
 
     kinds: dict[str, str]
     definitions: list[str]
+    words: set[str]
     obstacle: str | None
     reads_clock: bool
     reads_date: bool
@@ -81,7 +88,11 @@ def read(session: Session, oids: Collection[str], operators: Collection[str]) ->
     while waiting := [each for each in _called_by(session, waiting) if each.oid not in found or _is_clock(each)]:
         found |= {each.oid: each for each in waiting}
         obstacles += [_obstacle(session, each) for each in waiting]
-    kinds = {each.name: "aggregate" if each.is_aggregate else "set" for each in direct if any(each[2:4])}
+    kinds = {
+        each.name: "aggregate" if each.is_aggregate else "set"
+        for each in direct
+        if each.is_aggregate or each.returns_set
+    }
     obstacles += [
         f"{each.name}() is both an aggregate and a plain function"
         for each in direct
@@ -89,7 +100,8 @@ def read(session: Session, oids: Collection[str], operators: Collection[str]) ->
     ]
     definitions = [each.definition for each in found.values() if each.definition]
     reads_date = any(each.reads_date for each in found.values())
-    return Functions(kinds, definitions, next(filter(None, obstacles), None), reads_clock, reads_date)
+    words = {word for each in found.values() for word in _words(_WORD, each.body)}
+    return Functions(kinds, definitions, words, next(filter(None, obstacles), None), reads_clock, reads_date)
 
 
 def _find(session: Session, condition: str) -> list[_Function]:
@@ -99,13 +111,17 @@ def _find(session: Session, condition: str) -> list[_Function]:
 def _called_by(session: Session, callers: list[_Function]) -> list[_Function]:
     """Every function that the callers may call. A body is only text, so all of one name count."""
     parts = [oid for each in callers for oid in each.parts or () if oid]
-    names = {name for each in callers if each.language in ("sql", "plpgsql") for name in _words(_CALL, each.body)}
-    if not (parts or names):
+    bodies = " ".join(each.body or "" for each in callers if each.language in ("sql", "plpgsql"))
+    if not (parts or bodies):
         return []
+    names = _words(_CALL, bodies)
+    is_operator = f"""p.oid in (select oprcode from pg_operator
+            where oid >= {FIRST_USER_OID} and strpos({literal(bodies)}, oprname) > 0)
+        and p.prolang not in (select oid from pg_language where lanname in ('c', 'internal'))"""
     # Of the built-in ones that share a name, the least steady is seldom the one meant: timezone(text, timetz).
     is_named = f"""p.proname = any(array[{commas(map(literal, names))}]::name[]) and (p.oid >= {FIRST_USER_OID}
         or p.proname <> 'timezone')"""
-    return _find(session, f"p.oid = any(array[{commas(parts)}]::oid[]) or {is_named}")
+    return _find(session, f"p.oid = any(array[{commas(parts)}]::oid[]) or {is_named} or {is_operator}")
 
 
 def _obstacle(session: Session, function: _Function) -> str | None:
@@ -118,7 +134,10 @@ def _obstacle(session: Session, function: _Function) -> str | None:
         return (
             f"the query calls {name}, which may read tables; declare it IMMUTABLE if it depends only on its arguments"
         )
-    if function.language not in ("c", "internal") and _may_read_tables(session, function):
+    is_compiled = function.language in ("c", "internal")
+    if _LOOKS_AROUND.search(function.arguments.partition(" DEFAULT ")[2]) or (
+        not is_compiled and _may_read_tables(session, function)
+    ):
         return f"the query calls {name}, which may read tables or the clock although it is declared IMMUTABLE"
     return None
 

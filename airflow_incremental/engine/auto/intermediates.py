@@ -33,7 +33,7 @@ def build(session: Session, layout: Layout) -> list[list[str]]:
         # A crash empties the logs too, and so calls for a full run anyway. Nor is such a table ever published.
         session.execute(f"create unlogged table {table} as {node.definition}")
         capture.make_private(session, table)
-        indexed.append(stored.hashable(session, node.sql, segment.key) if segment.key else [])
+        indexed.append(stored.hashable(session, node.sql, segment.key)[: stored.MAX_HASHED] if segment.key else [])
         if indexed[-1]:
             session.execute(f"create index on {table} ({hashed(indexed[-1])})")
         for column in (column for each, column in lookups if each is node):

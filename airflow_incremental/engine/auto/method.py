@@ -93,7 +93,7 @@ class Choice:
         names = [analysis.names[column] for column in analysis.identifying]
         typed = ", ".join(f"null::{self._query.columns[name].type.base} as {name}" for name in dict.fromkeys(names))
         usable = stored.hashable(self._run.session, f"select {typed}", list(map(str, names))) if names else []
-        return [name for name in names if str(name) in usable]
+        return [name for name in names if str(name) in usable][: stored.MAX_HASHED]
 
     def decide(self, query: Query) -> tuple[Method, str]:
         """The method, and why. A partial refresh may still turn out to cost too much."""
@@ -136,7 +136,7 @@ class Choice:
         assert isinstance(self.analysis, Analysis) and self.earlier and self._decision.kept_table
         logs, kept = self.reading.sources.values(), self.earlier.kept
         if not kept or kept.layout != intermediates.place(self._run.session, self._run.target, self.analysis.layout):
-            return "the last run kept nothing to build on"
+            return self.earlier.failure or "the last run kept nothing to build on"
         if kept.files != intermediates.files(self._run.session, self.analysis.layout):
             return "a table of the model's intermediate results was dropped, truncated or rewritten"
         if not indexes.has_hash_index(query, self._decision.kept_table):

@@ -15,6 +15,9 @@ from airflow_incremental.sql.relational.nodes import Node, Watch, conjunction
 from airflow_incremental.sql.relational.operators import Join, Project, Scan, UnionAll
 from airflow_incremental.sql.relational.totals import Totals
 
+# With more, planning a branch for each takes longer than one pass over the rows.
+_MAX_NULL_PATTERNS = 16
+
 
 class Refresh:
     """
@@ -51,7 +54,7 @@ class Refresh:
         """
         Find the keys of a segment whose rows may have changed, if there are any, and give a query for those rows.
 
-        The keys have the names of the segment's result. They are None if it has no key, and so is computed whole.
+        The keys are None if it has no key, and so is computed whole.
         """
         node, key = segment.bottom, segment.bottom.key or []
         source, own = node.inputs[0], self.changes(node.inputs[0])
@@ -69,13 +72,12 @@ class Refresh:
                 found.append(
                     partners(changes.select(), source.sql, condition, one_by_one=True) if one_by_one else by_any
                 )
-            each_once = f"select distinct * from ({union(f'select {commas(key)} from ({rows}) t' for rows in found)}) t"
-            return f"select * from ({each_once}) t({commas(segment.key)})"
+            return f"select distinct * from ({union(f'select {commas(key)} from ({rows}) t' for rows in found)}) t"
 
         keys = self._work.save(touched)
         if not keys.size:
             return None
-        rows = self._rows_with(source, key, keys, segment.key)
+        rows = self._rows_with(source, key, keys)
         return keys, lambda one_by_one: segment.over(rows(one_by_one))
 
     def _watched(self, watch: Watch) -> tuple[Saved, str] | None:
@@ -138,15 +140,18 @@ class Refresh:
         keys = self._work.save(f"select distinct {commas(node.by)} from ({changes.select()}) t") if node.by else None
         return keys, node.adjusted(self._tables[node].with_keys(keys, node.by), changes.select(), WEIGHT)
 
-    def _rows_with(self, node: Node, columns: Sequence[str], keys: Saved, names: Sequence[str]) -> Variants:
-        """A query for the node's rows whose ``columns`` hold one of the keys, which have them under other ``names``."""
-        if node in self._segments and list(columns) == self._segments[node].key == list(names):
+    def _rows_with(self, node: Node, columns: Sequence[str], keys: Saved) -> Variants:
+        """A query for the node's rows whose ``columns`` hold one of the keys."""
+        if node in self._segments and list(columns) == self._segments[node].key:
             return lambda one_by_one: self._tables[node].with_keys(keys, columns)
-        own = [f"key_{n}" for n, _ in enumerate(names)]
+        own = [f"key_{n}" for n, _ in enumerate(columns)]
         listed = f"select * from {keys.table} t({commas(own)})"
         # Only = and IS NULL can use an index, so there is a branch for each pattern of NULLs.
         tests = commas(null_test(name, null=True) for name in own)
         patterns = self._work.session.rows(f"select count(*), {tests} from ({listed}) t group by {tests}")
+        if len(patterns) > _MAX_NULL_PATTERNS:
+            is_wanted = f"row({commas(columns)})::record in (select row({commas(own)})::record from ({listed}) t)"
+            return lambda one_by_one: f"select * from ({node.sql}) t where {is_wanted}"
 
         def branch(one_by_one: bool, size: int, *nulls: bool) -> str:
             parts = list(zip(columns, own, nulls, strict=True))

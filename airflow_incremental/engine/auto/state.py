@@ -33,6 +33,7 @@ class AutoState:
     :param signature: of the query and all that stands behind it.
     :param needs: the columns that are captured, by the oid of their table. With none, no run can be skipped.
     :param hashed: the target's columns on whose hash it is indexed.
+    :param failure: why nothing is ``kept``, if that was tried.
     :param capture: how far the logs are consumed.
     :param had_rows: noted for an unlogged target, which a crash empties.
     """
@@ -43,6 +44,7 @@ class AutoState:
     kept: Kept | None = None
     capture: dict[str, Any] | None = None
     had_rows: bool = False
+    failure: str | None = None
 
     @classmethod
     def load(cls, resume: dict[str, Any] | None) -> AutoState | None:

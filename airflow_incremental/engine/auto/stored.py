@@ -13,6 +13,9 @@ from airflow_incremental.engine.auto.deltas import WEIGHT, Saved, image
 from airflow_incremental.postgres.names import Relation, commas, hashed
 from airflow_incremental.postgres.session import Session
 
+# An index's definition must fit in one row of the catalog, and more columns would hardly tell more rows apart.
+MAX_HASHED = 32
+
 
 @dataclass(frozen=True)
 class Stored:
@@ -28,12 +31,12 @@ class Stored:
     indexed: Sequence[str]
 
     def with_keys(self, keys: Saved | None, columns: Sequence[str], outputs: str = "t.*") -> str:
-        """A query for its rows ``t`` that have one of the keys. Where there are no key columns, all have."""
+        """A query for its rows ``t`` whose ``columns`` hold one of the keys. Where there are none, that is all rows."""
         if keys is None:
             return f"select {outputs} from {self.table} t"
         # Records compare as GROUP BY does, NULLs included.
         same = f"row({self._own(columns)})::record = row({commas(columns, 'wanted.')})::record"
-        return self._each(keys.select(), outputs, same, "offset 0")
+        return self._each(f"select * from ({keys.select()}) t({commas(columns)})", outputs, same, "offset 0")
 
     def removed_by(self, changes: Saved, outputs: str) -> str:
         """A query for as many copies of each row as the changes remove."""

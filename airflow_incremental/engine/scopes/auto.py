@@ -16,7 +16,7 @@ from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract.normalize import normalize
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import DryRun, Method, SchemaChange
-from airflow_incremental.engine.scopes.base import Scope, State, Unit
+from airflow_incremental.engine.scopes.base import MAX_TRIES, Scope, State, Unit
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.table import schema_diff
 from airflow_incremental.engine.table.schema_change import Alteration
@@ -26,7 +26,6 @@ from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import temporary
 
 _VIEW = temporary("query")
-_MAX_TRIES = 10
 
 
 class AffectedRows(Scope):
@@ -40,6 +39,7 @@ class AffectedRows(Scope):
         super().__init__(run, decision, lock)
         self._described = self._describe()
         self._kept: Kept | None = None
+        self._failure: str | None = None
 
     @cached_property
     def query(self) -> Query:
@@ -75,7 +75,7 @@ class AffectedRows(Scope):
             return replace(unit, setup=lambda: capture.install(run.session, run.target, choice.needs, run.log.warn))
         if choice.is_idle or not (table := activity.changed_since_snapshot(run.session)):
             return None
-        if unit.tries == _MAX_TRIES:
+        if unit.tries >= MAX_TRIES:
             raise IncrementalError(
                 f"{table} was replaced or truncated during each try.", "Run it again.", retryable=True
             )
@@ -94,7 +94,8 @@ class AffectedRows(Scope):
     def extract(self, into: Into, alteration: Alteration | None) -> ChangeSet:
         run, query, choice = self.run, self.query, self._choice
         extractor = Extractor(run.session, query, into, self.lock.clock)
-        self._kept = choice.earlier.kept if choice.earlier else None
+        if choice.earlier:
+            self._kept, self._failure = choice.earlier.kept, choice.earlier.failure
         with run.log.step("read"):
             method, reason, found = self._try_without_full(extractor)
             run.log.method(method, reason, choice.source_changes)
@@ -118,6 +119,7 @@ class AffectedRows(Scope):
             self._kept,
             capture.finish(session, self.run.target, choice.reading),
             had_rows=bool(is_unlogged) and not catalog.is_empty(session, self.run.target),
+            failure=self._failure,
         )
         return State(state.to_json())
 
@@ -167,7 +169,7 @@ class AffectedRows(Scope):
             # The tables may have grown, or gained an index, since the segments were chosen.
             analysis = self._choice.analyse(None)
         capture.drop_intermediates(session, self.run.target)
-        self._kept = None
+        self._kept = self._failure = None
         found = isinstance(analysis, Analysis) and self._with_segments(extractor, analysis)
         found = found or extractor.stage(str(_VIEW))
         planner.begin_bulk_work(session)
@@ -193,7 +195,8 @@ class AffectedRows(Scope):
         except DatabaseError as error:
             if error.retryable or not layout.segments:
                 raise
-            self.run.log.say(f"The query's parts do not run on their own, so the next run is full too: {error.cause}")
+            self._failure = f"the query's intermediate results cannot be stored: {error.cause.rstrip('.')}"
+            self.run.log.say(f"The next run will be full too, because {self._failure}")
             return None
         self._kept = Kept(digest, analysis.totalled, indexed, intermediates.files(session, layout))
         return found

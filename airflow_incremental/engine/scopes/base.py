@@ -27,6 +27,8 @@ from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.names import Name
 
+MAX_TRIES = 5
+
 
 class State(NamedTuple):
     """What a scope leaves for the next run to resume from, and the checkpoint to show for it."""

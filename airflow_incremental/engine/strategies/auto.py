@@ -33,14 +33,22 @@ class Auto(Strategy):
         return 0
 
     def apply(self, run: Run, changes: ChangeSet) -> Counts:
-        if changes.query.key and changes.size:
-            leaving = self._without_successor(run, changes)
+        if keyed := self._keyed(run, changes):
+            leaving = self._without_successor(run, keyed)
             # An update spares the foreign keys that refer to a row, but cannot have two rows trade a unique value.
             with run.session.attempt(lambda error: error.code == errorcodes.UNIQUE_VIOLATION):
                 deleted = deletes.delete_rows(run.session, changes.table, leaving) if leaving else 0
-                return Counts(deleted=deleted) + merge.merge(run, changes, changes.query.updatable)
+                return Counts(deleted=deleted) + merge.merge(run, keyed, changes.query.updatable)
         deleted = deletes.delete_rows(run.session, changes.table, changes.obsolete) if changes.obsolete else 0
         return Counts(inserted=run.session.execute(changes.insert("true")) if changes.size else 0, deleted=deleted)
+
+    def _keyed(self, run: Run, changes: ChangeSet) -> ChangeSet | None:
+        """The change set under the model's key or, failing that, under one of the table's own."""
+        if changes.query.key or not (changes.size and changes.obsolete):
+            return changes if changes.query.key and changes.size else None
+        found = merge.identified(run, changes)
+        # A unique index allows any number of NULLs.
+        return found if found and not any(any(each.is_null.values()) for each in found.null_patterns) else None
 
     def _without_successor(self, run: Run, changes: ChangeSet) -> str | None:
         """A query for the obsolete rows whose key does not come back. Raises if a new row's key is taken."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Run
@@ -89,6 +90,21 @@ def merge(
                 total = session.execute(statement)
         inserted, written = inserted + new, written + total
     return Counts(inserted=inserted, updated=max(0, written - inserted))
+
+
+def identified(run: Run, changes: ChangeSet) -> ChangeSet | None:
+    """The change set under a key by which rows can be updated, which spares the foreign keys that refer to them."""
+    usable = {column.name for column in changes.columns} & changes.table.columns.keys()
+    if run.options.merges and usable.issuperset(changes.query.key):
+        return changes
+    for index in sorted(changes.table.indexes, key=lambda index: not index.primary):
+        key = [name for name in index.columns if name and name in usable]
+        if index.unique and len(key) == len(index.columns):
+            found = keys.stats(run.session, changes.rows, changes.query.named(key))
+            if not found.has_duplicates:
+                query = replace(changes.query, key=key)
+                return replace(changes, query=query, null_patterns=found.null_patterns, is_indexed=not index.partial)
+    return None
 
 
 def _when_matched(changes: ChangeSet, updatable: list[Name], may_update: str) -> str:

@@ -56,7 +56,7 @@ class _ReplaceRows(incremental.ApplyChanges):
         query, table = changes.query, changes.table
         operations.allow_changes(run, table)
         with run.log.step("apply"):
-            keyed = _identified(run, changes)
+            keyed = merge.identified(run, changes)
             alteration, cleared = _discard_unfit_values(run, self.planned, keyed.query.key if keyed else [])
             with schema_change.altered(run, alteration):
                 counts = _replace_rows(run, changes, keyed)
@@ -92,21 +92,6 @@ def _replace_rows(run: Run, changes: ChangeSet, keyed: ChangeSet | None) -> Coun
         with run.session.attempt(lambda e: e.code in (errorcodes.UNIQUE_VIOLATION, errorcodes.GENERATED_ALWAYS)):
             return _replace_by_key(run, keyed)
     return by_value.replace(run, changes)
-
-
-def _identified(run: Run, changes: ChangeSet) -> ChangeSet | None:
-    """The change set under a key by which rows can be updated, which spares the foreign keys that refer to them."""
-    usable = {column.name for column in changes.columns} & changes.table.columns.keys()
-    if run.options.merges and usable.issuperset(changes.query.key):
-        return changes
-    for index in sorted(changes.table.indexes, key=lambda index: not index.primary):
-        key = [name for name in index.columns if name and name in usable]
-        if index.unique and len(key) == len(index.columns):
-            found = keys.stats(run.session, changes.rows, changes.query.named(key))
-            if not found.has_duplicates:
-                query = replace(changes.query, key=key)
-                return replace(changes, query=query, null_patterns=found.null_patterns, is_indexed=not index.partial)
-    return None
 
 
 def _replace_by_key(run: Run, changes: ChangeSet) -> Counts:

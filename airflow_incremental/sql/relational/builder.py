@@ -14,7 +14,7 @@ from airflow_incremental.sql.relational import groups, rows, syntax
 from airflow_incremental.sql.relational.expressions import Catalog, Expressions
 from airflow_incremental.sql.relational.from_clause import FromClause
 from airflow_incremental.sql.relational.nodes import Expression, Node, Unsupported
-from airflow_incremental.sql.relational.operators import Sort
+from airflow_incremental.sql.relational.operators import Project, Sort
 from airflow_incremental.sql.relational.partitioned import Aggregate, First
 from airflow_incremental.sql.relational.scope import Result, Scope, aliased
 from airflow_incremental.sql.relational.syntax import Tree
@@ -56,7 +56,13 @@ class _Builder:
             node, outputs, sorted_by, first_of = self._select(select, scope, [each["node"] for each in order])
         sort = [_sort_key(column, each) for column, each in zip(sorted_by, order, strict=True)]
         if first_of:
-            self._check_order(node, is_relied_on=set(sorted_by) <= set(first_of) < {*first_of, *outputs})
+            computed = node.outputs if isinstance(node, Project) else {}
+            shown = {
+                used
+                for name in set(outputs) - set(first_of)
+                for used in (computed[name].columns if computed else [name])
+            }
+            self._check_order(node, is_relied_on=set(sorted_by) <= set(first_of) < {*first_of, *shown})
             node = First([node], list(dict.fromkeys(first_of)), sort)
         if limit := self._limit(select, scope):
             self._check_order(node, is_relied_on=not sort)
@@ -64,7 +70,8 @@ class _Builder:
         self._check_order(node, is_relied_on=keeps_order and not sort)
         if sort and (keeps_order or node.free):
             node = Sort([node], sort)
-        node = rows.rename(self._make, node, outputs)
+        may_merge = not (self._from.is_named(node) or node in self._unsorted)
+        node = (rows.select if may_merge else rows.rename)(self._make, node, outputs)
         if sort and not node.free:
             self._unsorted.add(node)
         return Result(node, names)
@@ -100,6 +107,9 @@ class _Builder:
         end = len(trees) - len(having)
         node, trees = rows.inner_join(make, [node], trees[end:]), trees[:end]
         calls = rows.collect(trees, groups.is_window)
+        if make.makes_rows(trees if any(distinct) else calls):
+            # When Postgres expands it depends on where else it stands.
+            raise Unsupported("a set-returning function stands in a window or beside DISTINCT ON; move it to FROM")
         self._check_order(node, is_relied_on=any(map(groups.takes_rows_as_they_come, calls)))
         node, columns = rows.extend(make, *groups.windows(make, node, trees))
         if distinct == [{}]:
@@ -108,6 +118,9 @@ class _Builder:
         return node, columns[: len(outputs)], columns[len(outputs) : end], columns[end:]
 
     def _set_operation(self, select: Tree, scope: Scope) -> Result:
+        # One DISTINCT at the end does for all, unless a cast on the way can part equal values, as one from citext does.
+        if select["op"] == "SETOP_UNION" and "all" not in select and not self._make.catalog.has_own_types:
+            select = select | {side: _keeping_copies(select[side]) for side in ("larg", "rarg")}
         left, right = self.query(select["larg"], scope), self.query(select["rarg"], scope)
         node = groups.set_operation(self._make, select["op"], select.get("all", False), [left.node, right.node])
         return Result(node, left.names)
@@ -122,6 +135,9 @@ class _Builder:
         form = "fetch first ({}) rows with ties" if select["limitOption"] == "LIMIT_OPTION_WITH_TIES" else "limit ({})"
         clauses = {"offset ({})": select.get("limitOffset"), form: select.get("limitCount")}
         given = {text: self._make.value(self._resolve(tree, scope)) for text, tree in clauses.items() if tree}
+        given = {
+            text: value for text, value in given.items() if text.format(value) not in ("offset (0)", "limit (NULL)")
+        }
         if any(value.subqueries or value.reads_clock for value in given.values()):
             raise Unsupported("the query has a subquery or the clock in LIMIT or OFFSET")
         text = " ".join(text.format(value) for text, value in given.items())
@@ -161,6 +177,13 @@ class _Builder:
 def _refuse(tree: Tree) -> None:
     for kind in tree.keys() & _REFUSED.keys():
         raise Unsupported(f"the query uses {_REFUSED[kind]}")
+
+
+def _keeping_copies(select: Tree) -> Tree:
+    """Make UNION ALL of a UNION and of those within it."""
+    if select["op"] != "SETOP_UNION" or select.keys() & {"limitCount", "limitOffset"}:
+        return select
+    return select | {"all": True} | {side: _keeping_copies(select[side]) for side in ("larg", "rarg")}
 
 
 def _names_one_of(tree: Tree, names: set[str]) -> bool:

@@ -43,11 +43,13 @@ class Catalog:
 
     :param kinds: "aggregate" or "set", for each function that is one or returns one.
     :param run_time: the ways in which the time of the run can be spelt as a constant.
+    :param has_own_types: it uses a type that is not built in.
     """
 
     sources: Sequence[Source]
     kinds: Mapping[str, str]
-    run_time: Collection[str] = ()
+    run_time: Collection[str]
+    has_own_types: bool
 
 
 class Expressions:
@@ -66,6 +68,9 @@ class Expressions:
 
     def item(self, tree: Tree) -> Expression:
         return self._make(tree, syntax.print_item, is_condition=False)
+
+    def makes_rows(self, tree: Tree | list[Tree]) -> bool:
+        return any(self.catalog.kinds.get(name) == "set" for name in _functions(tree))
 
     def _make(self, tree: Tree, printer: Callable[[Tree], str], is_condition: bool) -> Expression:
         if name := syntax.column_name(tree):
@@ -87,7 +92,7 @@ class Expressions:
             tuple(parts),
             columns_in(tree),
             _equated(tree),
-            makes_rows=any(self.catalog.kinds.get(name) == "set" for name in _functions(tree)),
+            makes_rows=self.makes_rows(tree),
             reads_clock=self._reads_clock(tree),
             is_stamp=self._is_stamp(syntax.uncast(tree, ("timestamp", "timestamptz", "text"))),
         )
@@ -134,7 +139,7 @@ def columns_in(tree: Tree | list[Tree]) -> frozenset[str]:
     return named.union(*(node.free for node in links_in(tree)))
 
 
-def _functions(tree: Tree) -> Iterator[str]:
+def _functions(tree: Tree | list[Tree]) -> Iterator[str]:
     return (syntax.strings(call["funcname"])[-1] for call in parser.find(tree, "FuncCall"))
 
 
@@ -143,12 +148,18 @@ def _equated(tree: Tree) -> tuple[str, ...]:
     if (found.get("kind"), found.get("name")) != ("AEXPR_OP", EQUALS):
         return ()
     sides = (found["lexpr"], found["rexpr"])
-    values = (each for side in sides for each in (side["RowExpr"]["args"] if "RowExpr" in side else [side]))
+    # Two rows are compared field by field. A row and a composite value are not, and there NULL equals NULL.
+    are_rows = all("RowExpr" in side for side in sides)
+    values = [each for side in sides for each in side["RowExpr"]["args"]] if are_rows else sides
     return tuple(filter(None, (syntax.column_name(_first_choice(syntax.uncast(each))) for each in values)))
 
 
 def _first_choice(tree: Tree) -> Tree:
     """Look through the CASE by which a column of USING gets the type of both sides."""
-    case = tree.get("CaseExpr")
-    first = case["args"][0]["CaseWhen"] if case and "arg" not in case else None
-    return _first_choice(first["result"]) if first and first["expr"] == syntax.TRUE else tree
+    case = tree.get("CaseExpr", {})
+    if case.keys() != {"args", "defresult"} or len(case["args"]) > 1:
+        return tree
+    choice = case["args"][0]["CaseWhen"]
+    if choice["expr"] in (syntax.TRUE, syntax.FALSE):
+        return _first_choice(choice["result"] if choice["expr"] == syntax.TRUE else case["defresult"])
+    return tree

@@ -9,7 +9,7 @@ from typing import Any
 from airflow_incremental.postgres.names import commas
 from airflow_incremental.sql.relational import rows, syntax
 from airflow_incremental.sql.relational.expressions import EQUALS, Expressions, Source
-from airflow_incremental.sql.relational.nodes import Unsupported
+from airflow_incremental.sql.relational.nodes import Node, Unsupported
 from airflow_incremental.sql.relational.operators import Lateral, OneRow, Scan
 from airflow_incremental.sql.relational.scope import Columns, Item, Result, Scope, aliased
 from airflow_incremental.sql.relational.syntax import Tree
@@ -28,7 +28,12 @@ class FromClause:
     ) -> None:
         self._make, self._query, self._resolve = make, query, resolve
         self._views: dict[int, Result] = {}
+        self._named: set[Node] = set()
         self.primary_keys: dict[str, set[str]] = {}
+
+    def is_named(self, node: Node) -> bool:
+        """Whether it is a CTE or a view that has been read. Any further reader needs other names for its columns."""
+        return node in self._named
 
     def rows_of(self, kind: str, item: Tree, names: list[str]) -> Result:
         columns = [self._make.new_column() for _ in names]
@@ -74,6 +79,9 @@ class FromClause:
             if source.oid not in self._views:
                 self._views[source.oid] = Result(self._query(syntax.parse(source.definition), None).node, names)
             found = self._views[source.oid]
+        if not self.is_named(found.node):
+            self._named.add(found.node)
+            return found
         return Result(rows.rename(self._make, found.node, found.node.columns), found.names)
 
     def _source(self, schema: str | None, name: str) -> Source:
@@ -113,5 +121,6 @@ def _merged(kind: str, left: Tree, right: Tree) -> Tree:
     """A column of USING. It has the type of both sides, even where it takes its value from one."""
     if kind == "JOIN_FULL":
         return {"CoalesceExpr": {"args": [left, right]}}
-    taken, other = (right, left) if kind == "JOIN_RIGHT" else (left, right)
-    return {"CaseExpr": {"args": [{"CaseWhen": {"expr": syntax.TRUE, "result": taken}}], "defresult": other}}
+    # CASE starts from the type of its ELSE, as USING does from the left side's.
+    choice = {"CaseWhen": {"expr": syntax.TRUE if kind == "JOIN_RIGHT" else syntax.FALSE, "result": right}}
+    return {"CaseExpr": {"args": [choice], "defresult": left}}

@@ -131,6 +131,8 @@ def lay_out(root: Node, advisor: Advisor) -> Layout:
             for column in (name for each in join.conditions for name in each.equated if name in side.columns):
                 _skip_null_key(side, column, readers)
     for node in bottom_up(root):
+        if isinstance(node, Aggregate) and node.dependent and not node.free:
+            node.ungroup(advisor.incomparable(node.inputs[0]))
         below = growing.get(node.inputs[0]) if len(node.inputs) == 1 and readers[node.inputs[0]] == 1 else None
         if below and not (node.free or node.watches or isinstance(node, Sort)):
             key = [name for name in map(node.carries, below.key) if name]

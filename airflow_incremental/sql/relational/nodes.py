@@ -17,6 +17,8 @@ from airflow_incremental.postgres.names import Relation
 
 # A CTE or a view is printed wherever it is read, so a chain that reads each one twice doubles at every link.
 MAX_OPERATORS = 5000
+# Walking a tree takes up to four Python frames a level.
+MAX_DEPTH = 200
 
 
 class Unsupported(Exception):
@@ -104,6 +106,9 @@ class Node(ABC):
         self.size: int = 1 + sum(child.size for child in self.children)
         if self.size > MAX_OPERATORS:
             raise Unsupported(f"with its views and CTEs written out, the query has over {MAX_OPERATORS:,} operators")
+        self.depth: int = 1 + max((child.depth for child in self.children), default=0)
+        if self.depth > MAX_DEPTH:
+            raise Unsupported(f"the query is more than {MAX_DEPTH} operators deep")
         self.reads_tables: bool = any(child.reads_tables for child in self.children)
         used = self.used.union(*(each.free for each in self.inputs))
         self.free: frozenset[str] = used.difference(*(each.columns for each in self.inputs))

@@ -57,6 +57,13 @@ class Aggregate(Partitioned):
         outputs = commas([*self.grouped, *named(self.calls)])
         return f"select {outputs} from ({inputs[0]}) t group by {commas(self.grouped) or '()'}"
 
+    def ungroup(self, columns: Collection[str]) -> None:
+        """Take these dependent columns from any row of the group, since they cannot be grouped by."""
+        self.calls |= {
+            name: Expression.of(f"(array_agg({name}))[1]", name) for name in self.dependent if name in columns
+        }
+        self.dependent = [name for name in self.dependent if name not in columns]
+
     @property
     def grouped(self) -> list[str]:
         return [*self.by, *self.dependent]

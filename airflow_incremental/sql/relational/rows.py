@@ -74,6 +74,13 @@ def rename(make: Expressions, node: Node, columns: Sequence[str]) -> Node:
     return Project([node], {make.new_column(): Expression.of(name, name) for name in columns})
 
 
+def select(make: Expressions, node: Node, columns: Sequence[str]) -> Node:
+    """Like ``rename``, for a node that nothing else reads. If that only computes columns, it takes its place."""
+    if isinstance(node, Project) and not any(each.subqueries or each.makes_rows for each in node.expressions):
+        return Project(node.inputs, {make.new_column(): node.outputs[name] for name in columns})
+    return rename(make, node, columns)
+
+
 def lift(
     make: Expressions, node: Node, trees: list[Tree], is_wanted: Callable[[Tree], bool]
 ) -> tuple[Node, list[Tree]]:

@@ -11,6 +11,7 @@ from airflow_incremental.sql.relational.nodes import Unsupported
 Tree = dict[str, Any]
 
 TRUE: Tree = {"A_Const": {"boolval": {"boolval": True}}}
+FALSE: Tree = {"A_Const": {"boolval": {}}}
 
 _POSITIONS = ("location", "list_start", "list_end", "stmt_len")
 _OPERATORS = (

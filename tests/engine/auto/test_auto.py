@@ -68,6 +68,12 @@ def test_equal_rows_are_not_rewritten(db, auto, sql):
         ("", "select id, current_setting('port') from src", "calls current_setting()"),
         ("", "select id, xmin::text as version from src", "system column"),
         ("", "select count(*) > 0 as some from pg_class", "system catalog"),
+        ("", "select id from src where 'now'::text::timestamptz > '2000-01-01'", "reads the clock"),
+        (
+            "create function f(at timestamptz default now()) returns bool immutable return at > '2000-01-01Z'",
+            "select id, f() from src",
+            "calls now()",
+        ),
         ("", "select 1 as one", "reads no table"),
         ("create materialized view m as table src", "table m", "materialized view public.m"),
         ("create function f() returns int stable return (select max(x) from src)", "select id, f() from src", "f()"),
@@ -95,6 +101,12 @@ def test_what_no_trigger_sees_is_always_full(db, auto, setup, sql, reason):
         ("select id from src order by x desc limit 1", "LIMIT"),
         ("select id, rank() over (order by x) from src", "PARTITION BY"),
         ("select g, sum(x) from src group by rollup (g)", "ROLLUP"),
+        ("select distinct on (g) g, generate_series(1, 2) from src order by g, x", "set-returning"),
+        (
+            "select unnest('{1,2}'::int[]), count(*) over (partition by unnest('{1,2}'::int[])) from src",
+            "set-returning",
+        ),
+        (" union all ".join(["table src"] * 250), "deep"),
         ("select to_jsonb(s) from src s", "whole row"),
         ("select array_agg(x) as xs from (select * from src order by x desc) s group by g", "ORDER BY of a subquery"),
         ("with recursive r(n) as (select min(x) from src union select n + 9 from r where n < 50) table r", "recursive"),
@@ -404,6 +416,77 @@ def test_intermediates_work_in_a_database_that_publishes_all_tables(db, auto):
     db.execute("update src set x = 0")
     assert auto(TOTALS).method == "partial"
     assert_equal(db, TOTALS)
+
+
+def test_a_composite_value_joins_a_group_whose_key_is_null(db, auto):
+    db.execute("""create type pair as (g text, id int); create table pairs as select (null, 4)::pair as p;
+        insert into src values (4, null, 1)""")
+    sql = "select s.* from pairs join (select g, id, max(x) from src group by 1, 2) s on p = row(s.g, s.id)"
+    auto(sql)
+    assert db.rows("table t") == [(None, 4, 1)]
+
+
+@pytest.mark.parametrize(
+    "change",
+    ["alter type level add value 'high'", "create or replace function op(int, int) returns int immutable return 0"],
+)
+def test_what_a_function_names_is_watched_too(db, auto, change):
+    db.execute("""create type level as enum ('low'); create function op(int, int) returns int immutable return $1 + $2;
+        create operator ### (function = op, leftarg = int, rightarg = int);
+        create function f(int) returns int immutable language plpgsql
+            as 'begin return $1 ### cardinality(enum_range(null::level)); end'""")
+    auto("select f(x) from src")
+    assert auto("select f(x) from src").method == "skipped"
+    db.execute(change)
+    auto("select f(x) from src")
+    assert_equal(db, "select f(x) from src")
+
+
+def test_a_column_that_becomes_a_stamp_is_filled(db, auto):
+    auto("select id, null::timestamptz as at from src")
+    auto("select id, now() as at from src")
+    assert db.value("select count(at) from t") == 3
+
+
+def test_the_tables_own_key_spares_the_rows_that_refer_to_it(db, auto):
+    auto()
+    db.execute(
+        "alter table t add primary key (id); create table child (id int references t); insert into child values (1)"
+    )
+    db.execute("update src set x = 0")
+    result = auto()
+    assert (result.rows_inserted, result.rows_updated, result.rows_deleted) == (0, 3, 0)
+
+
+def test_a_hook_that_meets_another_update_starts_over(db, auto):
+    db.execute("create table audit as select 0 as n")
+    other = db.begin("update audit set n = n + 1")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(auto, post_hook="update audit set n = n + 1")
+        db.wait_for(
+            "select count(*) from pg_stat_activity where wait_event = 'transactionid' and datname = current_database()"
+        )
+        other.commit()
+        running.result()
+    assert db.value("table audit") == 2
+
+
+def test_wide_rows_with_many_patterns_of_nulls(db, auto):
+    sparse = ", ".join(f"nullif(id >> {n % 8} & 1, 0) as c{n}" for n in range(600))
+    db.execute(f"create table wide as select id, {sparse} from generate_series(1, 60) id")
+    for sql in ("table wide", "select c0, c1, c2, c3, c4, c5, max(id) from wide group by 1, 2, 3, 4, 5, 6"):
+        auto(sql)
+        db.execute("update wide set id = id + 1")
+        auto(sql)
+        assert_equal(db, sql)
+
+
+def test_the_reason_says_why_nothing_could_be_stored(db, auto):
+    sql = "select distinct on ((g, x)) id from src order by (g, x), id"
+    auto(sql)
+    db.execute("delete from src where id = 1")
+    assert "pseudo-type record" in auto(sql).reason
+    assert_equal(db, sql)
 
 
 def test_odd_names_and_texts_stay_text(db, auto):

@@ -52,6 +52,19 @@ QUERIES = {
         left join (select customer_id, max(day) as last from orders group by 1) o on o.customer_id = c.id""",
     "row comparison": """select * from orders where (id, 1) < (select order_id, quantity
         from lines order by 1, 2 limit 1)""",
+    "json by key": """select c.id, c.doc, count(o.id) from customers c
+        left join orders o on c.id = customer_id group by c.id""",
+    "using types": """select * from (select country::char(3) from customers) c
+        left join (select country from customers) d using (country)""",
+    "unions": """select id from orders union (select id from customers union select order_id from lines)
+        union values (7)""",
+    "no limit": "select * from (select id from orders offset 0) o limit all",
+    "long chain": "with c0 as (select id from orders), "
+    + ", ".join(f"c{n + 1} as (select id + 1 as id from c{n} where id > 0)" for n in range(90))
+    + " table c90",
+    "cte in and out": """with o as (select id, customer_id from orders)
+        select id from o
+        where exists (select from o later where later.customer_id = o.customer_id and later.id > o.id)""",
     "grand total": "select count(*), sum(amount), avg(quantity) from lines",
     "key not shown": "select sum(amount) from lines group by order_id having count(*) > 1",
     "numeric key": "select trim_scale(amount) as amount, count(*) from lines group by 1",
