@@ -47,7 +47,7 @@ _RELATIONS = """
         'oid', c.oid::bigint, 'schema', (select nspname from pg_namespace where oid = c.relnamespace),
         'name', c.relname, 'kind', c.relkind, 'is_temporary', c.relpersistence = 't',
         'is_visible', pg_table_is_visible(c.oid), 'root', pg_partition_root(c.oid)::oid::bigint,
-        'has_policies', c.relrowsecurity, 'hides_rows', row_security_active(c.oid),
+        'has_policies', c.relrowsecurity,
         'is_readable', has_any_column_privilege(c.oid, 'select') and has_schema_privilege(c.relnamespace, 'usage'),
         'key', (select conkey from pg_constraint where conrelid = c.oid and contype = 'p'),
         'columns', (
@@ -148,8 +148,6 @@ def read(session: Session, view: Relation, target: int | None, run_time: Collect
 def _unwatchable(
     session: Session, relations: list[dict[str, Any]], target: int | None, trees: str, known: set[int]
 ) -> Iterator[str]:
-    # A view is read with its owner's rights, and so perhaps under policies that do not bind this role.
-    has_views = any(each["kind"] == "v" for each in relations)
     for each in relations:
         label = _source(each).relation.label
         if each["oid"] < FIRST_USER_OID:
@@ -160,7 +158,8 @@ def _unwatchable(
             yield f"the query reads the temporary table {each['name']}"
         elif each["kind"] in _KINDS:
             yield f"the query reads the {_KINDS[each['kind']]} {label}, whose changes cannot be captured"
-        elif each["hides_rows"] or (each["has_policies"] and has_views):
+        elif each["has_policies"]:
+            # Even where it does not bind this role: it may bind a view's owner, and a log would show what it hides.
             yield f"{label} has row security"
     if closed := [_source(each).relation for each in relations if each["kind"] != "v" and not each["is_readable"]]:
         role, tables = Name(session.value("select current_user")).label, commas(table.label for table in closed)

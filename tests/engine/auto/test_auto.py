@@ -74,6 +74,7 @@ def test_equal_rows_are_not_rewritten(db, auto, sql):
             "select id, f() from src",
             "calls now()",
         ),
+        ("alter table src enable row level security", "table src", "row security"),
         ("", "select 1 as one", "reads no table"),
         ("create materialized view m as table src", "table m", "materialized view public.m"),
         ("create function f() returns int stable return (select max(x) from src)", "select id, f() from src", "f()"),

@@ -111,20 +111,6 @@ def test_a_refused_installation_is_a_full_run_that_warns_of_the_cause(db, auto, 
         assert any(cause in line for line in log)
 
 
-def test_reading_all_data_shows_no_logged_or_intermediate_row(db, auto, make_role):
-    auto(JOINED)
-    change(db)
-    reader = make_role()
-    db.execute(f"grant pg_read_all_data to {reader}")
-    cursor = db.connect(autocommit=True, role=reader).cursor()
-    tables = db.column("select oid::regclass::text from pg_class where relkind = 'r' and relname ~ '^(log|interm)'")
-    filled = [table for table in tables if db.rows(f"table {table}")]
-    assert len(filled) >= 2
-    for table in filled:
-        cursor.execute(f"table {table}")
-        assert cursor.fetchall() == []
-
-
 def test_each_grant_is_advised_once(db, auto, role):
     name = db.value("select current_database()")
     db.execute(f"revoke create on database {name} from {role}; revoke trigger on src, other from {role}")

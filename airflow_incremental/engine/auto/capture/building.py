@@ -41,7 +41,7 @@ def create(
     session.later(f"create unlogged sequence {capture.sequence}")
     session.later(f"select setval({literal(str(capture.sequence))}, {State.LOGGING:d})")
     _define(session, home, capture, tree)
-    schema.revoke_defaults(session, capture.sequence)
+    schema.make_private(session, capture.sequence)
     for name in [capture.function] if capture.is_guard else [capture.function, capture.check]:
         acl = (
             f"select coalesce(proacl, acldefault('f', proowner)) from pg_proc where oid = {literal(str(name))}::regproc"

@@ -96,8 +96,8 @@ def create(session: Session, home: Home) -> None:
     session.execute(_DEFINITION.format(schema=home.schema))
     acl = f"select nspacl from pg_namespace where nspname = {literal(home.schema.text)}"
     revoke_from_others(session, f"schema {home.schema}", acl)
-    revoke_defaults(session, home.captures)
-    revoke_defaults(session, home.readers)
+    make_private(session, home.captures)
+    make_private(session, home.readers)
 
 
 def abandoned(session: Session, home: Home) -> list[Home]:
@@ -124,14 +124,7 @@ def empty(session: Session, home: Home) -> None:
         session.execute(statement)
 
 
-def make_private(session: Session, table: Relation) -> None:
-    """Keep a new table's rows from all but its owner."""
-    revoke_defaults(session, table)
-    # pg_read_all_data needs no grant, and could read here what the source's row security hides from it.
-    session.execute(f"alter table {table} enable row level security")
-
-
-def revoke_defaults(session: Session, relation: Relation) -> None:
+def make_private(session: Session, relation: Relation) -> None:
     """Take back what default privileges gave to others on a new table or sequence."""
     acl = f"select relacl from pg_class where oid = {literal(str(relation))}::regclass"
     revoke_from_others(session, str(relation), acl)
