@@ -53,7 +53,7 @@ def row_choosing_words(sql: str, as_postgres: str, column: str, written: Collect
     return kept
 
 
-def digest(parts: list[object]) -> str:
+def digest(parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 

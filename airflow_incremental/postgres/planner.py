@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any
 
 from airflow_incremental.postgres import settings
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
@@ -38,19 +38,13 @@ def sample(session: Session, table: Relation, columns: list[Name] | None) -> Non
             session.execute(f"analyze {table} {f'({commas(dict.fromkeys(columns))})' if columns else ''}")
 
 
-class Estimate(NamedTuple):
-    cost: float
-    rows: float
-
-
-def estimate(session: Session, query: str) -> Estimate:
-    plan = session.value(f"explain (format json) {query}")[0]["Plan"]
-    return Estimate(plan["Total Cost"], plan["Plan Rows"])
+def cost(session: Session, query: str) -> float:
+    return float(_plan(session, query)["Total Cost"])
 
 
 def is_one_scan(session: Session, rows: str) -> bool:
     """Whether the rows come straight from one table."""
-    plan = session.value(f"explain (format json) select * from {rows}")[0]["Plan"]
+    plan = _plan(session, f"select * from {rows}")
     return "Relation Name" in plan and "Plans" not in plan and plan["Node Type"] != "Foreign Scan"
 
 
@@ -60,3 +54,7 @@ def null_shares(session: Session, table: Relation, columns: list[Name]) -> list[
         select attname, null_frac from pg_stats
         where schemaname = {literal(table.schema.text)} and tablename = {literal(table.name.text)}""")
     return [next((share for name, share in known if name == column.text), 0.0) for column in columns]
+
+
+def _plan(session: Session, query: str) -> dict[str, Any]:
+    return dict(session.value(f"explain (format json) {query}")[0]["Plan"])

@@ -123,10 +123,8 @@ class _Advisor:
             return False
         key = commas(f"null::{types[name].type.base} as key_{n}" for n, name in enumerate(node.by))
         same = " and ".join(f"{name} = key_{n}" for n, name in enumerate(node.by))
-        one = planner.estimate(
-            self.session, partners(f"select {key} offset 0", node.inputs[0].sql, same, one_by_one=True)
-        )
-        return one.cost < min(_SMALL_GROUP_COST, planner.estimate(self.session, node.sql).cost * _SMALL_GROUP_SHARE)
+        one = planner.cost(self.session, partners(f"select {key} offset 0", node.inputs[0].sql, same, one_by_one=True))
+        return one < min(_SMALL_GROUP_COST, planner.cost(self.session, node.sql) * _SMALL_GROUP_SHARE)
 
 
 def _whole(node: Node) -> str:

@@ -67,10 +67,10 @@ class Workspace:
         sql = query if isinstance(query, str) else query(False)
         if self.budget == inf:
             return sql
-        cost = planner.estimate(self.session, sql).cost
+        cost = planner.cost(self.session, sql)
         if cost > self.budget * _CHEAP and not isinstance(query, str):
             other = query(True)
-            other_cost = planner.estimate(self.session, other).cost
+            other_cost = planner.cost(self.session, other)
             cost, sql = (other_cost, other) if other_cost < cost * _BULK_RISK else (cost, sql)
         self.charge(cost)
         return sql

@@ -120,5 +120,5 @@ class Extractor:
     def _budget(self, reading: Reading, table: Table, view: Relation) -> float:
         if sum(log.rows for log in reading.sources.values()) < _FEW_ROWS:
             return inf
-        full = planner.estimate(self.session, f"select * from {view}").cost + 2 * ROW_COST * table.estimated_rows
+        full = planner.cost(self.session, f"select * from {view}") + 2 * ROW_COST * table.estimated_rows
         return max(_LEAST_BUDGET, _SHARE_OF_FULL * full)

@@ -73,7 +73,7 @@ class Choice:
         if not self.needs:
             return "the query reads no table"
         reading = self.reading
-        if any(log.gap for log in reading.sources.values()):
+        if self.earlier and any(log.gap for log in reading.sources.values()):
             # A gap that is there even without an earlier run to go by will not close by itself.
             reading = capture.look(self._run.session, self._run.target, self.needs, None)
         return "; and ".join(dict.fromkeys(log.gap for log in reading.sources.values() if log.gap)) or None

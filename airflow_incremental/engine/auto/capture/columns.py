@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from airflow_incremental.engine.auto.capture.trees import Attribute, Member, oid_array
+from airflow_incremental.model import fingerprint
+from airflow_incremental.postgres.catalog import FIRST_USER_OID
 from airflow_incremental.postgres.session import Session
 
 _SHORT = ("bool", "int2", "int4", "int8", "float4", "float8", "date", "timestamp", "timestamptz", "uuid")
-_FIRST_USER_OID = 16384
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class TypeFacts(NamedTuple):
 
 def type_facts(session: Session, columns: Iterable[Attribute]) -> dict[int, TypeFacts]:
     """Find what could make a logged value unreadable: enum labels, fields and domain constraints."""
-    oids = {column.type_oid for column in columns if column.type_oid >= _FIRST_USER_OID}
+    oids = {column.type_oid for column in columns if column.type_oid >= FIRST_USER_OID}
     if not oids:
         return {}
     rows = session.rows(f"""
@@ -56,7 +56,7 @@ def type_facts(session: Session, columns: Iterable[Attribute]) -> dict[int, Type
                     || array(select rngsubtype from pg_range where rngtypid = t.oid)
                     || array(select rngtypid from pg_range where rngmultitypid = t.oid)
                 from pg_type t where t.oid = parts.oid))
-            from parts where oid >= {_FIRST_USER_OID})
+            from parts where oid >= {FIRST_USER_OID})
         select root, string_agg(concat(
                 array(select e.xmin from pg_enum e where enumtypid = parts.oid order by e.oid),
                 array(select c.oid from pg_constraint c where contypid = parts.oid order by 1),
@@ -65,7 +65,7 @@ def type_facts(session: Session, columns: Iterable[Attribute]) -> dict[int, Type
                  from pg_type t where t.oid = parts.oid)), '' order by oid),
             min((select format('ALTER DOMAIN %s VALIDATE CONSTRAINT %I', contypid::regtype, conname)
                  from pg_constraint where contypid = parts.oid and not convalidated limit 1))
-        from parts where oid >= {_FIRST_USER_OID} group by root""")
+        from parts where oid >= {FIRST_USER_OID} group by root""")
     return {oid: TypeFacts(definition, unchecked) for oid, definition, unchecked in rows}
 
 
@@ -87,11 +87,11 @@ def storage_types(session: Session, columns: Collection[Attribute]) -> dict[int,
             union all
             select root, typbasetype from chain join pg_type t using (oid) where typtype = 'd')
         select root, 'pg_catalog.' || quote_ident(typname) from chain join pg_type t using (oid)
-        where typnamespace = 'pg_catalog'::regnamespace and oid < {_FIRST_USER_OID}
+        where typnamespace = 'pg_catalog'::regnamespace and oid < {FIRST_USER_OID}
             and typtype in ('b', 'r', 'm') and typcategory <> 'A' and typarray <> 0""")
     found = {row[0]: row[1] for row in rows}
     return {column.number: found.get(column.type_oid) for column in columns}
 
 
 def digest(facts: object) -> str:
-    return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
+    return fingerprint.digest(facts)[:16]
