@@ -51,13 +51,23 @@ class _ReadRange:
     Where a run starts to read.
 
     :param why_all: why everything is read, if it is.
-    :param span: all from the watermark less the lookback.
+    :param span: all from the watermark less the lookback, or from further back.
     """
 
     why_all: str
     stored: _Stored | None = None
     resume: ResumePoint = field(default_factory=ResumePoint)
     span: ColumnRange | None = None
+
+    def all_rows(self, reason: str) -> _ReadRange:
+        return _ReadRange(reason, self.stored)
+
+    def back_to(self, session: Session, value: str) -> _ReadRange:
+        """The range that also holds this value of the checkpoint column."""
+        span = self.span
+        if span and session.value(f"select {typed(value, span.column)} < {typed(span.lowest, span.column)}"):
+            return replace(self, span=replace(span, lowest=value))
+        return self
 
 
 class SinceWatermark(Scope):
@@ -70,14 +80,13 @@ class SinceWatermark(Scope):
 
     @cached_property
     def query(self) -> Query:
-        query, table = self._describe(), self.decision.kept_table
+        query, narrow = self._describe(), self._range
         check_lookback(_checkpoint_of(query), self.run.options.lookback)
-        if table and self._range.span and not _sorts_alike(query, table):
-            query.reader.close()
-            reason = "the checkpoint column sorts differently in the table and in the query"
-            self._range = _ReadRange(reason, self._range.stored)
-            return self._describe()
-        return query
+        self._range = self._widen(query)
+        if self._range.span == narrow.span or "checkpoint" not in self.run.model.names:
+            return query
+        query.reader.close()
+        return self._describe()
 
     @property
     def span(self) -> ColumnRange | None:
@@ -119,6 +128,13 @@ class SinceWatermark(Scope):
         )
         return State()
 
+    def _widen(self, query: Query) -> _ReadRange:
+        """The range to read, given what only the described query can tell."""
+        found, table = self._range, self.decision.kept_table
+        if table and found.span and not _sorts_alike(query, table):
+            return found.all_rows("the checkpoint column sorts differently in the table and in the query")
+        return found
+
     def _render(self) -> Rendered:
         model, span = self.run.model, self.span
         lowest = self.run.source.literal(span.lowest, span.column) if span else "null"
@@ -126,9 +142,9 @@ class SinceWatermark(Scope):
         return model.render(incremental=False) if rendered.filters_itself and not span else rendered
 
     def _announce_range(self) -> None:
-        run, watermark, span = self.run, self._range.resume.watermark, self.span
+        run, names, rendered = self.run, self.run.model.names, self.query.rendered
+        watermark, span = self._range.resume.watermark, self.span
         # Asking costs a small run more than it should pay where the answer is all but sure.
-        names, rendered = run.model.names, self.query.rendered
         may_read_itself = "this" in names or ("is_incremental" in names and not rendered.filters_itself)
         if self.decision.is_incremental and may_read_itself and run.is_read_by(rendered):
             run.log.warn(
