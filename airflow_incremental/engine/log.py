@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
-from airflow_incremental.engine.result import Counts, Method, Mode, Result, SchemaChange
+from airflow_incremental.engine.result import Counts, Method, Mode, Result, SchemaChange, left_out
 from airflow_incremental.errors import IncrementalError
 
 PROGRESS_SECONDS = 15.0
@@ -87,6 +87,8 @@ class RunLog:
         self.result.schema_changes = changes
         for change in changes:
             self.say(f"Schema change: {change}")
+        for warning in left_out(changes):
+            self.warn(warning)
 
     def totals(self, counts: Counts, checkpoint: Any) -> None:
         self.result = replace(self.result, **counts.by_column(), checkpoint_after=checkpoint)

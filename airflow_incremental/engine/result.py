@@ -52,6 +52,16 @@ class SchemaChange:
         return f"column {self.column} is {self.table_type} in the table and {self.query_type} in the query"
 
 
+def left_out(changes: list[SchemaChange]) -> list[str]:
+    """Warn of the query's columns that the table does not get."""
+    return [
+        f"The query's column {change.column} is not in the table, and on_schema_change='ignore' leaves it out. "
+        "Set on_schema_change='append_new_columns', or rebuild the table with full_refresh."
+        for change in changes
+        if change.action == "skip"
+    ]
+
+
 @dataclass(frozen=True)
 class Counts:
     """Rows read and written. ``flagged`` counts the deleted ones that were read, with ``deleted_column`` set."""

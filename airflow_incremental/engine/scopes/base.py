@@ -15,7 +15,7 @@ from airflow_incremental.engine.extract.describe import describe
 from airflow_incremental.engine.extract.normalize import normalize
 from airflow_incremental.engine.extract.stage import Stage
 from airflow_incremental.engine.query import Query
-from airflow_incremental.engine.result import Counts, DryRun, SchemaChange
+from airflow_incremental.engine.result import Counts, DryRun, SchemaChange, left_out
 from airflow_incremental.engine.scopes.schedule import Schedule
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter
@@ -124,6 +124,7 @@ class Scope:
         options, flag = self.run.options, self.query.flag
         found.strategy = self._strategy_in_words if options.keeps_rows else None
         found.reads, found.schema_changes = "every row of the query", self.schema_changes
+        found.warnings += left_out(self.schema_changes)
         if window := self.window:
             found.reads = f"{window.column.name.label} from {window.lowest} up to {window.before}"
         if flag:
