@@ -18,10 +18,11 @@ from airflow_incremental.engine.task import Task
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.model import Definition, Model
 from airflow_incremental.model.options import Options
-from airflow_incremental.postgres import activity, locks
+from airflow_incremental.postgres import activity, locks, write_counts
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.names import Relation
 from airflow_incremental.postgres.session import Database, Session
+from airflow_incremental.postgres.write_counts import WriteCounts
 from airflow_incremental.sql import tables
 
 
@@ -32,10 +33,12 @@ class RunLock(activity.Instant):
 
     :param is_shared: others may be writing other windows of the target.
     :param is_held: false for a dry run, which only looks.
+    :param write_counts: under ``auto``, what Postgres had counted before the transaction's snapshot.
     """
 
     is_shared: bool = False
     is_held: bool = True
+    write_counts: WriteCounts = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -124,11 +127,15 @@ class Run:
     def lock(self, part: str | None = None) -> RunLock:
         """Wait for other runs on the target: all of them, or those that need this ``part`` or the whole table."""
         with self.log.step("wait for other runs"):
+            counts = self.count_writes()
             if self.options.strategy == "auto":
                 locks.lock_run_before_snapshot(self.session, self.target, self.options.lock_wait)
             else:
                 locks.lock_run(self.session, self.target, self.options.lock_wait, part)
-            return RunLock(**vars(activity.now(self.session)), is_shared=part is not None)
+            return RunLock(**vars(activity.now(self.session)), is_shared=part is not None, write_counts=counts)
+
+    def count_writes(self) -> WriteCounts:
+        return write_counts.read(self.session) if self.options.strategy == "auto" else {}
 
     def is_read_by(self, query: Rendered) -> bool:
         """Whether the SQL, or a query that its template ran, reads the target under any name."""

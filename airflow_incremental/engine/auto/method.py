@@ -15,6 +15,7 @@ from airflow_incremental.engine.result import Method
 from airflow_incremental.engine.table import indexes
 from airflow_incremental.model.fingerprint import digest
 from airflow_incremental.postgres.names import Name, Relation, literal
+from airflow_incremental.postgres.write_counts import WriteCounts
 from airflow_incremental.sql.relational.nodes import Unsupported
 
 # Past this many changes, and this share of all the sources' rows, the whole query is surely quicker.
@@ -31,7 +32,7 @@ class Choice:
     :ivar needs: the columns to capture, by the oid of their table.
     """
 
-    def __init__(self, run: Run, decision: Decision, query: Query, view: Relation) -> None:
+    def __init__(self, run: Run, decision: Decision, query: Query, view: Relation, counts: WriteCounts) -> None:
         self._run, self._decision, self._query = run, decision, query
         session, table = run.session, decision.kept_table
         entry = store.last_success(session, run.target) if table else None
@@ -46,7 +47,7 @@ class Choice:
             self.needs = {int(oid): list(map(Name, names)) for oid, names in earlier.needs.items()}
         else:
             self.needs = self._needs()
-        self.reading = capture.look(session, run.target, self.needs, earlier.capture if earlier else None)
+        self.reading = capture.look(session, run.target, self.needs, earlier.capture if earlier else None, counts)
 
     @cached_property
     def analysis(self) -> Analysis | Unsupported:

@@ -99,7 +99,7 @@ def _looking(run: Run) -> Iterator[RunLock]:
     try:
         with _rolled_back(run):
             run.session.later(f"set local lock_timeout = '{_LOCK_WAIT}'")
-            yield RunLock(**vars(activity.now(run.session)), is_held=False)
+            yield RunLock(**vars(activity.now(run.session)), is_held=False, write_counts=run.count_writes())
     except DatabaseError as error:
         if error.code == errorcodes.LOCK_NOT_AVAILABLE:
             error.remedy = "Try again when that work has finished."

@@ -130,7 +130,7 @@ class AffectedRows(Scope):
 
     @cached_property
     def _choice(self) -> Choice:
-        return Choice(self.run, self.decision, self._described, _VIEW)
+        return Choice(self.run, self.decision, self._described, _VIEW, self.lock.write_counts)
 
     def _try_without_full(self, extractor: Extractor) -> tuple[Method, str, Extracted | None]:
         """Settle the method and its reason. Unless it is ``full``, the difference is extracted on the way."""

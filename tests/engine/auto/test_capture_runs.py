@@ -6,6 +6,8 @@ from functools import partial
 
 import pytest
 
+from airflow_incremental.model.jinja.template import Template
+from airflow_incremental.model.model import Definition
 from tests.support.capture import triggers
 from tests.support.cli import incremental
 
@@ -24,6 +26,7 @@ def role(db, make_role, monkeypatch):
         create table other as select id from src;
         grant select, trigger on src, other to {name}; grant create on schema public to {name};
         grant create on database {db.value("select current_database()")} to {name}""")
+    write(db, "select")
     monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", db.url_as(name))
     return name
 
@@ -37,6 +40,12 @@ def auto(role, hook):
 def captures(capfd):
     command = partial(incremental, capfd, "captures", "--conn-id", "warehouse", "-o", "json")
     return lambda *arguments: [(row["source"], row["state"]) for row in json.loads(command(*arguments).out)]
+
+
+def write(db, sql):
+    """Have Postgres's statistics take in the session's writes at once, and not some seconds later."""
+    db.execute(f"{sql}; select pg_stat_force_next_flush()")
+    db.execute("select")
 
 
 def change(db):
@@ -144,3 +153,61 @@ def test_a_guard_goes_with_its_models_last_capture(db, auto, captures):
     auto(JOINED)
     assert captures("--remove", "src") == [("public.other", "logging")] and triggers(db, "t")
     assert captures("--remove", "other") == [] and not triggers(db, "t")
+
+
+AS_REPLICA = "set session_replication_role = replica; {}; reset session_replication_role".format
+
+
+@pytest.mark.parametrize(
+    "unseen",
+    [
+        "insert into src values (4, 4)",
+        "update src set x = 0 where id = 2",
+        "delete from src where id = 3",
+    ],
+)
+def test_a_superusers_write_as_a_replica_to_a_source_of_another_owner_arrives(db, auto, hook, unseen):
+    auto()
+    write(db, f"update src set x = 9 where id = 1; {AS_REPLICA(unseen)}")
+    planned = hook.dry_run(Definition(Template.load(ROWS), "t", {"incremental_strategy": "auto"}))
+    result = auto()
+    assert is_right(db) and "session_replication_role" in result.reason and planned.reason == result.reason
+    change(db)
+    assert auto().method == "partial"
+
+
+@pytest.mark.parametrize("erase", ["analyze src", "select pg_stat_reset()"])
+def test_a_write_as_a_replica_arrives_although_its_count_was_started_again(db, auto, erase):
+    auto()
+    write(db, AS_REPLICA("delete from src where id = 3"))
+    write(db, erase)
+    assert auto().method == "full" and is_right(db)
+    assert auto().method == "skipped"
+
+
+def test_a_write_as_a_replica_to_a_partition_arrives(db, auto, role):
+    write(
+        db,
+        f"""drop table src; create table src (id int, x int) partition by list (id);
+        create table part partition of src default; insert into src values (1, 1);
+        grant select, trigger on src, part to {role}""",
+    )
+    auto()
+    write(db, AS_REPLICA("insert into part values (2, 2)"))
+    assert auto().method == "full" and is_right(db)
+
+
+def test_ordinary_writes_to_a_source_of_another_owner_leave_runs_partial(db, auto):
+    auto()
+    write(db, "begin; delete from src; rollback")
+    assert auto().method == "skipped"
+    late = db.begin("update src set x = 7")
+    assert auto().method == "skipped"
+    # Until the session is idle, its statistics stay behind.
+    late.cursor().execute("commit; begin")
+    assert auto().method == "partial"
+    late.cursor().execute("select pg_stat_force_next_flush(); commit; ")
+    late.cursor().execute("select")
+    write(db, "analyze src")
+    assert db.value("select n_tup_upd from pg_stat_all_tables where relname = 'src'") == 3
+    assert auto().method == "skipped" and is_right(db)

@@ -129,9 +129,11 @@ def _replica_obstacle(session: Session, home: Home, tree: Tree) -> str | None:
     others = {member.oid: member for member in tree.members if not member.is_owned}
     if not others:
         return None
+    # Without track_counts, nothing would give away a superuser's writes.
     subscribed, is_allowed = session.row(f"""
         select (select min(srrelid) from pg_subscription_rel where srrelid = any({oid_array(others)})),
             current_setting('session_replication_role') = 'replica'
+            or not current_setting('track_counts')::bool
             or exists (select from pg_parameter_acl where parname = 'session_replication_role')
             or exists (
                 select from pg_db_role_setting where lower(setconfig::text) like '%session_replication_role=replica%'

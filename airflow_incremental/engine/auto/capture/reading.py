@@ -7,15 +7,26 @@ from typing import Any
 
 from psycopg2 import errorcodes
 
-from airflow_incremental.engine.auto.capture import building, health, logs, registry, survey, trees, triggers
+from airflow_incremental.engine.auto.capture import (
+    building,
+    health,
+    logs,
+    registry,
+    replica_writes,
+    survey,
+    trees,
+    triggers,
+)
 from airflow_incremental.engine.auto.capture.columns import digest
 from airflow_incremental.engine.auto.capture.logs import Instant, Pending, SourceLog
 from airflow_incremental.engine.auto.capture.registry import Capture
+from airflow_incremental.engine.auto.capture.replica_writes import Balance
 from airflow_incremental.engine.auto.capture.schema import FORMAT_VERSION, Home
 from airflow_incremental.engine.auto.capture.survey import Survey, Watched
 from airflow_incremental.engine.auto.capture.trees import Member, Needs, Tree
 from airflow_incremental.postgres.names import Relation
 from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.write_counts import WriteCounts
 
 Position = dict[str, Any]
 
@@ -32,6 +43,7 @@ class Reading:
 
     :param edited: why the target may differ from what that run left, as a clause that follows "because".
     :param needs_install: something is missing or broken that ``install`` has the rights to mend.
+    :param balances: those of the sources that the role does not own.
     """
 
     sources: dict[int, SourceLog]
@@ -39,19 +51,26 @@ class Reading:
     needs_install: bool
     found: Survey = field(repr=False)
     stored: Position | None = field(repr=False)
+    balances: dict[int, Balance] = field(repr=False)
 
 
-def look(session: Session, target: Relation, needs: Needs, stored: Position | None) -> Reading:
-    """Compare the logs with the position that the last run stored. It writes nothing."""
+def look(
+    session: Session, target: Relation, needs: Needs, stored: Position | None, counts: WriteCounts | None = None
+) -> Reading:
+    """Compare the logs with the position that the last run stored, and with Postgres's counts. It writes nothing."""
     if stored is not None and stored.get("format") != FORMAT_VERSION:
         stored = {"reader": None, "sources": {}, "target": None}
     earlier = Instant(*stored["instant"]) if stored and stored["sources"] else None
     versions = {source["capture"]: source["version"] for source in stored["sources"].values()} if stored else {}
     found = survey.take(session, target, needs, earlier, versions)
     sources = {oid: _source_log(found, source, stored) for oid, source in found.sources.items()}
+    balances = _balances(found, sources, stored, counts or {})
+    for oid, balance in balances.items():
+        if balance.gap:
+            sources[oid] = replace(sources[oid], changes=None, gap=balance.gap, pending=None)
     lacks_schema = not found.home.is_ready and not found.home.obstacle
     needs_install = lacks_schema or any(watched.fault and not watched.obstacle for watched in found.watched)
-    return Reading(sources, _edited(found, target, stored) if stored else None, needs_install, found, stored)
+    return Reading(sources, _edited(found, target, stored) if stored else None, needs_install, found, stored, balances)
 
 
 def finish(session: Session, target: Relation, reading: Reading) -> Position:
@@ -61,6 +80,8 @@ def finish(session: Session, target: Relation, reading: Reading) -> Position:
     for oid, source in found.sources.items():
         if source.working and source.tally:
             sources[str(oid)] = _source_position(source.working, source)
+            if balance := reading.balances.get(oid):
+                sources[str(oid)]["balance"] = balance.to_json()
             if source.tally.last_command is not None:
                 early = logs.written_before(found.now.own, source.tally)
                 session.later(f"update {source.log} set is_early = true where {early}")
@@ -102,6 +123,17 @@ def _source_log(found: Survey, source: Watched, stored: Position | None) -> Sour
     )
     pending = Pending(capture, source.log, {column.name: column for column in source.needed}, condition, tally.size)
     return replace(log, changes=tally.changes, pending=pending)
+
+
+def _balances(
+    found: Survey, logged: dict[int, SourceLog], stored: Position | None, counts: WriteCounts
+) -> dict[int, Balance]:
+    balances = {}
+    for oid, source in found.sources.items():
+        if source.working and (count := counts.get(source.working.function_oid)):
+            before = stored["sources"].get(str(oid), {}).get("balance") if stored else None
+            balances[oid] = replica_writes.balance(source.tree.label, count, logged[oid].changes, before)
+    return balances
 
 
 def _uninstalled(watched: Watched) -> str:
