@@ -42,18 +42,25 @@ def throwaway_mariadb(*options: str) -> Iterator[str]:
             address = [f"--bind-address={LOOPBACK}", f"--port={port}", f"--socket={folder}/socket"]
             own = [f"--user={getpass.getuser()}", f"--init-file={first}", "--innodb-flush-log-at-trx-commit=0"]
             process = subprocess.Popen([root / "usr/sbin/mariadbd", *common, *address, *own, *options], **launch)
-        try:
-            wait_for("MariaDB to start", lambda: _is_ready(process, log))
+        with serving("MariaDB", process, log):
             yield f"mysql://admin:{password}@{LOOPBACK}:{port}"
-        finally:
-            process.kill()
-            process.wait()
 
 
-def _is_ready(process: "subprocess.Popen[bytes]", log: Path) -> bool:
-    if process.poll() is not None:
-        raise RuntimeError(f"MariaDB did not start:\n{log.read_text()}")
-    return "ready for connections" in log.read_text()
+@contextmanager
+def serving(title: str, process: "subprocess.Popen[bytes]", log: Path) -> Iterator[None]:
+    """Wait until a MariaDB or MySQL server takes connections, and kill it after the block."""
+
+    def is_ready() -> bool:
+        if process.poll() is not None:
+            raise RuntimeError(f"{title} did not start:\n{log.read_text()}")
+        return "ready for connections" in log.read_text()
+
+    try:
+        wait_for(f"{title} to start", is_ready)
+        yield
+    finally:
+        process.kill()
+        process.wait()
 
 
 def install() -> Path:

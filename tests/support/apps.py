@@ -8,8 +8,17 @@ from uuid import uuid4
 
 import pytest
 from harness.mariadb import throwaway_mariadb
+from harness.mysql import throwaway_mysql
 
-from tests.support.database import Database
+from tests.support.database import ROLE_PASSWORD, Database
+
+# Each would spoil a careless read.
+AWKWARD_SETTINGS = ("--default-time-zone=+05:30", "--character-set-server=latin1", "--max-allowed-packet=16M")
+
+
+def numbers(count):
+    """MySQL and MariaDB: a table with the numbers from 1 in its column `seq`."""
+    return f"json_table(concat('[', repeat('0,', {count - 1}), '0]'), '$[*]' columns (seq for ordinality)) as numbers"
 
 
 class App(Database):
@@ -39,22 +48,44 @@ def postgres_app(server, monkeypatch):
 
 @pytest.fixture(scope="session")
 def mariadb():
-    # Settings that would each spoil a careless read.
-    with throwaway_mariadb("--default-time-zone=+05:30", "--character-set-server=latin1") as url:
+    with throwaway_mariadb(*AWKWARD_SETTINGS) as url:
+        yield url
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    with throwaway_mysql(*AWKWARD_SETTINGS) as url:
         yield url
 
 
 @pytest.fixture
 def mariadb_app(mariadb, monkeypatch):
+    yield from _read_only_app("mariadb", mariadb, monkeypatch)
+
+
+@pytest.fixture
+def mysql_app(mysql, monkeypatch):
+    yield from _read_only_app("mysql", mysql, monkeypatch)
+
+
+def _read_only_app(kind, server_url, monkeypatch):
+    """The test acts as the administrator. The app's URL is that of a user who can only select."""
     import MySQLdb
 
-    parts, name = urlsplit(mariadb), f"test_{uuid4().hex}"
+    parts, name = urlsplit(server_url), f"test_{uuid4().hex[:20]}"
     address = {"host": parts.hostname, "port": parts.port, "user": parts.username, "password": parts.password}
-    with closing(App(f"{mariadb}/{name}", MySQLdb.connect(**address, charset="utf8mb4", autocommit=True))) as app:
-        app.execute(f"create database {name} character set utf8mb4;\n use {name};\n set sql_mode = ''")
+    url, user = f"mysql://{name}:{ROLE_PASSWORD}@{parts.hostname}:{parts.port}/{name}", f"{name}@'{parts.hostname}'"
+    with closing(App(url, MySQLdb.connect(**address, charset="utf8mb4", autocommit=True))) as app:
+        app.kind = kind
+        app.execute(f"""
+            create database {name} character set utf8mb4;
+            create user {user} identified by '{ROLE_PASSWORD}';
+            grant select on {name}.* to {user};
+            use {name};
+            set sql_mode = '' """)
         monkeypatch.setenv("AIRFLOW_CONN_APP", app.url)
         yield app
-        app.execute(f"drop database {name}")
+        app.execute(f"drop database {name};\n drop user {user}")
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
+from psycopg2 import errorcodes
+
 from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.sources import filters
 from airflow_incremental.engine.sources.base import Into, Reader
@@ -38,7 +40,12 @@ class SourceContext:
 
     def on_wait(self) -> None:
         """While the source thinks: keeps the transaction from idling out, and raises if it is cancelled or lost."""
-        self.session.execute("select")
+        try:
+            self.session.execute("select")
+        except DatabaseError as error:
+            # After a COPY that failed, the source is still asked for the row at fault.
+            if error.code != errorcodes.IN_FAILED_SQL_TRANSACTION:
+                raise
         self.log.progress()
 
     def error(self, cause: str, remedy: str, *, sample: str = "", retryable: bool = False) -> IncrementalError:

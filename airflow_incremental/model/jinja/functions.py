@@ -6,10 +6,11 @@ import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import datetime
-from typing import Any
+from typing import Any, NoReturn
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja import quoting
+from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.windows import Window
 
 _REQUIRED: Any = object()
@@ -129,21 +130,25 @@ class ModelFacts:
 
 
 class Elsewhere:
-    """Stands for a table of the target's database in a query that runs on another."""
+    """
+    Stands for a table of the target's database in a query that runs on another. Only the parts of its name print.
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    :param expression: how the template asked for it.
+    """
 
-    def __str__(self) -> str:
+    def __init__(self, expression: str, table: TableReference) -> None:
+        self._expression = expression
+        self.database, self.schema = table.database, table.schema
+        self.name = self.identifier = self.table = table.identifier
+
+    def __str__(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise IncrementalError(
-            f"{self._name} is in the target's database, but with source_conn_id the query runs on another.",
+            f"{{{{ {self._expression} }}}} names a table in the target's database, "
+            "but with source_conn_id the query runs on another database.",
             "To read only new rows, set checkpoint_column, and use {{ checkpoint }} for a filter of your own.",
         )
 
-    def __getattr__(self, attribute: str) -> str:
-        if attribute in ("schema", "name", "identifier", "table", "database"):
-            return str(self)
-        raise AttributeError(attribute)
+    render = include = incorporate = __str__
 
 
 class Checkpoint:

@@ -155,7 +155,7 @@ class Rendering:
             "config": subject.config,
             "is_incremental": IsIncremental(render_context.incremental),
             "checkpoint": self._checkpoint,
-            "this": Elsewhere("this") if render_context.name_in_source else subject.this,
+            "this": Elsewhere("this", subject.this) if render_context.name_in_source else subject.this,
             "source": self._source,
             "ref": self._ref,
             "var": Var(subject.variables, subject.config, render_context.airflow.get("var", {}), self._expand),
@@ -181,9 +181,8 @@ class Rendering:
 
     def _ref(self, *names: str, **version: Any) -> Any:
         refuse_version(names, version)
-        if self.render_context.name_in_source:
-            return Elsewhere(f"ref({names[-1]!r})")
-        return self.render_context.reference(str(Name(str(self._this.schema))), names[-1])
+        table = self.render_context.reference(str(Name(str(self._this.schema))), names[-1])
+        return Elsewhere(f"ref({names[-1]!r})", table) if self.render_context.name_in_source else table
 
     def _expand(self, name: str, value: Any) -> Any:
         return value

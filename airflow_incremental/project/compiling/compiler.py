@@ -71,8 +71,9 @@ class Compiler(NodeRenderer):
             table = TableReference(self._this.database, None, _cte_name(CTE_PREFIX, node), "cte")
             self._ephemerals.add(node)
         elif render_context.name_in_source:
-            is_source = node.kind == "source"
-            return render_context.name_in_source(node.schema, node.table) if is_source else Elsewhere(node.name)
+            if node.kind == "source":
+                return render_context.name_in_source(node.schema, node.table)
+            return Elsewhere(f"ref({node.name!r})", render_context.reference(node.schema, node.table))
         else:
             check_database(node.config.get("database"), render_context.warehouse, node.name)
             table = self._as_printed(render_context.reference(node.schema, node.table))

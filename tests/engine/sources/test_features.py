@@ -1,4 +1,4 @@
-"""Windows, deletes and snapshots from MariaDB and SQLite, whose selections are not Postgres's SQL."""
+"""Windows, deletes and snapshots from MariaDB, MySQL and SQLite, whose selections are not Postgres's SQL."""
 
 from datetime import datetime, timedelta, timezone
 
@@ -6,7 +6,7 @@ import pytest
 
 from airflow_incremental import IncrementalError
 
-pytestmark = pytest.mark.parametrize("app", ["mariadb", "sqlite"], indirect=True)
+pytestmark = pytest.mark.parametrize("app", ["mariadb", "mysql", "sqlite"], indirect=True)
 KEYED = {"unique_key": ["id", "region"], "checkpoint_column": "at"}
 TODAY = datetime.now(timezone.utc).date()
 
@@ -72,7 +72,7 @@ def test_a_batch_filter_that_the_source_would_misread_is_refused(app, pull, zone
     app.execute(f"insert into src (id, at) values (6, '{TODAY - timedelta(days=1)} 00:00:00')")
     sql = "select * from src where at >= '{{ model.batch.event_time_start }}'"
     batches = {"event_time": "at", "batch_size": "day", "begin": str(TODAY - timedelta(days=1)), "batch_timezone": zone}
-    if (app.kind, zone) == ("mariadb", "UTC"):
+    if app.kind != "sqlite" and zone == "UTC":
         assert pull(sql, incremental_strategy="microbatch", **batches).rows_inserted == 1
     else:
         with pytest.raises(IncrementalError, match=r"a time of model\.batch has an offset"):

@@ -116,7 +116,8 @@ def test_source_and_odd_names(db, app, pull):
         ("select * from nowhere", "on the source 'app': .*nowhere"),
         ("select id, id from src", "on the source 'app': .*id"),
         ("select 1 as id; delete from src", "a second statement"),
-        ("select * from {{ this }}", "(?s)this is in the target's database.*checkpoint_column.*{{ checkpoint }}"),
+        ("select * from {{ this }}", "(?s){{ this }} names a table in the target's database.*{{ checkpoint }}"),
+        ("select * from {{ ref('a').include(database=false) }}", r"{{ ref\('a'\) }} names a table in the target's"),
     ],
 )
 def test_a_mistake_is_named(db, app, src, pull, sql, message):
@@ -124,6 +125,19 @@ def test_a_mistake_is_named(db, app, src, pull, sql, message):
         pull(sql)
     assert not caught.value.retryable
     assert app.value("select count(*) from src") == 2
+
+
+def test_the_parts_of_a_target_s_name_are_plain_text(db, app, src, pull):
+    pull("select id, '{{ this.schema }} {{ ref('a').identifier }}' as origin from {{ this.name }}", target="src")
+    assert db.rows("select * from src order by id") == [(1, "public a"), (2, "public a")]
+
+
+@pytest.mark.parametrize("app", ["mariadb", "sqlite"], indirect=True)
+def test_a_bad_value_is_named_however_long_the_search_for_it_takes(db, app, pull, monkeypatch):
+    monkeypatch.setattr("airflow_incremental.postgres.worker._POLL_SECONDS", 0)
+    app.execute("create table src (id integer, at date);\n insert into src values (17, '0000-00-00')")
+    with pytest.raises(IncrementalError, match=r"column at holds .*\nIt is in the row with id=17"):
+        pull(unique_key="id")
 
 
 @pytest.mark.parametrize("stop", ["cancel", "lose the target"])
@@ -192,7 +206,7 @@ def test_the_target_waits_for_a_slow_source_and_logs_progress(db, app, hook, pul
 
 @pytest.mark.parametrize("app", ["postgres", "mariadb"], indirect=True)
 def test_a_wrong_password_is_not_shown(db, app, pull, monkeypatch):
-    monkeypatch.setenv("AIRFLOW_CONN_APP", re.sub(r":\w+@", ":not-the-password@", app.url))
+    monkeypatch.setenv("AIRFLOW_CONN_APP", re.sub(r":[\w-]+@", ":not-the-password@", app.url))
     with pytest.raises(IncrementalError, match="on the source 'app': cannot connect") as caught:
         pull()
     assert "not-the-password" not in "".join(traceback.format_exception(caught.value))

@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, repeat, takewhile
 from threading import Thread
 from typing import Any
 
@@ -58,16 +58,19 @@ class DbapiConnection:
         """Start sending the values of a SELECT of one column."""
 
         def produce(file: Any) -> None:
-            result = self._connection.exec_driver_sql(sql, execution_options={"stream_results": True})
-            rows = chain.from_iterable(iter(partial(result.fetchmany, _ROWS_AT_ONCE), []))
+            # SQLAlchemy would have mysql-connector-python fetch all rows first, even if asked to stream them.
+            cursor = self._dialect.streaming_cursor(self._connection.connection.driver_connection)
+            cursor.execute(sql)
+            rows = chain.from_iterable(takewhile(bool, map(cursor.fetchmany, repeat(_ROWS_AT_ONCE))))
             try:
                 deque(map(file.write, chain.from_iterable(rows)), maxlen=0)
             except OSError:
                 # Otherwise the driver would read the remaining rows before it let go of the cursor.
                 self._cancel()
                 with suppress(Exception):
-                    result.close()
+                    cursor.close()
                 raise
+            cursor.close()
 
         return self._run(lambda: pipe.send(produce))
 
@@ -81,8 +84,8 @@ class DbapiConnection:
         def explained() -> T:
             try:
                 return work()
-            except DBAPIError as error:
-                message, retryable = self._dialect.explain(error.orig or error)
+            except (DBAPIError, self._connection.dialect.loaded_dbapi.Error) as error:
+                message, retryable = self._dialect.explain(getattr(error, "orig", error))
             # Raised out here, so that SQLAlchemy's copy of the whole statement stays out of the traceback.
             raise self.context.error(f"{message.rstrip('.')}.", "", retryable=retryable)
 

@@ -107,6 +107,10 @@ class Dialect(Quoting, ABC):
             return f"x'{text}'"
         return text if column.type.is_number or column.type.base == "boolean" else self.string(text)
 
+    def streaming_cursor(self, driver: Any) -> Any:
+        """A cursor that fetches rows only as they are asked for."""
+        return driver.cursor()
+
     @abstractmethod
     def joined(self, parts: Sequence[str]) -> str:
         """SQL for the texts one after the other, which is NULL if one of them is."""

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
+from importlib import import_module
 from typing import Any
 
 from airflow_incremental.engine.sources.dbapi.dialect import NO_CHARACTER, NUL, Connection, Dialect, Flaw, Output
@@ -41,7 +42,7 @@ _PASSING = {1040, 1053, 1205, 1213, 1317, 1412, 1927, 1969, 2002, 2003, 2006, 20
 _SETTINGS = (
     # Only in UTC does every TIMESTAMP print as a text of its own. A server's row limit would drop rows unseen.
     "set time_zone = '+00:00', sql_select_limit = 18446744073709551615, net_write_timeout = 3600",
-    "set group_concat_max_len = 1073741824, sql_notes = 0, max_error_count = 65535",
+    "set group_concat_max_len = 1073741824, sql_notes = 0",
     "set session transaction read only",
 )
 # With these warnings the server goes on, and sends a value or a result that is cut short.
@@ -76,6 +77,7 @@ class MySQL(Dialect):
     def __init__(self, client: str | None) -> None:
         self._is_connector = client == "mysql-connector-python"
         self.url = "mysql+mysqlconnector://" if self._is_connector else "mysql+mysqldb://"
+        self._listed_warnings = 0
 
     def as_postgres(self, sql: str) -> str:
         return super().as_postgres(sql).replace("||", "or")
@@ -102,9 +104,16 @@ class MySQL(Dialect):
         with closing(driver.cursor()) as cursor:
             for setting in _SETTINGS:
                 cursor.execute(setting)
-            cursor.execute("select connection_id(), @@sql_mode")
-            ((number, modes),) = cursor.fetchall()
-        self.lexicon = _lexicon(modes.split(","))
+            # MySQL keeps this one for administrators. check_read() copes with any value.
+            with suppress(Exception):
+                cursor.execute("set max_error_count = 65535")
+            cursor.execute("select connection_id(), @@sql_mode, @@max_error_count")
+            ((number, mode, self._listed_warnings),) = cursor.fetchall()
+            # All that these add to a SELECT is warnings, which would crowd out the ones that matter.
+            modes = [each for each in mode.split(",") if each not in ("ERROR_FOR_DIVISION_BY_ZERO", "TRADITIONAL")]
+            if mode != ",".join(modes):
+                cursor.execute(f"set sql_mode = '{','.join(modes)}'" if modes else "set sql_mode = 0")
+        self.lexicon = _lexicon(modes)
 
         def interrupt() -> None:
             with closing(connect()) as other, closing(other.cursor()) as cursor:
@@ -120,12 +129,28 @@ class MySQL(Dialect):
         (charsets,) = connection.rows(f"select {asked} from (select 1) as one left join ({empty}) as q on true")
         return [self._output(*field, charset) for field, charset in zip(fields, charsets, strict=True)]
 
+    def streaming_cursor(self, driver: Any) -> Any:
+        if self._is_connector:
+            return driver.cursor(buffered=False)
+        return driver.cursor(import_module("MySQLdb.cursors").SSCursor)
+
     def check_read(self, connection: Connection) -> None:
-        for _, code, message in connection.rows("show warnings"):
+        warnings = connection.rows("show warnings")
+        for _, code, message in warnings:
             if code in _LOSSES:
                 raise connection.context.error(
                     f"the server cut the result short: {message.rstrip('.')}.", _LOSSES[code]
                 )
+        if len(warnings) < self._listed_warnings:
+            return
+        ((count,),) = connection.rows("show count(*) warnings")
+        if count > len(warnings):
+            raise connection.context.error(
+                f"the query gave {count:,} warnings, and the server lists only {len(warnings):,}. "
+                "One of the others may say that it cut the result short.",
+                "Write the query so that it gives fewer, or raise the server's max_error_count.",
+                sample=f"The first is: {warnings[0][2]}" if warnings else "",
+            )
 
     def explain(self, error: BaseException) -> tuple[str, bool]:
         code, message = error.args[:2] if len(error.args) > 1 else (None, error)
@@ -147,8 +172,8 @@ class MySQL(Dialect):
             cure = f"case when {is_void} then null else {value} end"
             flaws = [Flaw(f"({is_void})", "a zero or impossible date, which Postgres cannot store", cure)]
         elif kind.base in ("real", "double precision"):
-            # By itself a FLOAT prints with six digits only.
-            printed = f"({value} + 0e0)"
+            # By itself a FLOAT prints with six digits only. Outside JSON, MySQL rounds a double to 22 characters.
+            printed = f"substring_index(substr(json_array({value} + 0e0), 2), ']', 1)"
         elif kind.base == _WIDE:
             printed = f"cast({value} as unsigned)"
         elif kind.base == "bytea":
@@ -157,7 +182,8 @@ class MySQL(Dialect):
             printed = f"convert({value} using utf8mb4)"
             has_nul = f"instr(cast({printed} as binary), x'00') > 0"
             cure = f"replace({value}, char(0 using utf8mb4), '')"
-            is_invalid = f"hex({printed}) regexp '^(..)*ED[AB]'"  # half of a surrogate pair
+            # Half of a surrogate pair, which MySQL converts to NULL and MariaDB lets through.
+            is_invalid = f"if({printed} is null, {value} is not null, hex({printed}) regexp '^(..)*ED[AB]')"
             if not charset.startswith(_UNICODE_CHARSETS):
                 # The conversion puts a question mark in place of a byte that is no character.
                 is_invalid = f"char_length(replace({printed}, '?', '')) < char_length(replace({value}, '?', ''))"

@@ -125,8 +125,9 @@ class _Query(RemoteReader):
     def _start_of(self, output: Output) -> str:
         """SQL that shows a value, flawed or not."""
         value = self._dialect.quote(output.column.name)
-        start = f"substr(coalesce({output.printed}, {value}), 1, {SHOWN_CHARACTERS})"
-        return f"case when {value} is not null then {self._dialect.line([start])} end"
+        # Each is converted by itself, since their character sets may not mix.
+        printed, raw = (self._dialect.line([f"substr({v}, 1, {SHOWN_CHARACTERS})"]) for v in (output.printed, value))
+        return f"case when {value} is null then null when {output.printed} is null then {raw} else {printed} end"
 
     def _locate(self, error: DatabaseError, rows: str, names: list[Name]) -> None:
         """Ask the source which row has a flaw, since Postgres names only a line of a stream that is gone."""

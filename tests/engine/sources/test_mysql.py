@@ -1,4 +1,4 @@
-"""MariaDB as the source."""
+"""MySQL and MariaDB as the source, for a user who can only select."""
 
 import os
 import signal
@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from airflow_incremental import IncrementalError
+from tests.support.apps import numbers
 
 # A column's type and value there, and its type and value here.
 TYPES = [
@@ -36,18 +37,28 @@ TYPES = [
     ("text character set latin1", "'größe'", "text", "größe"),
     ("text character set cp1251", "'размер?'", "text", "размер?"),
     ("varchar(9) character set utf16", "'размер'", "text", "размер"),
-    ("json", """'{"b": 1.10,  "a": "\\\\n"}'""", "text", '{"b": 1.10,  "a": "\\n"}'),
     ("enum('a', 'b')", "'b'", "text", "b"),
     ("set('a', 'b')", "'a,b'", "text", "a,b"),
-    ("uuid", "'123e4567-e89b-12d3-a456-426655440000'", "text", "123e4567-e89b-12d3-a456-426655440000"),
-    ("inet6", "'::1'", "text", "::1"),
     ("point", "point(0, 0)", "bytea", "\\x000000000101000000" + "00" * 16),
 ]
+OWN_TYPES = {
+    "mariadb": [
+        ("json", """'{"b": 1.10,  "a": "\\\\n"}'""", "text", '{"b": 1.10,  "a": "\\n"}'),
+        ("uuid", "'123e4567-e89b-12d3-a456-426655440000'", "text", "123e4567-e89b-12d3-a456-426655440000"),
+        ("inet6", "'::1'", "text", "::1"),
+    ],
+    "mysql": [("json", """'{"b": 1.10,  "a": "\\\\n"}'""", "json", '{"a": "\\n", "b": 1.1}')],
+}
 
 
-@pytest.fixture
-def app(mariadb_app):
-    return mariadb_app
+@pytest.fixture(params=["mariadb", "mysql"])
+def app(request):
+    return request.getfixturevalue(f"{request.param}_app")
+
+
+@pytest.fixture(params=["mysqlclient", "mysql-connector-python"])
+def client(request, app, monkeypatch):
+    monkeypatch.setenv("AIRFLOW_CONN_APP", f"{app.url}?client={request.param}")
 
 
 @pytest.fixture
@@ -66,7 +77,7 @@ def set_globally(app):
 @pytest.mark.parametrize("extras", ["", "client=mysql-connector-python", "charset=latin1&cursor=dictcursor"])
 def test_types_arrive_exactly(db, app, pull, monkeypatch, extras):
     monkeypatch.setenv("AIRFLOW_CONN_APP", f"{app.url}?{extras}")
-    columns, values, types, texts = zip(*TYPES, strict=True)
+    columns, values, types, texts = zip(*TYPES, *OWN_TYPES[app.kind], strict=True)
     app.execute(f"""
         create table src ({", ".join(f"c{n} {kind}" for n, kind in enumerate(columns))});
         insert into src values ({", ".join(values)}), ({", ".join(["null"] * len(values))})""")
@@ -86,7 +97,7 @@ def test_types_arrive_exactly(db, app, pull, monkeypatch, extras):
         ("date", "'2024-00-10'", "a zero or impossible date"),
         ("text", "'a\\0b'", "a NUL character"),
         ("text character set cp1251", "x'3f98'", "bytes that are no character"),
-        ("text", "x'eda080'", "bytes that are no character"),
+        ("text character set ucs2", "x'd800'", "bytes that are no character"),
         ("longblob", "repeat('a', 9000000)", "a value too long for the server's max_allowed_packet"),
     ],
 )
@@ -94,7 +105,7 @@ def test_a_value_that_cannot_arrive_is_named_with_its_cure(db, app, pull, kind, 
     app.execute(f"""
         create table src (other int, id int, bad {kind});
         insert into src values (0, 1, '2024-01-01'), (0, 17, {value})""")
-    with pytest.raises(IncrementalError, match=f"column bad holds {message}.*\nIt is in the row with id=17") as caught:
+    with pytest.raises(IncrementalError, match=rf"column bad holds {message}.*\nIt is in the row with id=17") as caught:
         pull(unique_key="id")
     assert not caught.value.retryable
     assert db.tables() == ["_incremental_runs"]
@@ -115,18 +126,18 @@ def test_the_checkpoint_keeps_ties_and_uses_the_index(db, app, pull, kind, first
     db.execute(f"alter database {db.value('select current_database()')} set timezone = 'America/Lima'")
     app.execute(f"""
         create table src (id int primary key, pad int, at {kind} null, index (at));
-        insert into src select seq, 0, {first} from seq_1_to_2000;
+        insert into src select seq, 0, {first} from {numbers(2000)};
         insert into src values (0, 0, {second});
         analyze table src""")
     assert pull(unique_key="id", checkpoint_column="at").checkpoint_after == checkpoint
     app.execute(f"insert into src values (-1, 0, {second})")
-    rows_read = "select variable_value + 0 from information_schema.global_status where variable_name = 'rows_read'"
+    rows_read = f"show global status like '{'innodb_' if app.kind == 'mysql' else ''}rows_read'"
     app.wait_for("select count(*) = 1 from information_schema.processlist where db = database()")
-    before = app.value(rows_read)
+    before = int(app.rows(rows_read)[0][1])
     result = pull(unique_key="id", checkpoint_column="at")
     assert (result.rows_read, result.rows_inserted) == (2, 1)
     app.wait_for("select count(*) = 1 from information_schema.processlist where db = database()")
-    assert app.value(rows_read) - before < 100
+    assert int(app.rows(rows_read)[0][1]) - before < 100
 
 
 def test_mysql_s_own_quotes_and_comments(db, app, pull):
@@ -134,49 +145,75 @@ def test_mysql_s_own_quotes_and_comments(db, app, pull):
     assert db.rows('select "x;`y", z, n from t') == [("a'; b)", 'c";', 8)]
 
 
-@pytest.mark.parametrize("mode", ["'ANSI,NO_BACKSLASH_ESCAPES'", "'ORACLE,EMPTY_STRING_IS_NULL'"])
+@pytest.mark.parametrize("mode", ["'ANSI,NO_BACKSLASH_ESCAPES'", "'ORACLE,EMPTY_STRING_IS_NULL'", "TRADITIONAL"])
 def test_the_server_s_settings_change_nothing(db, app, pull, set_globally, mode):
     app.execute("create table src (a text, b blob);\n insert into src values ('', ''), ('\\\\', x'00'), (null, null)")
-    set_globally("sql_mode", mode)
+    # Only MariaDB knows the second.
+    set_globally("sql_mode", "''" if app.kind == "mysql" and "ORACLE" in mode else mode)
     set_globally("sql_select_limit", 1)
-    pull('select "a", b from src')
+    pull('select "a", b from src' if "ANSI" in mode else "select a, b from src")
     assert db.rows("select a, b::text from t") == [("", "\\x"), ("\\", "\\x00"), (None, None)]
 
 
-def test_a_user_who_can_only_select(db, app, pull, monkeypatch):
-    name = app.value("select database()")
-    app.execute(f"""
-        create table src as select 1 as id;
-        create table private as select 1 as id;
-        grant select on src to {name}@'127.0.0.1' identified by 'secret'""")
-    monkeypatch.setenv("AIRFLOW_CONN_APP", f"mysql://{name}:secret@{app.url.partition('@')[2]}")
-    assert pull(checkpoint_column="id").checkpoint_after == 1
-    with pytest.raises(IncrementalError, match="on the source 'app': SELECT command denied"):
-        pull("select * from private")
+def test_a_table_that_the_user_may_not_read(app, pull):
+    with pytest.raises(IncrementalError, match=r"on the source 'app': .*denied"):
+        pull("select * from mysql.db")
 
 
 @pytest.mark.parametrize(
     "sql",
     [
         "with recursive n(i) as (select 1 union all select i + 1 from n where i < 5000) select i from n",
-        "select repeat('a', seq * 20000000) as long_text from seq_1_to_2",
+        f"select repeat('a', seq * 20000000) as long_text from {numbers(2)}",
     ],
 )
 def test_a_result_that_the_server_cuts_short_fails(db, app, pull, sql):
-    with pytest.raises(IncrementalError, match="on the source 'app': the server cut the result short"):
+    with pytest.raises(IncrementalError, match=r"'app': (the server cut the result short|Recursive query aborted)"):
+        pull(sql)
+    assert db.tables() == ["_incremental_runs"]
+
+
+def test_a_cut_does_not_hide_behind_other_warnings(app, pull):
+    sql = f"""select cast(concat(seq, 'x') as signed) as n, repeat('a', if(seq = 66000, 20000000, 1)) as a
+        from {numbers(66000)}"""
+    with pytest.raises(IncrementalError, match=r"(?s)warnings, and the server lists only .*Truncated incorrect"):
+        pull(sql)
+
+
+def test_harmless_warnings_pass(db, app, client, pull):
+    pull(f"select 1 / (seq - seq) as a, cast(if(seq > 500, '1', '1x') as signed) as n from {numbers(66000)}")
+    assert db.rows("select count(a), sum(n) from t") == [(0, 66000)]
+
+
+def test_rows_arrive_before_the_source_has_sent_them_all(db, app, client, hook, pull):
+    sql = f"select seq, repeat('a', 1000) as pad, if(seq = 2000, sleep(3600), 0) as z from {numbers(2001)}"
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(pull, sql)
+        try:
+            db.wait_for("select pid from pg_stat_progress_copy where tuples_processed > 0", seconds=20)
+        finally:
+            hook.cancel()
+        with pytest.raises(IncrementalError, match="cancelled"):
+            running.result()
+    app.wait_for("select count(*) = 1 from information_schema.processlist where db = database()")
+
+
+def test_an_error_half_way_is_the_source_s(db, app, client, pull):
+    sql = f"select seq, if(seq = 50000, ~0 + seq, 0) as z from {numbers(50000)}"
+    with pytest.raises(IncrementalError, match=r"on the source 'app': .*out of range"):
         pull(sql)
     assert db.tables() == ["_incremental_runs"]
 
 
 def test_a_long_group_concat_arrives_whole(db, app, pull):
-    pull("select group_concat(repeat('a', 1000) separator '') as joined from seq_1_to_2000")
+    pull(f"select group_concat(repeat('a', 1000) separator '') as joined from {numbers(2000)}")
     assert db.value("select length(joined) from t") == 2_000_000
 
 
 def test_a_server_that_stops_answering_does_not_hold_up_a_cancel(db, app, hook, pull):
     pid = int(Path(app.value("select @@pid_file")).read_text())
     with ThreadPoolExecutor(1) as thread:
-        running = thread.submit(pull, "select sleep(3600) as id from seq_1_to_2")
+        running = thread.submit(pull, f"select sleep(3600) as id from {numbers(2)}")
         query = app.wait_for("select id from information_schema.processlist where state = 'User sleep'")
         os.kill(pid, signal.SIGSTOP)
         try:
@@ -188,7 +225,7 @@ def test_a_server_that_stops_answering_does_not_hold_up_a_cancel(db, app, hook, 
     app.wait_for(f"select count(*) = 0 from information_schema.processlist where id = {query}")
 
 
-def test_a_new_column_may_be_a_bare_null(db, mariadb_app, pull):
+def test_a_new_column_may_be_a_bare_null(db, app, pull):
     pull("select 1 as id", unique_key="id")
     pull("select 1 as id, null as note", unique_key="id", on_schema_change="append_new_columns")
     assert db.rows("table t") == [(1, None)]
