@@ -73,7 +73,7 @@ class Snapshots(Life):
     def has_changed(self, stored, row):
         if self.options["strategy"] == "check":
             return (stored.amount, stored.gone) != (row.amount, row.gone)
-        return row.at and (stored.at is None or row.at > stored.at)
+        return row.at != stored.at
 
     def compare(self):
         found, periods = defaultdict(list), defaultdict(list)

@@ -95,7 +95,11 @@ def _is_stored(query: Query, columns: Iterable[Column]) -> str:
     versions = _versions(query)
     if versions.watched is None and versions.dated_by:
         incoming = as_type_of(f"{SOURCE}.{versions.dated_by.name}", versions.dated_by, versions.updated_at)
-        tests = [f"({incoming} is null or {incoming} <= {DEST}.{versions.updated_at.name})"]
+        stored = f"{DEST}.{versions.updated_at.name}"
+        # A stamp that is earlier, or gone, leaves it to the values: the version may have been dated by its run.
+        is_alike = " and ".join(_is_equal(each) for each in columns if each.name not in query.provided)
+        is_earlier = f"{incoming} is null or {incoming} < {stored}"
+        tests = [f"({incoming} is not distinct from {stored} or ({is_earlier}) and {is_alike})"]
     else:
         tests = [
             _is_equal(each) for each in columns if each.name in (versions.watched or ()) and each.name != query.stamp

@@ -111,6 +111,14 @@ DIFFERENCES = [
         "(new,f) (paid,f)",
     ),
     difference(
+        "stamp_steps_back",
+        snapshot(),
+        [orders(), Step("update $source set status = 'paid', updated_at = '2023-12-31' where id = 1")],
+        "select status from $target where id = 1 and dbt_valid_to is null",
+        "(new)",
+        "(paid)",
+    ),
+    difference(
         "return_after_invalidate", snapshot(hard_deletes="invalidate"), LEAVES_AND_RETURNS, BROKEN, "(5,1)", "(5,0)"
     ),
     difference(

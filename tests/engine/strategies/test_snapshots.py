@@ -195,3 +195,20 @@ def test_a_nearer_open_end_is_not_taken_for_a_closed_row(db, run):
     run(sql, dbt_valid_to_current="'2099-12-31'", **BY_TIME)
     with pytest.raises(IncrementalError, match="set dbt_valid_to_current"):
         run(sql, **BY_TIME)
+
+
+@pytest.mark.parametrize("stamp", ["'2023-06-01'", "null"])
+@pytest.mark.parametrize("sql", ["select * from src", STAGED["sql"]])
+def test_a_change_whose_stamp_steps_back_is_a_version(db, run, sql, stamp):
+    run(sql, **BY_TIME)
+    db.execute(f"update src set status = 'restored', updated_at = {stamp} where id = 1")
+    assert [run(sql, **BY_TIME).rows_updated for _ in range(2)] == [1, 0]
+    db.execute("update src set status = 'paid', updated_at = '2023-07-01' where id = 1")
+    assert [run(sql, **BY_TIME).rows_updated for _ in range(2)] == [1, 0]
+    assert history(db) == ["new", "restored", "paid"]
+    assert_unbroken(db)
+
+
+def test_versions_that_were_dated_by_their_runs_are_not_taken_for_stamps_that_stepped_back(run):
+    run(**BY_VALUE)
+    assert run(**BY_TIME).rows_unchanged == 3
