@@ -9,6 +9,7 @@ from typing import Any
 
 import psycopg2
 import psycopg2.extensions
+from psycopg2 import errorcodes
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.errors import DatabaseError
@@ -17,10 +18,11 @@ from airflow_incremental.postgres.worker import Job, T, Worker
 Row = Sequence[Any]
 Connect = Callable[[], psycopg2.extensions.connection]
 
+# With this, the server ends the query of a killed worker. On Windows it cannot, and refuses any value but 0.
+_CLIENT_CHECK = "set local client_connection_check_interval = 1000;"
 # Everything is local to the transaction, so it holds behind PgBouncer and leaves nothing on a pooled connection.
 _BEGIN = """
-    begin isolation level {isolation};
-    set local client_connection_check_interval = 1000;  -- the server ends the query of a killed worker
+    begin isolation level {isolation}; {client_check}
     set local extra_float_digits = 1  -- floats print without rounding
 """
 
@@ -31,12 +33,14 @@ class Database:
     How to reach a database, and a switch that stops all work on it.
 
     :param on_wait: called several times a second while a statement runs.
+    :ivar can_check_client: the server has not refused to watch for a client that is gone.
     """
 
     connect: Connect
     on_wait: Callable[[], None] = lambda: None
     # A plain flag rather than an Event: it is set from a signal handler, where taking a lock can deadlock.
     cancelled: bool = field(default=False, init=False)
+    can_check_client: bool = field(default=True, init=False)
 
     @contextmanager
     def session(self) -> Iterator[Session]:
@@ -118,7 +122,7 @@ class Session:
 
     def begin(self, isolation: str = "read committed") -> None:
         """Start a transaction that the caller commits, or ends by closing the session."""
-        self.later(_BEGIN.format(isolation=isolation))
+        self.later(_BEGIN.format(isolation=isolation, client_check=_CLIENT_CHECK * self.database.can_check_client))
 
     @contextmanager
     def transaction(self, *, commit: bool = True) -> Iterator[None]:
@@ -170,7 +174,17 @@ class Session:
             raise IncrementalError("the connection to Postgres was lost.", "Run it again.", retryable=True)
         waiting, self._waiting = self._waiting, ""
         running = self._worker.start(lambda: self._fetch(waiting, sql), self._cancel)
-        return running.result(self._on_wait if cancellable else self.database.on_wait)
+        try:
+            return running.result(self._on_wait if cancellable else self.database.on_wait)
+        except DatabaseError as error:
+            # Postgres translates the message, but not the setting's name in it.
+            is_refusal = "client_connection_check_interval" in error.primary and _CLIENT_CHECK in waiting
+            if not (is_refusal and error.code == errorcodes.INVALID_PARAMETER_VALUE):
+                raise
+        # The transaction has done nothing yet, so all that was sent can be sent again.
+        self.database.can_check_client = False
+        self._waiting = f"rollback; {waiting.replace(_CLIENT_CHECK, '')}"
+        return self._run(sql, cancellable=cancellable)
 
     def _fetch(self, waiting: str, sql: str) -> tuple[list[Row], int]:
         def fetch(cursor: Any) -> tuple[list[Row], int]:
