@@ -4,53 +4,67 @@ from __future__ import annotations
 
 import time
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from datetime import timedelta
 
 from psycopg2 import errorcodes
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.postgres import settings
+from airflow_incremental.postgres import deadlocks, settings
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Relation, commas
 from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.worker import T
 
 # Readers that arrive while we ask queue behind us, so we ask only briefly. It is also well under Postgres's
 # deadlock_timeout, so when a reader and this run wait for each other it is the run that backs off.
 _ASK_MILLISECONDS = 200
 _PAUSE_SECONDS = 0.4
+# How often a run that has already started over must find a deadlock before it gives way. The others do so at once.
+_PATIENCE = 3
 # The first half of our advisory lock keys: "incr" in ASCII.
 RUN_LOCK_CLASS = 0x696E6372
 _PART_CLASS = RUN_LOCK_CLASS + 1
 
 
-def lock_run(session: Session, relation: Relation, lock_wait: timedelta, part: str | None = None) -> None:
+def lock_run(
+    session: Session, relation: Relation, lock_wait: timedelta, part: str | None = None, *, in_turn: bool = False
+) -> None:
     """
     Take the relation's run lock. The next statement waits for it however long; later locks wait ``lock_wait``.
 
     :param part: share the lock with those who name another part.
+    :param in_turn: also wait for the other runs that are starting over after a conflict.
     """
     locks = f"select pg_advisory_xact_lock{'_shared' if part else ''}({RUN_LOCK_CLASS}, {lock_key(str(relation))})"
     if part:
         locks += f"; select pg_advisory_xact_lock({_PART_CLASS}, {lock_key(f'{relation} {part}')})"
+    if in_turn:
+        locks += f"; select pg_advisory_xact_lock({deadlocks.TURN_KEY})"
     with settings.overridden(session, statement_timeout="'0'"):
         session.later(f"set local lock_timeout = 0; {locks}; {_timeout(lock_wait)}")
 
 
-def lock_run_before_snapshot(session: Session, relation: Relation, lock_wait: timedelta) -> None:
+def lock_run_before_snapshot(
+    session: Session, relation: Relation, lock_wait: timedelta, *, in_turn: bool = False
+) -> None:
     """
     Take the relation's run lock, and make the transaction, which has done nothing yet, REPEATABLE READ.
 
     Its snapshot must show the run that was waited for, but would be taken by the statement that waits. So the session
     holds the lock in between. All is sent as one message, during which PgBouncer keeps the server connection.
     """
-    key = f"{RUN_LOCK_CLASS}, {lock_key(str(relation))}"
-    session.later(
-        f"set local statement_timeout = 0; set local lock_timeout = 0; select pg_advisory_lock({key}); commit"
-    )
+    keys = [f"{RUN_LOCK_CLASS}, {lock_key(str(relation))}", *[deadlocks.TURN_KEY] * in_turn]
+
+    def each(function: str) -> str:
+        return commas(f"pg_advisory_{function}({key})" for key in keys)
+
+    # The wait is for the transaction's locks, so that a cancel leaves none on the session.
+    session.later(f"""set local statement_timeout = 0; set local lock_timeout = 0;
+        select {each("xact_lock")}, {each("lock")}; commit""")
     session.begin("repeatable read")
-    session.later(f"select pg_advisory_xact_lock({key}), pg_advisory_unlock({key}); {_timeout(lock_wait)}")
+    session.later(f"select {each('xact_lock')}, {each('unlock')}; {_timeout(lock_wait)}")
 
 
 def hold_definition(session: Session, table: Table) -> None:
@@ -60,17 +74,37 @@ def hold_definition(session: Session, table: Table) -> None:
 
 def run_exclusively(session: Session, sql: str, table: Table, lock_wait: timedelta, others: Iterable[int] = ()) -> None:
     """Run statements that lock readers out of ``table`` and the ``others``, trying again until there is a gap."""
+    exclusively(session, lambda: session.execute(sql), table, lock_wait, lambda: others)
+
+
+def exclusively(
+    session: Session, step: Callable[[], T], table: Table, lock_wait: timedelta, others: Callable[[], Iterable[int]]
+) -> T:
+    """``run_exclusively`` for a step that also reads. A try that fails gives back every lock that it took."""
     if table.is_table:
         # Autovacuum yields only to a lock that has waited a second, which the brief attempts never do.
         hold_definition(session, table)
-    deadline = time.monotonic() + lock_wait.total_seconds()
+    deadline, sightings = time.monotonic() + lock_wait.total_seconds(), 0
     while True:
         with session.attempt(lambda error: error.code == errorcodes.LOCK_NOT_AVAILABLE):
-            session.execute(f"set local lock_timeout = {_ASK_MILLISECONDS}; {sql};\n{_timeout(lock_wait)}")
-            return
+            session.later(f"set local lock_timeout = {_ASK_MILLISECONDS}")
+            result = step()
+            session.later(_timeout(lock_wait))
+            return result
+        wanted = [table.oid, *others()]
         if time.monotonic() >= deadline:
-            raise blocked(session, f"l.relation in ({commas([table.oid, *others])})")
-        session.sleep(_PAUSE_SECONDS)
+            raise blocked(session, f"l.relation in ({commas(wanted)})")
+        with session.savepoint(keep=False):
+            deadlocks.show_wanted(session, wanted)
+            sightings = sightings + 1 if deadlocks.waits_for_itself(session) else 0
+            if sightings and (sightings >= _PATIENCE or not deadlocks.has_turn(session)):
+                raise deadlocks.Conflict("this run and another session each hold a lock that the other needs.")
+            session.sleep(_PAUSE_SECONDS)
+
+
+def give_way(session: Session) -> None:
+    """After a conflict and the rollback, hold nothing for as long as it takes another run to ask again."""
+    session.sleep(_PAUSE_SECONDS + _ASK_MILLISECONDS / 1000)
 
 
 def drop_unless_needed(session: Session, sql: str, table: Table, lock_wait: timedelta) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from airflow_incremental.engine.context import Decision, Run
 from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.names import Name, commas
+from airflow_incremental.postgres.names import Name, commas, literal
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.tables import views
 
@@ -45,8 +45,10 @@ def _would_work(session: Session, table: Table, columns: Mapping[Name, Column], 
     path = session.value("select current_setting('search_path')") or "''"
     with session.attempt(lambda error: not error.retryable), session.savepoint(keep=False):
         session.execute(f"set local search_path = {schemas}, {path}")
+        # By name and once they are locked, since the run of another table under them may be making them again.
+        session.execute(f"lock table {commas(view.relation for view in readers)} in access share mode")
         # Postgres leaves out the schemas that are in the search path.
-        queries = [session.value(f"select pg_get_viewdef({view.oid})") for view in readers]
+        queries = [session.value(f"select pg_get_viewdef({literal(str(v.relation))}::regclass)") for v in readers]
         outputs = commas(f"null::{column.type_sql} as {name}" for name, column in columns.items())
         session.execute(f"create temporary view {table.relation.name} as select {outputs}")
         for view, query in zip(readers, queries, strict=True):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import cache
+from functools import cache, partial
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
@@ -138,7 +138,7 @@ def altered(run: Run, alteration: Alteration) -> Iterator[None]:
     if not alteration.changes_table:
         yield
         return
-    in_the_way = views_in_the_way(run.session, alteration)
+    in_the_way = partial(views_in_the_way, run.session, alteration)
     statement = f"alter table {table.relation} {commas(clauses)}"
     with views.set_aside(run.session, table, in_the_way, statement, run.options.lock_wait):
         yield

@@ -61,7 +61,8 @@ class DropViews(Operation):
     leaving: list[views.View]
 
     def apply(self, run: Run, changes: ChangeSet) -> None:
-        drops = ";".join(f"drop view {view.relation}" for view in reversed(self.leaving))
+        # The run of another table under them may have been first.
+        drops = ";".join(f"drop view if exists {view.relation}" for view in reversed(self.leaving))
         locks.run_exclusively(run.session, drops, self.table, run.options.lock_wait, [v.oid for v in self.leaving])
         names = ", ".join(view.relation.label for view in self.leaving)
         run.log.warn(f"These views do not fit the new columns, and are dropped until their own models run: {names}")
@@ -81,8 +82,8 @@ class ReplaceRelation(Operation):
     def apply(self, run: Run, changes: ChangeSet) -> None:
         session, old = run.session, self.old
         with run.log.step(self.step):
-            dependents, saved = self._dependents(run), metadata.read(session, old.oid)
-            with views.set_aside(session, old, dependents, f"drop {self._kind} {old.relation}", run.options.lock_wait):
+            saved, drop = metadata.read(session, old.oid), f"drop {self._kind} {old.relation}"
+            with views.set_aside(session, old, lambda: self._dependents(run), drop, run.options.lock_wait):
                 session.execute(self.statement)
                 metadata.restore(session, old.relation, saved)
 

@@ -148,7 +148,7 @@ class _Swap(Operation):
 
     def apply(self, run: Run, changes: ChangeSet) -> None:
         with run.log.step("swap"):
-            swap.exchange(run.session, self.old, self.new, self.copies, self._moved(run), run.options.lock_wait)
+            swap.exchange(run.session, self.old, self.new, self.copies, lambda: self._moved(run), run.options.lock_wait)
 
     def describe(self, scope: Scope, found: DryRun) -> None:
         found.rebuild = "a new table is built aside and swapped in"

@@ -60,12 +60,13 @@ def read(session: Session, oid: int) -> Metadata:
     )
 
 
-def has_newer_grants(session: Session, oid: int) -> bool:
-    """Whether a REPEATABLE READ transaction would read outdated ones. No lock keeps others from granting."""
+def is_outdated(session: Session, oid: int) -> bool:
+    """Whether a REPEATABLE READ transaction would read grants, or a view's definition, that have since changed."""
     status = "pg_xact_status((pg_current_xact_id()::text::bigint - age(replacer))::text::xid8)"
     found = session.rows(f"""
         select 1 from (
             select xmax from pg_class where oid = {oid} union all select xmax from pg_attribute where attrelid = {oid}
+            union all select xmax from pg_rewrite where ev_class = {oid}
         ) versions(replacer)
         where current_setting('transaction_isolation') = 'repeatable read'
             and case when replacer <> '0' then {status} end = 'committed' limit 1""")
