@@ -39,7 +39,7 @@ def plan(scope: Scope, table: Table, leaving: list[View], obstacle: str) -> Plan
     )
     schema_change.refuse_if_read(run.session, alteration, leaving)
     write, check = _ReplaceRows(scope.strategy, alteration, obstacle), CheckTable(table.relation, run.options.checks)
-    planned = incremental.with_upkeep(scope, alteration, write, check)
+    planned = incremental.with_upkeep(scope, alteration, [write], check)
     return replace(planned, note=f"Refilling the table in place, to keep {obstacle}")
 
 

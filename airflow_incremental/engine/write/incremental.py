@@ -17,7 +17,7 @@ from airflow_incremental.engine.table.checks import CheckedRows
 from airflow_incremental.engine.table.indexes import IndexSpec
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.engine.table.schema_change import Alteration
-from airflow_incremental.engine.write import operations
+from airflow_incremental.engine.write import copies, operations
 from airflow_incremental.engine.write.operations import CheckTable, Operation, Plan
 from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres import catalog, locks, planner
@@ -41,10 +41,12 @@ def plan(scope: Scope, table: Table, leaving: list[View]) -> Plan:
     check = (
         CheckTable(table.relation, due) if scope.checks_all_rows else _CheckChanges(table.relation, due, scope.batch)
     )
-    return with_upkeep(scope, alteration, ApplyChanges(scope.strategy, alteration), check)
+    writes: list[Operation] = [ApplyChanges(scope.strategy, alteration)]
+    writes += [copies.RemoveCopies()] if copies.may_exist(scope, table) else []
+    return with_upkeep(scope, alteration, writes, check)
 
 
-def with_upkeep(scope: Scope, alteration: Alteration, write: Operation, check: CheckTable) -> Plan:
+def with_upkeep(scope: Scope, alteration: Alteration, writes: list[Operation], check: CheckTable) -> Plan:
     """Plan a write and its checks, with the indexes, keys, partitions and logging that the table needs around them."""
     run, table = scope.run, alteration.table
     outdated = indexes.outdated(run, scope.query, table)
@@ -56,7 +58,7 @@ def with_upkeep(scope: Scope, alteration: Alteration, write: Operation, check: C
         *(_AskForIndex(index) for index in missing if index not in new),
         *map(_TryIndex, new),
         _AddPartitions() if scope.query.partitioned_by else None,
-        write,
+        *writes,
         *map(_CreateIndex, new),
         _SetLogging() if run.options.changes_logging(table.unlogged) else None,
         check if check.due else None,

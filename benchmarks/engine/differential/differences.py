@@ -144,6 +144,13 @@ KEYS = [
         ours=Outcome(BOTH_ROWS),
     ),
     Difference(
+        "change_beyond_predicates",
+        model(incremental_predicates=["DBT_INTERNAL_DEST.id > 1"], **MERGE),
+        [TWO_ROWS, Step(replace_rows("(1, 'c')"))],
+        dbt=Outcome("(1,a) (1,c) (2,b)"),
+        ours=Outcome(BOTH_ROWS, "incremental_predicates hide a stored row"),
+    ),
+    Difference(
         "unchanged_rows",
         model(**MERGE),
         [TWO_ROWS, Step("update $source set label = 'c' where id = 2")],

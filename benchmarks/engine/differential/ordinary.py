@@ -44,7 +44,7 @@ STRATEGIES = [
     Case("delete_insert_shared_key", keyed("delete+insert", "region"), HISTORY),
     Case("merge_update_columns", keyed(merge_update_columns=["amount", "version"]), HISTORY),
     Case("merge_exclude_columns", keyed(merge_exclude_columns=["region"]), HISTORY),
-    Case("merge_predicates", keyed(incremental_predicates=["DBT_INTERNAL_DEST.version > 2"]), HISTORY),
+    Case("merge_predicates", keyed(incremental_predicates=["DBT_INTERNAL_DEST.id > 1"]), HISTORY),
     Case(
         "delete_insert_predicates",
         keyed("delete+insert", incremental_predicates=["DBT_INTERNAL_DEST.version > 2", "region <> 'west'"]),
@@ -56,7 +56,7 @@ STRATEGIES = [
         HISTORY[:2],
     ),
     Case("key_list_in_a_string", keyed("delete+insert", "id, region"), HISTORY[:3]),
-    Case("old_name_for_predicates", keyed(predicates=["DBT_INTERNAL_DEST.version > 2"]), HISTORY[:3]),
+    Case("old_name_for_predicates", keyed("delete+insert", predicates=["region = 'south'"]), HISTORY[:2]),
     Case("filter_by_hand_misses_a_tie", keyed(), [ORDERS, Step(insert("(4, 'west', 40, 3), (5, 'west', 50, 4)"))]),
     Case(
         "many_types",

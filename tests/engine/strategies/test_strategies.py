@@ -133,11 +133,10 @@ def test_an_or_in_a_predicate_stays_inside_it(db, run, strategy):
     assert db.rows("select * from t order by 1") == [(1, "eu", 5), (2, "us", 0)]
 
 
-@pytest.mark.parametrize("strategy", ["merge", "delete+insert"])
-def test_a_stored_row_beyond_the_predicates_is_left_alone_and_its_successor_added_once(db, run, strategy):
+def test_delete_insert_leaves_a_row_beyond_the_predicates_alone_and_adds_its_successor_once(db, run):
     options = {
         "unique_key": "id",
-        "incremental_strategy": strategy,
+        "incremental_strategy": "delete+insert",
         "incremental_predicates": "DBT_INTERNAL_DEST.n > 9",
     }
     run("select 1 as id, 0 as n", **options)
