@@ -6,6 +6,9 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
 
+# The end has room for the excerpt of SQL and the remedy.
+_KEPT_AT_START, _KEPT_AT_END = 1000, 7000
+
 
 class IncrementalError(Exception):
     """
@@ -21,7 +24,7 @@ class IncrementalError(Exception):
     def __init__(
         self, cause: str, remedy: str = "", *, sample: str = "", retryable: bool = False, model: str = ""
     ) -> None:
-        super().__init__(cause)
+        super().__init__(shortened(cause))
         self.cause = cause
         self.remedy = remedy
         self.sample = sample
@@ -30,7 +33,7 @@ class IncrementalError(Exception):
         self.step = ""
 
     def __str__(self) -> str:
-        return self.message(with_sample=True)
+        return shortened(self.message(with_sample=True))
 
     def message(self, *, with_sample: bool) -> str:
         first = f"{self.model}: {self.cause}" if self.model else self.cause
@@ -55,6 +58,14 @@ def prefaced(preface: str) -> Iterator[None]:
     except IncrementalError as error:
         error.cause = f"{preface}: {error.cause}"
         raise
+
+
+def shortened(message: str) -> str:
+    """A long message without its middle. Hide secrets first: one that is cut in two is no longer recognised."""
+    left_out = len(message) - _KEPT_AT_START - _KEPT_AT_END
+    if left_out <= _KEPT_AT_START:
+        return message
+    return f"{message[:_KEPT_AT_START]} [{left_out:,} characters left out] {message[-_KEPT_AT_END:]}"
 
 
 def did_you_mean(word: str, choices: Iterable[str]) -> str:

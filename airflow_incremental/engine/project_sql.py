@@ -10,7 +10,7 @@ from typing import Literal
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.sources.user_sql import query_text
-from airflow_incremental.errors import IncrementalError, about
+from airflow_incremental.errors import IncrementalError, about, shortened
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
 from airflow_incremental.model.options import parse
 from airflow_incremental.postgres.errors import DatabaseError
@@ -50,7 +50,9 @@ class ProjectSql:
             except IncrementalError as error:
                 if error.retryable:
                     raise
-                outcome = Outcome(test.name, "error", detail=self.log.redact(error.message(with_sample=False)))
+                outcome = Outcome(
+                    test.name, "error", detail=shortened(self.log.redact(error.message(with_sample=False)))
+                )
             say = self.log.say if outcome.status == "pass" else self.log.warn
             say(f"{outcome.status.upper()} {test.name}" + (f": {outcome.detail}" if outcome.detail else ""))
             outcomes.append(outcome)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 
 from airflow.sdk.log import mask_secret
 
-from airflow_incremental.errors import IncrementalError
+from airflow_incremental.errors import IncrementalError, shortened
 from airflow_incremental.internals import redact
 
 
@@ -34,5 +34,5 @@ def hidden_in_errors() -> Iterator[None]:
         yield
     except IncrementalError as error:
         error.cause, error.sample = hidden(error.cause), hidden(error.sample)
-        error.args = (error.cause,)
+        error.args = (shortened(error.cause),)
         raise

@@ -14,6 +14,7 @@ import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
+from airflow_incremental.model.jinja import limits
 from airflow_incremental.model.jinja.dbt.environment import DbtUndefined, configure
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.macros import Library
@@ -162,9 +163,10 @@ def _bytecode_cache() -> jinja2.BytecodeCache | None:
     """
     The cache of compiled templates, in a temporary folder of this user's alone. Jinja checks each against its source.
 
-    The name changes with whatever else decides the compiled code: Jinja's release and our own tag and filters.
+    The name changes with whatever else decides the compiled code: Jinja's release and our own tag, filters and limits.
     """
-    ours = Path(inspect.getfile(configure)).read_bytes()
+    files = [Path(inspect.getfile(configure)), *sorted(Path(inspect.getfile(limits)).parent.glob("*.py"))]
+    ours = b"".join(file.read_bytes() for file in files)
     compiler = hashlib.sha256(jinja2.__version__.encode() + ours).hexdigest()[:12]
     # Jinja refuses a folder that is somebody else's. Parsing is then only slower.
     with suppress(RuntimeError, OSError):

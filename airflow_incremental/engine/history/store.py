@@ -11,7 +11,7 @@ from uuid import uuid4
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.result import ALTERING_ACTIONS, COUNTS
 from airflow_incremental.engine.task import Task
-from airflow_incremental.errors import IncrementalError
+from airflow_incremental.errors import IncrementalError, shortened
 from airflow_incremental.postgres import catalog, locks
 from airflow_incremental.postgres.names import Relation, commas, literal
 from airflow_incremental.postgres.session import Session
@@ -157,7 +157,7 @@ def record_failure(session: Session, run: Run, message: str) -> bool:
     values = {name: result[name] for name in kept}
     values |= {"mode": result["mode"] if result["reason"] else None, **asdict(Entry())}
     with session.transaction():
-        insert = _insert(run, {"status": "failed", "error": run.log.redact(message), **values})
+        insert = _insert(run, {"status": "failed", "error": shortened(run.log.redact(message)), **values})
         return session.execute(f"set local lock_timeout = '3s'; {insert} on conflict (attempt) do nothing") == 1
 
 

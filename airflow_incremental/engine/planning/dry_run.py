@@ -13,7 +13,7 @@ from airflow_incremental.engine.context import Run, RunLock
 from airflow_incremental.engine.planning import mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Compiled, DryRun, SchemaDiff
-from airflow_incremental.errors import IncrementalError
+from airflow_incremental.errors import IncrementalError, shortened
 from airflow_incremental.postgres import activity, catalog
 from airflow_incremental.postgres.errors import DatabaseError
 
@@ -32,7 +32,12 @@ def compile_query(run: Run) -> Compiled:
         # The SQL is wanted most when it is wrong, or when the tables that it reads are yet to be built.
         if error.retryable or not run.log.compiled_sql:
             raise
-        return Compiled(run.target.label, decision.mode, run.log.compiled_sql, run.log.redact(str(error)))
+        return Compiled(
+            run.target.label,
+            decision.mode,
+            run.log.compiled_sql,
+            shortened(run.log.redact(error.message(with_sample=True))),
+        )
     return Compiled(run.target.label, scope.decision.mode, run.log.compiled_sql)
 
 
@@ -53,7 +58,7 @@ def describe_run(run: Run) -> DryRun:
     except IncrementalError as error:
         if error.retryable:
             raise
-        found.failure = run.log.redact(str(error))
+        found.failure = shortened(run.log.redact(error.message(with_sample=True)))
     return found
 
 

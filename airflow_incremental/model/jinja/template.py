@@ -25,6 +25,7 @@ from airflow_incremental.model.jinja.dbt.environment import (
     Returned,
     configure,
 )
+from airflow_incremental.model.jinja.limits import budget, compiler
 
 MAX_CHARACTERS = 1_000_000
 
@@ -105,14 +106,14 @@ class Template:
             complete = complete and not (call.args or call.dyn_args or call.dyn_kwargs)
             for keyword in call.kwargs:
                 try:
-                    config[keyword.key] = keyword.value.as_const(nodes.EvalContext(self.environment))
+                    config[keyword.key] = compiler.constant(keyword.value, self.environment)
                 except nodes.Impossible:
                     config[keyword.key], complete = None, False
         return config, complete
 
     def render(self, context: Mapping[str, Any], *, is_lenient: bool = False) -> str:
         """Render it. With ``is_lenient`` unknown names pass, because only the template's calls are of interest."""
-        with self._explained(context):
+        with self._explained(context), budget.counting():
             pieces, length = [], 0
             for piece in self._compile(is_lenient).generate({**self._unset, **context}):
                 length += len(piece)
@@ -150,7 +151,8 @@ class Template:
         for data in tree.find_all(nodes.TemplateData):
             data.data = "\n".join(f"\0{data.lineno + n}\0{text}" for n, text in enumerate(data.data.split("\n")))
         try:
-            marked = self.environment.from_string(tree).render(context)
+            with budget.counting():
+                marked = self.environment.from_string(tree).render(context)
         except Exception:
             # A macro that inspects its own text may not bear the marks.
             return line
@@ -205,7 +207,10 @@ class Template:
                 error.cause = f"{self._failed_at(error)}: {error.cause}"
             raise
         except (RecursionError, SyntaxError):
-            raise IncrementalError(f"the Jinja of {self.origin} is nested too deeply.", "Simplify it.") from None
+            raise IncrementalError(
+                f"the Jinja of {self.origin} is nested too deeply.",
+                "Simplify it, or stop the macro that keeps calling itself.",
+            ) from None
         except Exception as error:
             remedy = "Fix the template."
             if undefined := re.fullmatch(r"'(\w+)' is undefined", str(error)):

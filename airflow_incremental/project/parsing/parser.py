@@ -14,6 +14,7 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.builtin_macros import BUILT_IN
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
+from airflow_incremental.model.jinja.limits.budget import TooMuchWork
 from airflow_incremental.model.jinja.rendering import RenderContext, Subject
 from airflow_incremental.model.options.values import sql_items
 from airflow_incremental.project import settings
@@ -74,7 +75,13 @@ class Parser:
 
     def parse(self) -> None:
         graph = self._project.graph
-        calls = {node: self._read(node) for node in graph.declared}
+        calls: dict[Node, list[Call]] = {}
+        endless = 0
+        for node in graph.declared:
+            calls[node] = self._read(node)
+            # A macro that does not end would take as long again for each model that calls it.
+            if isinstance(node.problem, TooMuchWork) and (endless := endless + 1) > 1:
+                raise node.problem
         graph.refuse_duplicates()
         for node in graph.declared:
             node.parents = [node.owner] if node.owner else []
@@ -128,10 +135,13 @@ class Parser:
     def _incremental_calls(self, node: Node) -> list[Call]:
         found = CallCollector(self._project, node, self._incremental)
         # dbt never renders this mode without a database, so it may well rely on one.
-        with suppress(IncrementalError):
+        try:
             found.render(node.template)
-            return list(found.calls)
-        return [*found.calls, *self._literal_refs(node)]
+        except TooMuchWork:
+            raise
+        except IncrementalError:
+            return [*found.calls, *self._literal_refs(node)]
+        return list(found.calls)
 
     def _literal_refs(self, node: Node) -> list[Call]:
         return [(False, (name,)) for name in _LITERAL_REF.findall(node.source) if self._project.graph.named(name)]

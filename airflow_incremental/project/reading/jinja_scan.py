@@ -17,6 +17,7 @@ from jinja2 import Undefined
 from jinja2.runtime import Context
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.jinja.limits import budget
 from airflow_incremental.project.reading.files import File
 
 _INSIDE = r"""(?: [^'"%}]+ | '(?:[^'\\]|\\.?)* (?:'|\Z) | "(?:[^"\\]|\\.?)* (?:"|\Z) | (?!END) . )*"""
@@ -137,7 +138,8 @@ def evaluate(expression: str, context: Context) -> Any:
         raise NeedsJinja
 
     try:
-        return value(_parsed(expression))
+        with budget.counting():
+            return value(_parsed(expression))
     except Exception:
         # If it is a real mistake, Jinja meets it too, and knows its line.
         raise NeedsJinja from None

@@ -15,6 +15,7 @@ from jinja2.runtime import Context, Macro
 from jinja2.utils import missing
 
 from airflow_incremental.model.jinja import quoting
+from airflow_incremental.model.jinja.limits import calls, compiler
 
 ENCODING = "utf-8-sig"
 # The context's entry for a project's macros. No template can spell it.
@@ -87,7 +88,7 @@ class DbtContext(Context):
 
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         try:
-            return super().call(function, *arguments, **keywords)
+            return calls.call(super().call, function, arguments, keywords)
         except Returned as returned:
             # The body of a {% call %} block is a macro too, but one without a name.
             if isinstance(function, Macro) and function.name:
@@ -110,12 +111,13 @@ class SnapshotBlock(Extension):
 
 
 def configure(environment: jinja2.Environment, undefined: type[jinja2.Undefined]) -> jinja2.Environment:
-    """Give the environment dbt's tags, filters and name lookup."""
+    """Give the environment dbt's tags, filters and name lookup, and our limits."""
     environment.undefined = undefined
     environment.context_class = DbtContext
     for extension in ("jinja2.ext.do", "jinja2.ext.loopcontrols", SnapshotBlock):
         environment.add_extension(extension)
-    environment.filters = {**_FILTERS, **environment.filters}
+    environment.filters = {**_LIMITED_FILTERS, **environment.filters}
+    compiler.limit(environment)
     if isinstance(environment.loader, jinja2.FileSystemLoader):
         environment.loader.encoding = ENCODING
     return environment
@@ -136,3 +138,4 @@ _FILTERS: dict[str, Any] = {
     "as_number": _native,
     "as_bool": lambda value: _native(value.capitalize() if isinstance(value, str) else value),
 }
+_LIMITED_FILTERS = {name: calls.limited_filter(name, function) for name, function in _FILTERS.items()}
