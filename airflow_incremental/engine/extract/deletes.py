@@ -15,7 +15,6 @@ from airflow_incremental.engine.sources.filters import ALL_ROWS, RowFilter, is_s
 from airflow_incremental.engine.table import keys
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.options import HardDeletesOption
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Relation, commas, temporary
@@ -46,10 +45,10 @@ def list_source_keys(stage: Stage, table: Table, row_filter: RowFilter) -> Sourc
                 keys.check_comparable(query.key, table, reader.columns, "keys_sql")
                 reader.copy(ALL_ROWS, [reader.columns[name] for name in key], {}, Into.temporary(_LISTED))
             return SourceKeys(option, _LISTED, str(_LIVE))
-        if row_filter == ALL_ROWS and query.rendered.sql == _unfiltered(stage).sql:
+        if row_filter == ALL_ROWS and query.rendered.sql == stage.unfiltered.sql:
             return SourceKeys(option, stage.rows, str(_READ))
         names = dict.fromkeys([*query.key, *([query.flag.name] if query.flag else [])])
-        with stage.open(_unfiltered(stage)) as reader:
+        with stage.open(stage.unfiltered) as reader:
             reader.copy(ALL_ROWS, query.named(list(names)), {}, Into.temporary(_LISTED))
     bit = f"case when {is_set(query.flag)} then {_SET} else {_LIVE} end" if query.flag else str(_LIVE)
     return SourceKeys(option, _LISTED, bit)
@@ -59,54 +58,72 @@ def reread_flagged(stage: Stage, table: Table, flag: Column) -> None:
     """Stage the rows of stored keys whose flag was set without a new checkpoint value."""
     key = stage.query.named(stage.query.key)
     with stage.run.log.step("compare keys"):
-        with stage.open(_unfiltered(stage)) as reader:
+        with stage.open(stage.unfiltered) as reader:
             reader.copy(RowFilter(flagged=flag), key, {}, Into.temporary(_FLAGGED))
         stored = keys.listed(stage.run.session, _FLAGGED, key).rows_in(table.relation, stage.key)
         if unread := stage.unread("unread", stored):
-            stage.reread(unread, [(_unfiltered(stage), "true")])
+            stage.reread(unread, [(stage.unfiltered, "true")])
 
 
-def find_gone(stage: Stage, table: Table, source: SourceKeys) -> KeyList | None:
-    """List the stored keys that the source no longer has, and stage the rows of those that the table lacks."""
+def find_gone(stage: Stage, table: Table, source: SourceKeys, *, one_row_per_key: bool) -> KeyList | None:
+    """List the stored keys that the source no longer has, and stage the rows of the others on which the two differ."""
+    key, differing = stage.key, _differing_keys if one_row_per_key else _differing_counts
+    with stage.run.log.step("compare keys"):
+        if not stage.run.session.execute(Into.temporary(_COMPARED).filled_by(differing(stage, table, source))):
+            return None
+        _refuse_mass_delete(stage, table, source)
+        gone = stage.list_keys("gone", f"select {key} from {_COMPARED} where _incremental_gone")
+        if missed := stage.list_keys("missed", f"select {key} from {_COMPARED} where not _incremental_gone"):
+            stage.reread(missed, [(stage.unfiltered, "true")])
+    return gone
+
+
+def _differing_keys(stage: Stage, table: Table, source: SourceKeys) -> str:
+    """A query for the unread keys that only one side has, each with the number of stored rows that it loses."""
     key, bits = stage.key, "coalesce(_incremental_ours, 0) | coalesce(_incremental_theirs, 0)"
-    read = f"union all select {key}, {_READ} from {stage.rows}" if source.relation != stage.rows else ""
+    is_gone = f"bit_or(_incremental_bits) = {_STORED}"
     # The join sets aside, quickly, the many keys that agree. Grouping the rest then takes NULLs as equal.
-    differing = f"""
-        select {key}, bit_or(_incremental_bits) = {_STORED} as _incremental_gone, count(*) as _incremental_rows from (
+    return f"""
+        select {key}, {is_gone} as _incremental_gone, count(*) * ({is_gone})::int as _incremental_lost from (
             select {key}, {bits} as _incremental_bits
             from (select *, {_STORED} as _incremental_ours from ({stage.live_keys(table)}) s) ours
             full join (select {key}, {source.bit} as _incremental_theirs from {source.relation}) theirs using ({key})
             where {bits} not in ({commas([_STORED | _READ, _STORED | _LIVE])})
-            {read}
+            {_and_read(stage, source)}
         ) seen group by {key} having bit_or(_incremental_bits) in ({commas([_STORED, _STORED | _SET, _LIVE])})"""
-    with stage.run.log.step("compare keys"):
-        if not stage.run.session.execute(Into.temporary(_COMPARED).filled_by(differing)):
-            return None
-        if gone := stage.list_keys("gone", f"select {key} from {_COMPARED} where _incremental_gone"):
-            _refuse_mass_delete(stage, table, source)
-        if missed := stage.list_keys("missed", f"select {key} from {_COMPARED} where not _incremental_gone"):
-            stage.reread(missed, [(_unfiltered(stage), "true")])
-    return gone
 
 
-def _unfiltered(stage: Stage) -> Rendered:
-    """The query without the filter of its incremental branch, which would make rows look gone."""
-    return stage.run.model.render(incremental=False)
+def _differing_counts(stage: Stage, table: Table, source: SourceKeys) -> str:
+    """The same for keys that rows share, which a join would pair each with each. Their number must agree too."""
+    stored, live, flagged = (f"count(*) filter (where _incremental_bits = {bit})" for bit in (_STORED, _LIVE, _SET))
+    if source.option.keys_sql:
+        # It tells which keys there are, and not how many rows they have.
+        live = f"case when {live} > 0 then greatest({stored}, 1) else 0 end"
+    return f"""
+        select {stage.key}, bit_or(_incremental_bits) = {_STORED} as _incremental_gone,
+            greatest({stored} - {live} - {flagged}, 0) as _incremental_lost
+        from (
+            select *, {_STORED} as _incremental_bits from ({stage.live_keys(table)}) s
+            union all select {stage.key}, {source.bit} from {source.relation}
+            {_and_read(stage, source)}
+        ) seen group by {stage.key} having bit_or(_incremental_bits) & {_READ} = 0 and {stored} <> {live}"""
+
+
+def _and_read(stage: Stage, source: SourceKeys) -> str:
+    return f"union all select {stage.key}, {_READ} from {stage.rows}" if source.relation != stage.rows else ""
 
 
 def _refuse_mass_delete(stage: Stage, table: Table, source: SourceKeys) -> None:
-    option = source.option
-    lost, stored, has_rows = stage.run.session.row(f"""
-        select (select sum(_incremental_rows) from {_COMPARED} where _incremental_gone),
-            (select count(*) from ({stage.live_keys(table)}) s), exists (select from {source.relation})""")
-    if not has_rows:
-        raise IncrementalError(
-            f"the source is empty, so hard_deletes would take all {stored:,} rows for gone.",
-            "Check the source. If it is right, run without hard_deletes until it has rows again.",
-        )
+    session, option = stage.run.session, source.option
+    lost = session.value(f"select sum(_incremental_lost)::bigint from {_COMPARED}") if option.max_fraction < 1 else 0
+    if not lost:
+        return
+    stored, has_rows = session.row(
+        f"select (select count(*) from ({stage.live_keys(table)}) s), exists (select from {source.relation})"
+    )
     if lost / stored > option.max_fraction:
         raise IncrementalError(
-            f"{lost:,} of {stored:,} rows are gone from the source, which is more than the "
-            f"max_fraction of {option.max_fraction} that hard_deletes allows.",
+            f"{'' if has_rows else 'the source is empty: '}{lost:,} of {stored:,} rows are gone from the source, "
+            f"which is more than the max_fraction of {option.max_fraction} that hard_deletes allows.",
             f"If the source is right, set hard_deletes={{'action': {option.action!r}, 'max_fraction': 1}}.",
         )

@@ -15,6 +15,7 @@ from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.names import commas, has_null, temporary
 
 _MANY_ROWS = 1000
+_MANY_SHARING = 100
 
 
 def normalize(
@@ -41,6 +42,9 @@ def normalize(
             found = keys.stats(session, changes.rows, query.named(query.key))
             removed = strategy.deduplicate(run, changes.rows, query, changes.columns) if found.has_duplicates else 0
             changes = replace(changes, null_patterns=found.null_patterns, size=changes.size - removed)
+            if changes.size - sum(pattern.keys for pattern in found.null_patterns) > _MANY_SHARING:
+                # Or the planner, taking a few large keys for many, may go through the stage for each stored row.
+                planner.sample(session, changes.rows, query.key)
         if query.flag:
             changes = _without_flagged(run, changes, is_set(query.flag))
         return replace(changes, new_partitions=partitions.missing(run, query, table, changes.rows))
@@ -48,12 +52,14 @@ def normalize(
 
 def _without_unchanged(run: Run, changes: ChangeSet, lowest: str) -> ChangeSet:
     """
-    Keep only the keys that have a row which is not stored as it is.
+    Keep only the keys that have a row which is flagged as deleted, or is not stored as it is.
 
     The stored rows lie together in the checkpoint's index, which is far quicker than a look-up for each.
     """
     query, key, kept = changes.query, commas(changes.query.key), temporary("differing")
     same = " and ".join(f"{DEST}.{name} = {SOURCE}.{name}" for name in (*query.key, query.checkpoint))
+    # The table need not have the flag's column, and so may hold what looks like the same row.
+    flagged = f"union all select {key} from {changes.rows} where {is_set(query.flag)}" if query.flag else ""
     with planner.without(run.session, planner.JOIN_IN_BULK):
         size = run.session.execute(f"""
             create temporary table {kept} on commit drop as
@@ -61,7 +67,8 @@ def _without_unchanged(run: Run, changes: ChangeSet, lowest: str) -> ChangeSet:
                 select {key} from {changes.rows} {SOURCE} where not exists (
                     select from {changes.table.relation} {DEST}
                     where {DEST}.{query.checkpoint} >= {lowest} and {same}
-                        and not {differ([column.name for column in changes.compared])}))
+                        and not {differ([column.name for column in changes.compared])})
+                {flagged})
             select * from {changes.rows} where ({key}) in (select {key} from changed)
             union all
             select * from {changes.rows} where {has_null(query.key)}""")

@@ -44,6 +44,11 @@ class Stage:
     def key(self) -> str:
         return commas(self.query.key)
 
+    @property
+    def unfiltered(self) -> Rendered:
+        """The query without the filter of its incremental branch, which would make rows look gone."""
+        return self.run.model.render(incremental=False)
+
     def read(self, row_filter: RowFilter, further: Iterable[tuple[Rendered, RowFilter]] = ()) -> None:
         """Make the table from the query's rows, and add those of any ``further`` renderings."""
         with self.run.log.step("read"):

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from airflow_incremental.engine import strategies
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
-from airflow_incremental.engine.extract import deletes
+from airflow_incremental.engine.extract import deletes, whole_keys
 from airflow_incremental.engine.extract.describe import describe
 from airflow_incremental.engine.extract.normalize import normalize
 from airflow_incremental.engine.extract.stage import Stage
@@ -187,9 +187,12 @@ class Scope:
         """Read rows for a table that stays, and return its keys that are gone."""
         source_keys = deletes.list_source_keys(stage, table, row_filter)
         self._read(stage, row_filter)
+        whole_keys.complete(stage, self.strategy.whole_keys(self.query))
         if self.span and self.query.flag:
             deletes.reread_flagged(stage, table, self.query.flag)
-        return deletes.find_gone(stage, table, source_keys) if source_keys else None
+        if source_keys is None:
+            return None
+        return deletes.find_gone(stage, table, source_keys, one_row_per_key=self.strategy.one_row_per_key)
 
 
 class ViewDefinition(Scope):
@@ -226,6 +229,7 @@ class Unit:
     :param earlier: what the run's earlier units have committed.
     :param setup: what must be committed before its transaction begins.
     :param tries: how often it has begun.
+    :param measures_values: an earlier try found one too long for an index.
     """
 
     scope: Callable[[Run, RunLock], Scope]
@@ -233,3 +237,4 @@ class Unit:
     earlier: Counts = field(default_factory=Counts)
     setup: Callable[[], None] | None = None
     tries: int = 1
+    measures_values: bool = False

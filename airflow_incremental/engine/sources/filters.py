@@ -14,6 +14,7 @@ from airflow_incremental.postgres.session import Row
 SOURCE, DEST = "dbt_internal_source", "dbt_internal_dest"
 
 Constants = Mapping[Name, str | None]
+WholeKeys = Literal["any", "unstamped"] | None
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,15 @@ class Keys:
         values = (f"({commas(map(typed, row, self.columns))})" for row in self.rows)
         return f"(select * from (values {commas(values)}) as keys({commas(column.name for column in self.columns)}))"
 
+    @property
+    def bounds(self) -> str:
+        """A condition that keys without a NULL meet. Unlike a join, Postgres moves it below a GROUP BY or a window."""
+        values = [dict.fromkeys(row[n] for row in self.rows) for n in range(len(self.columns))]
+        return " and ".join(
+            f"{column.name} in ({commas(typed(text, column) for text in texts)})"
+            for column, texts in zip(self.columns, values, strict=True)
+        )
+
 
 @dataclass(frozen=True)
 class RowFilter:
@@ -56,14 +66,14 @@ class RowFilter:
         one, whose column is NULL.
     :param flagged: the rows in which this column is set: see ``is_set``.
     :param listed: the rows whose key is in this table of the target's database. A source may give more than these.
-        The reader of another database puts the ``Keys`` themselves in the table's place.
+        If they are few, a reader puts the ``Keys`` themselves in the table's place.
     :param unless: leaves out each row ``SOURCE`` for which this SQL is true. Only for the target's own database.
     :param examined: how many rows that is asked of.
     """
 
     span: ColumnRange | None = None
     key: Sequence[Name] = ()
-    whole_keys: Literal["any", "unstamped"] | None = None
+    whole_keys: WholeKeys = None
     flagged: Column | None = None
     listed: Relation | Keys | None = None
     unless: str = ""
@@ -97,8 +107,10 @@ def rows(query: object, names: Iterable[Name], row_filter: RowFilter) -> str:
         return f"(select * from {query} {SOURCE} where not {row_filter.unless})"
     if row_filter.listed:
         listed, partial = f"{row_filter.listed} as listed", has_null(key)
+        bounds = row_filter.listed.bounds if isinstance(row_filter.listed, Keys) else "true"
         return f"""(
-            select {outputs} from {query} as query where ({commas(key)}) in (select {commas(key)} from {listed})
+            select {outputs} from {query} as query
+            where {bounds} and ({commas(key)}) in (select {commas(key)} from {listed})
             union all
             select {outputs} from {query} as query
             where ({partial}) and exists (select from {listed} where {partial}))"""

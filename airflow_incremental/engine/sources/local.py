@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
-from airflow_incremental.engine.sources import filters, literals, user_sql, watermarks
+from airflow_incremental.engine.sources import filters, listed_keys, literals, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Into, Reader, Source
 from airflow_incremental.engine.sources.filters import Constants, RowFilter
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
@@ -41,6 +42,9 @@ class _View(Reader):
         self.columns = columns
 
     def copy(self, row_filter: RowFilter, columns: Sequence[Column], constants: Constants, into: Into) -> int:
+        if isinstance(row_filter.listed, Relation):
+            keys = listed_keys.if_few(self._session, row_filter.listed, row_filter.key, self.columns)
+            row_filter = replace(row_filter, listed=keys) if keys and keys.rows else row_filter
         return self._session.execute(into.filled_by(filters.select(self.peek(row_filter), columns, constants)))
 
     def peek(self, row_filter: RowFilter) -> str:

@@ -10,9 +10,9 @@ from itertools import count
 from psycopg2 import errorcodes
 
 from airflow_incremental.engine.log import RunLog
-from airflow_incremental.engine.sources import filters
+from airflow_incremental.engine.sources import filters, listed_keys
 from airflow_incremental.engine.sources.base import Into, Reader
-from airflow_incremental.engine.sources.filters import ALL_ROWS, Constants, Keys, RowFilter
+from airflow_incremental.engine.sources.filters import ALL_ROWS, Constants, RowFilter
 from airflow_incremental.engine.sources.watermarks import Candidate
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
@@ -21,12 +21,10 @@ from airflow_incremental.postgres.copy import Pipe
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, check_length, commas, literal, temporary
 from airflow_incremental.postgres.session import Session
-from airflow_incremental.postgres.types import TEXT
 from airflow_incremental.postgres.worker import Job
 
 SAMPLE_SIZE = 100
 SHOWN_CHARACTERS = 100
-_FEW_KEYS = 1000
 _copies = count()
 
 
@@ -83,7 +81,7 @@ class RemoteReader(Reader):
             # COPY converts nothing.
             return session.execute(into.filled_by(filters.select(self.peek(row_filter), columns, constants)))
         if isinstance(row_filter.listed, Relation):
-            keys = self._few_keys(row_filter.listed, row_filter.key)
+            keys = listed_keys.if_few(session, row_filter.listed, row_filter.key, self.columns)
             if keys and not keys.rows:
                 return 0
             row_filter = replace(row_filter, listed=keys) if keys else ALL_ROWS
@@ -127,24 +125,7 @@ class RemoteReader(Reader):
         )
         return replace(candidate, limit=None)
 
-    def _few_keys(self, table: Relation, key: Sequence[Name]) -> Keys | None:
-        """Read the listed keys, unless it is better, or safer, to read all of the source's rows."""
-        session = self._context.session
-        listed = catalog.existing(session, table).columns
-        columns = [listed[name] for name in key]
-        if not all(_is_comparable(column, self.columns[column.name]) for column in columns):
-            return None
-        rows = session.rows(f"select {commas(f'{name}::text' for name in key)} from {table} limit {_FEW_KEYS + 1}")
-        return Keys(columns, rows) if len(rows) <= _FEW_KEYS else None
-
 
 def texts_table(texts: Sequence[str | None]) -> str:
     """SQL, to stand after FROM, for the texts as the column ``value``."""
     return f"unnest(array[{commas(map(literal, texts))}]::text[]) as value"
-
-
-def _is_comparable(stored: Column, incoming: Column) -> bool:
-    """Whether a stored value, printed, means the same to the source whatever the settings of the two servers."""
-    kind = incoming.type
-    is_plain = kind.is_number or kind.is_time or TEXT.holds(kind) or kind.base == "uuid"
-    return is_plain and stored.type.unconstrained == kind.unconstrained

@@ -11,7 +11,7 @@ from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run
 from airflow_incremental.engine.query import MetaColumns, Query, moment, time_column
 from airflow_incremental.engine.result import Counts
-from airflow_incremental.engine.sources.filters import DEST, ColumnRange, RowFilter
+from airflow_incremental.engine.sources.filters import DEST, ColumnRange, RowFilter, WholeKeys
 from airflow_incremental.engine.strategies import joins
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.errors import IncrementalError
@@ -73,9 +73,13 @@ class Strategy(ABC):
             )
         return _DeletedAt(time_column(_DELETED_AT, outputs, decision.existing))
 
+    def whole_keys(self, query: Query) -> WholeKeys:
+        """Which rows it can apply only together with all others of their key."""
+        return None
+
     def row_filter(self, query: Query, span: ColumnRange) -> RowFilter:
         """What a run must read to apply the rows of a range."""
-        return RowFilter(span)
+        return RowFilter(span, query.key, self.whole_keys(query))
 
     def changed_only(self, run: Run, query: Query, table: Table) -> RowFilter | None:
         """A filter that leaves unchanged rows in the source, where that is quicker than staging them."""

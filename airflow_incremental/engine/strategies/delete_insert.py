@@ -6,16 +6,16 @@ from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import Counts
-from airflow_incremental.engine.sources.filters import DEST, SOURCE, ColumnRange, RowFilter
+from airflow_incremental.engine.sources.filters import DEST, SOURCE, WholeKeys
 from airflow_incremental.engine.strategies import by_value, joins
 from airflow_incremental.engine.strategies.base import Strategy, predicates
 from airflow_incremental.postgres.tables import deletes
 
 
 class DeleteInsert(Strategy):
-    def row_filter(self, query: Query, span: ColumnRange) -> RowFilter:
+    def whole_keys(self, query: Query) -> WholeKeys:
         # Replacing a key with only its recent rows would lose its older ones.
-        return RowFilter(span, query.key, "any")
+        return "any"
 
     def apply(self, run: Run, changes: ChangeSet) -> Counts:
         session, maybe_stored = run.session, by_value.maybe_stored(run, changes)
@@ -35,8 +35,7 @@ def _ctids(changes: ChangeSet, picked: str, limits: list[str]) -> str:
     inner = "".join(f" and {limit}" for limit in limits if SOURCE in limit.lower())
     outer = "".join(f" and {limit}" for limit in limits if SOURCE not in limit.lower())
     return " union all ".join(
-        f"""select tableoid, ctid from {changes.table.relation} {DEST} where exists (
-            select from {changes.rows} {SOURCE}
-            where {picked} and {pattern.of(SOURCE)} and {pattern.joins(SOURCE, DEST)} {inner}) {outer}"""
+        f"""select tableoid, ctid from {changes.table.relation} {DEST}
+            where {pattern.found_in(changes.rows, picked + inner)} {outer}"""
         for pattern in changes.null_patterns
     )

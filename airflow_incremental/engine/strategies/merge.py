@@ -9,7 +9,7 @@ from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import Counts
-from airflow_incremental.engine.sources.filters import DEST, SOURCE, ColumnRange, RowFilter
+from airflow_incremental.engine.sources.filters import DEST, SOURCE, ColumnRange, RowFilter, WholeKeys
 from airflow_incremental.engine.strategies import joins
 from airflow_incremental.engine.strategies.base import Strategy, predicates
 from airflow_incremental.engine.strategies.rows import differ, row_hash
@@ -28,15 +28,19 @@ class Merge(Strategy):
         if query.checkpoint and span.before:
             # What is newest of a key may lie outside a backfill's window.
             return RowFilter(span, query.key, "any")
+        return super().row_filter(query, span)
+
+    def whole_keys(self, query: Query) -> WholeKeys:
         if query.checkpoint is None or (query.checkpoint in query.updatable and not query.flag):
-            return RowFilter(span)
+            return None
         # No stored checkpoint can tell that a NULL-stamped row is outdated, so its successors are read with it.
-        return RowFilter(span, query.key, "unstamped")
+        return "unstamped"
 
     def deduplicate(self, run: Run, rows: Relation, query: Query, columns: list[Column]) -> int:
         """Leave one row per key: the newest by checkpoint, or one of several that are identical."""
         session, key = run.session, commas(query.key)
-        value = row_hash(column for column in columns if column.name != query.stamp)
+        # The flag decides what becomes of the key, even if the table has no column for it.
+        value = row_hash(column for column in (*columns, query.flag) if column and column.name != query.stamp)
         newest_first = f"order by {query.ordered_by} desc nulls last" if query.ordered_by else ""
         removed = session.execute(f"""
             delete from {rows} where ctid in (

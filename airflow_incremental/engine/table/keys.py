@@ -38,6 +38,15 @@ class NullPattern:
             for name, null in self.is_null.items()
         )
 
+    def found_in(self, rows: Relation, condition: str = "true") -> str:
+        """That the row ``DEST`` has the key of a row ``SOURCE``, which is of this pattern and meets the condition."""
+        equal = "".join(f" and {DEST}.{name} = {SOURCE}.{name}" for name, null in self.is_null.items() if not null)
+        # Outside the subquery, or for a key that is all NULL it would be run again for each row that has that key.
+        nulls = [null_test(f"{DEST}.{name}", null) for name, null in self.is_null.items() if null]
+        return " and ".join(
+            [*nulls, f"exists (select from {rows} {SOURCE} where {condition} and {self.of(SOURCE)}{equal})"]
+        )
+
 
 @dataclass(frozen=True)
 class KeyStats:
@@ -58,10 +67,7 @@ class KeyList:
 
     def conditions(self) -> list[str]:
         """For each pattern, that the row ``DEST`` has one of the keys."""
-        return [
-            f"exists (select from {self.relation} {SOURCE} where {each.of(SOURCE)} and {each.joins(SOURCE, DEST)})"
-            for each in self.null_patterns
-        ]
+        return [pattern.found_in(self.relation) for pattern in self.null_patterns]
 
     def rows_in(self, table: Relation, outputs: str, limit: str = "true") -> str:
         """A query for the table's rows that have one of the keys."""

@@ -102,14 +102,38 @@ def test_a_great_loss_changes_nothing(db, run, action, left, cause):
     assert db.rows("select * from t order by 1") == before
 
 
-def test_max_fraction_allows_more_but_never_an_empty_source(db, run):
-    options = {**KEYED, "hard_deletes": {"action": "delete", "max_fraction": 1}}
+@STRATEGIES
+@pytest.mark.parametrize(("action", "live"), [("delete", "true"), ("mark", "_deleted_at is null")])
+def test_a_max_fraction_of_1_lets_the_table_become_empty_and_fill_again(db, run, strategy, action, live):
+    options = {**KEYED, "incremental_strategy": strategy, "hard_deletes": {"action": action, "max_fraction": 1}}
     run(**options)
-    db.execute("delete from src where id > 1")
-    assert run(**options).rows_deleted == 5
     db.execute("delete from src")
-    with pytest.raises(IncrementalError, match="the source is empty"):
+    assert [run(**options).rows_deleted for _ in range(2)] == [6, 0]
+    assert ids(db, live) == []
+    for key, version in [(2, 2), (7, 1), (8, 7)]:
+        db.execute(f"insert into src values ({key}, {version}, false)")
         run(**options)
+    assert ids(db, live) == [2, 7, 8]
+
+
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_flag_counts_among_many_rows_that_are_read_again(db, run, is_stored):
+    db.execute("insert into src select n, n, false from generate_series(7, 1200) n")
+    options = {**KEYED, "lookback": 5000}
+    run("select * from src" if is_stored else "select id, v from src", **options)
+    run(deleted_column="gone", **options)
+    db.execute("update src set gone = true where id = 2")
+    if is_stored:
+        db.execute("update t set gone = true where id = 2")
+    assert run(deleted_column="gone", **options).rows_deleted == 1
+    assert ids(db, "id < 4") == [1, 3]
+
+
+def test_rows_that_differ_only_in_a_flag_that_is_not_stored_are_a_conflict(db, run):
+    run("select id, v from src", **KEYED)
+    db.execute("insert into src values (6, 6, true)")
+    with pytest.raises(IncrementalError, match="more than once with different values"):
+        run(deleted_column="gone", **KEYED)
 
 
 def test_keys_sql_stands_in_for_the_query(db, run):

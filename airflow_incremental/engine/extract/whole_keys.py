@@ -1,0 +1,42 @@
+"""
+Reading the other rows of a key, where the strategy needs them and the query's own filter has left them out.
+
+With (cart 1, Monday) stored and (cart 1, Tuesday) new, ``where at >= {{ checkpoint }}`` gives only the second. Under
+``delete+insert`` that row would replace both. So the filter only picks the keys, whose rows are those of a first load.
+"""
+
+from __future__ import annotations
+
+from airflow_incremental.engine.extract.stage import Stage
+from airflow_incremental.engine.sources.filters import RowFilter, WholeKeys
+
+
+def complete(stage: Stage, needed: WholeKeys) -> None:
+    """Stage all rows of the keys that are ``needed`` whole. With no checkpoint a filter runs as written, as in dbt."""
+    query, key, session = stage.query, stage.key, stage.run.session
+    if not (needed and query.checkpoint and stage.size) or query.rendered.sql == stage.unfiltered.sql:
+        return
+    picks = "true" if needed == "any" else f"{query.checkpoint} is null"
+    with stage.run.log.step("read"):
+        picked = stage.list_keys("picked_keys", f"select distinct {key} from {stage.rows} where {picks}")
+        if picked is None:
+            return
+        found = stage.read_aside(stage.unfiltered, RowFilter(key=query.key, listed=picked.relation))
+        # Any other branch may be there to compute other values, as from stored ones. They stand if no row is missing.
+        only_filters = query.rendered.filters_itself and (
+            "this" not in stage.run.model.names or stage.run.model.source_conn_id
+        )
+        is_replaced = "max(_incremental_side) > 0" if only_filters else "sum(_incremental_side) > 0"
+        replaced = stage.list_keys(
+            "replaced_keys",
+            f"""select {key} from (
+                {picked.rows_in(found, f"{key}, 1 as _incremental_side")} union all select {key}, -1 from {stage.rows}
+            ) sides group by {key} having {is_replaced}""",
+        )
+        if replaced is None:
+            session.later(f"drop table {found}")
+            return
+        stage.size -= session.execute(
+            f"delete from {stage.rows} where ctid in ({replaced.rows_in(stage.rows, 'ctid')})"
+        )
+        stage.add(found, replaced.rows_in(found, "*"))
