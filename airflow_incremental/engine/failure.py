@@ -35,8 +35,11 @@ def explain(run: Run, error: DatabaseError) -> None:
             blocked = locks.blocked(run.session)
             error.cause, error.remedy = blocked.cause, blocked.remedy
     error.remedy = _REMEDY_BY_CODE.get(error.code, error.remedy)
-    if error.code == errorcodes.PROGRAM_LIMIT_EXCEEDED and error.primary.startswith("index row"):
-        error.remedy = "For so long a key, use its md5() as the key, or declare a hash index on it in indexes."
+    if error.is_too_long_to_index:
+        error.remedy = (
+            "The provider replaces only its own indexes, and none that a foreign key relies on. "
+            "Make this one a hash index, or index the md5() of the value."
+        )
     if error.code == errorcodes.CHECK_VIOLATION and error.primary.startswith("no partition of relation"):
         error.remedy = "Set partition_by, so that partitions are made as needed, or add that partition."
     if error.row:

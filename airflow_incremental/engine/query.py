@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import datetime, timezone
+from typing import NamedTuple
 
 from airflow_incremental.engine.sources.base import Reader
 from airflow_incremental.errors import IncrementalError, did_you_mean
@@ -25,6 +26,13 @@ class MetaColumns:
         return "true"
 
 
+class ValueStats(NamedTuple):
+    """The bytes of a column's longest value, and how many different values it has."""
+
+    longest: int = 0
+    distinct: int = 0
+
+
 @dataclass(frozen=True)
 class Query:
     """
@@ -36,6 +44,7 @@ class Query:
     :param updatable: the columns that a merge may update.
     :param flag: the ``deleted_column``.
     :param hashed: the columns by whose hash stored rows are looked up.
+    :param measured: known only after an index has refused a value as too long.
     """
 
     rendered: Rendered
@@ -50,13 +59,15 @@ class Query:
     flag: Column | None
     meta: MetaColumns
     hashed: Sequence[Name] = ()
+    measured: Mapping[Name, ValueStats] = field(default_factory=dict)
 
     def named(self, names: list[Name]) -> list[Column]:
         return [self.columns[name] for name in names]
 
     @property
     def indexed(self) -> list[Name]:
-        return [*self.key, *filter(None, [self.ordered_by])]
+        """The columns by which stored rows are found, and of which the planner therefore needs statistics."""
+        return [*self.key, *filter(None, [self.ordered_by]), *(column.name for column in self.meta.columns)]
 
     @property
     def provided(self) -> list[Name]:

@@ -10,6 +10,7 @@ from psycopg2 import errorcodes
 
 from airflow_incremental.engine import batches, failure, scopes
 from airflow_incremental.engine.context import Run, RunLock
+from airflow_incremental.engine.extract import long_values
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.planning import mode
 from airflow_incremental.engine.planning.plan import plan_for
@@ -51,12 +52,13 @@ def _try_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
     try:
         return _run_transaction(run, unit)
     except DatabaseError as error:
+        if error.session is not run.session:
+            raise
+        if error.is_too_long_to_index and not unit.measures_values:
+            run.log.say("Starting over, to index by hash the values that are too long for a btree")
+            return replace(unit, setup=None, measures_values=True)
         # Under auto's one snapshot, a hook cannot update a row that another session has updated since.
-        if (
-            error.code != errorcodes.SERIALIZATION_FAILURE
-            or error.session is not run.session
-            or unit.tries >= MAX_TRIES
-        ):
+        if error.code != errorcodes.SERIALIZATION_FAILURE or unit.tries >= MAX_TRIES:
             raise
         run.log.say("Starting over, because another session changed a row that this run changes too")
         return replace(unit, setup=None, tries=unit.tries + 1)
@@ -83,6 +85,10 @@ def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
             if plan.note:
                 run.log.say(plan.note)
             changes = scope.extract(plan.into, plan.alteration)
+            if unit.measures_values:
+                measured = long_values.measure(run, changes, scope.decision.kept_table)
+                scope.query = replace(scope.query, measured=measured)
+                plan = plan_for(scope)
             if lock.is_shared and any(operation.needs_whole_table(changes) for operation in plan.operations):
                 return _discarded(run, with_whole_table)
             if again := scope.restart(unit, changes):

@@ -66,6 +66,10 @@ class DatabaseError(IncrementalError):
         """Whether a value did not fit its type or broke a constraint."""
         return self.code.startswith(("22", "23"))
 
+    @property
+    def is_too_long_to_index(self) -> bool:
+        return self.code == errorcodes.PROGRAM_LIMIT_EXCEEDED and self.primary.startswith("index row")
+
 
 @contextmanager
 def explained(preface: str, remedy: str) -> Iterator[None]:

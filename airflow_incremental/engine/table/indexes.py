@@ -8,7 +8,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from airflow_incremental.engine.context import Run
-from airflow_incremental.engine.query import Query, find_column
+from airflow_incremental.engine.query import Query, ValueStats, find_column
 from airflow_incremental.engine.table import checks
 from airflow_incremental.model.options import IndexOption
 from airflow_incremental.postgres.catalog import Index, Table
@@ -16,6 +16,9 @@ from airflow_incremental.postgres.names import Name, Relation, commas, hashed, l
 
 _KEY_TAG = "_merge_key_"
 _HASH_TAG = "_auto_[0-9a-f]{8}_"
+_LONG_TAG = "_long_[0-9a-f]{8}_"
+# Well below a btree's limit, since a value may compress less well there than in its table.
+_ENTRY_BYTES = 2000
 
 
 @dataclass(frozen=True)
@@ -52,12 +55,17 @@ class IndexSpec:
         return self.own_tag or f"_{zlib.crc32(f'{self.unique} {self.definition}'.encode()):08x}_"
 
     @property
+    def long_tag(self) -> str:
+        """The tag of the indexes that stand in for it, where the values are too long for it."""
+        return f"_long_{zlib.crc32(commas(self.parts).encode()):08x}_"
+
+    @property
     def as_built(self) -> Index:
         columns = tuple(part if isinstance(part, Name) else None for part in self.parts)
         return Index(Name(self.tag), self.method, columns, self.unique, primary=False, partial=False)
 
     def is_served_by(self, index: Index) -> bool:
-        if self.declared and self.tag in index.name.text:
+        if (self.tag if self.declared else self.long_tag) in index.name.text:
             return True
         if index.partial:
             return False
@@ -87,8 +95,9 @@ def missing(
     found, present = [], list(present)
     for index in wanted:
         if not any(map(index.is_served_by, present)):
-            found.append(index)
-            present.append(index.as_built)
+            fitting = [index] if index.declared or not _is_too_long(query, index.parts) else _stand_ins(query, index)
+            found += fitting
+            present += (each.as_built for each in fitting)
     return found
 
 
@@ -98,12 +107,18 @@ def keep_unique(present: list[Index], key: list[Name]) -> bool:
 
 
 def outdated(run: Run, query: Query, table: Table) -> list[Index]:
-    """The provider's own indexes that the model has no more use for, or that forbid what it has come to allow."""
+    """The provider's own indexes that the model has no more use for, or that forbid rows which it now has."""
     key = set(query.key) if _keeps_keys_unique(run) else None
     own = [index for index in table.indexes if re.search(f"{_KEY_TAG}[0-9a-f]+$", index.name.text)]
     hashes = [index for index in table.indexes if re.search(f"{_HASH_TAG}[0-9a-f]+$", index.name.text)]
+    unfit = [
+        index
+        for index in table.indexes
+        if (index in own and set(index.columns) != key)
+        or (index.method == "btree" and _is_too_long(query, index.columns) and _is_own(index))
+    ]
     return [
-        *(index for index in own if set(index.columns) != key and not _is_referenced(run, table, index)),
+        *(index for index in unfit if not _is_referenced(run, table, index)),
         *(index for index in hashes if not any(each.is_served_by(index) for each in _hash_index(query))),
     ]
 
@@ -128,6 +143,27 @@ def _hash_index(query: Query) -> list[IndexSpec]:
     typed = commas(f"{name} {query.columns[name].type_sql}" for name in query.hashed)
     tag = f"_auto_{zlib.crc32(typed.encode()):08x}_"
     return [IndexSpec((hashed(query.hashed),), declared=True, own_tag=tag)] if query.hashed else []
+
+
+def _is_too_long(query: Query, parts: Collection[object]) -> bool:
+    return sum(stats.longest for name, stats in query.measured.items() if name in parts) > _ENTRY_BYTES
+
+
+def _stand_ins(query: Query, index: IndexSpec) -> list[IndexSpec]:
+    """A btree on the short columns, and a hash index, which takes any length but only one column, on a long one."""
+    stats = {part: query.measured.get(part, ValueStats()) for part in index.parts if isinstance(part, Name)}
+    short = tuple(name for name in stats if stats[name].longest <= _ENTRY_BYTES / len(stats))
+    long = max((name for name in stats if name not in short), key=lambda name: stats[name].distinct)
+    found = [IndexSpec(short, declared=True, own_tag=index.long_tag)] if short else []
+    # A hash index is slow to take in a value that many rows have.
+    if all(stats[name].distinct <= stats[long].distinct for name in short):
+        found.append(IndexSpec((long,), "hash", declared=True, own_tag=index.long_tag))
+    return found
+
+
+def _is_own(index: Index) -> bool:
+    plain = IndexSpec(tuple(filter(None, index.columns))).tag
+    return bool(re.search(f"({_KEY_TAG}|{_LONG_TAG}|{plain})[0-9a-f]+$", index.name.text))
 
 
 def _is_referenced(run: Run, table: Table, index: Index) -> bool:

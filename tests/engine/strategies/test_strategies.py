@@ -204,7 +204,5 @@ def test_under_delete_insert_a_bare_column_in_a_predicate_is_the_table_s(db, run
 
 def test_a_key_too_long_for_a_btree_can_have_a_hash_index(db, run):
     sql = "select string_agg(md5(n::text), '') as id from generate_series(1, 200) n"
-    with pytest.raises(IncrementalError, match="declare a hash index"):
-        run(sql, unique_key="id")
     indexes = [{"columns": "id", "type": "hash"}]
     assert [run(sql, unique_key="id", indexes=indexes).rows_inserted for _ in range(2)] == [1, 0]
