@@ -118,7 +118,7 @@ def _merge(stored, source, loaded):
             by_key[key] = _written(newest, loaded)
         elif old.row == newest:
             by_key[key] = _perhaps_rewritten(old, loaded)
-        elif newest.at is not None or old.row.at is None:
+        else:
             by_key[key] = Stored(newest, old.allowed | _written(newest, loaded).allowed)
     return list(by_key.values())
 

@@ -8,7 +8,8 @@ With (cart 1, Monday) stored and (cart 1, Tuesday) new, ``where at >= {{ checkpo
 from __future__ import annotations
 
 from airflow_incremental.engine.extract.stage import Stage
-from airflow_incremental.engine.sources.filters import RowFilter, WholeKeys
+from airflow_incremental.engine.sources.filters import DEST, RowFilter, WholeKeys
+from airflow_incremental.postgres.catalog import Table
 
 
 def complete(stage: Stage, needed: WholeKeys) -> None:
@@ -40,3 +41,27 @@ def complete(stage: Stage, needed: WholeKeys) -> None:
             f"delete from {stage.rows} where ctid in ({replaced.rows_in(stage.rows, 'ctid')})"
         )
         stage.add(found, replaced.rows_in(found, "*"))
+
+
+def add_stamped(stage: Stage, table: Table) -> None:
+    """
+    Stage the stamped rows of keys that are stored with a checkpoint value, and were read only without one.
+
+    Such a row is outdated if the source still has a stamped one. If not, it is that row, which has lost its stamp.
+    """
+    query, key, name = stage.query, stage.key, stage.query.checkpoint
+    if not (name and stage.size and stage.run.session.rows(f"select 1 from {stage.rows} where {name} is null limit 1")):
+        return
+    with stage.run.log.step("read"):
+        doubtful = stage.list_keys(
+            "unstamped", f"select {key} from {stage.rows} group by {key} having count({name}) = 0"
+        )
+        is_alike = all(
+            each in table.columns and table.columns[each].type_sql == query.columns[each].type_sql
+            for each in query.indexed
+        )
+        if doubtful and is_alike:
+            stored = doubtful.rows_in(table.relation, key, f"{DEST}.{name} is not null")
+            doubtful = stage.list_keys("stamped", stored)
+        if doubtful:
+            stage.reread(doubtful, [(stage.unfiltered, f"{name} is not null")])

@@ -187,7 +187,10 @@ class Scope:
         """Read rows for a table that stays, and return its keys that are gone."""
         source_keys = deletes.list_source_keys(stage, table, row_filter)
         self._read(stage, row_filter)
-        whole_keys.complete(stage, self.strategy.whole_keys(self.query))
+        if needed := self.strategy.whole_keys(self.query):
+            whole_keys.complete(stage, needed)
+        elif self.strategy.one_row_per_key and self.query.checkpoint and self.decision.is_incremental:
+            whole_keys.add_stamped(stage, table)
         if self.span and self.query.flag:
             deletes.reread_flagged(stage, table, self.query.flag)
         if source_keys is None:

@@ -55,8 +55,8 @@ class Merge(Strategy):
 
     def apply(self, run: Run, changes: ChangeSet) -> Counts:
         is_not_older = "true"
-        if name := changes.query.checkpoint:
-            is_new = f"{SOURCE}.{name} >= {DEST}.{name}" if changes.window else f"{SOURCE}.{name} is not null"
+        if changes.window and (name := changes.query.checkpoint):
+            is_new = f"{SOURCE}.{name} >= {DEST}.{name}"
             is_not_older = f"({is_new} or {DEST}.{name} is null or not {changes.query.is_live(DEST)})"
         return merge(run, changes, changes.query.updatable, predicates(run, changes), is_not_older)
 
