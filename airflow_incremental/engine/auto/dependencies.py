@@ -15,6 +15,7 @@ from typing import Any
 from airflow_incremental.engine.auto import functions
 from airflow_incremental.model.fingerprint import digest
 from airflow_incremental.postgres.catalog import FIRST_USER_OID
+from airflow_incremental.postgres.dependencies import read_through_views
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.sql.relational.expressions import Catalog, Source
@@ -35,14 +36,7 @@ _KEYWORDS = ("current_date", *[None] * 8, "current_role", "current_user", "user"
 _NAMING_TYPES = {24, 1033, 2202, 2203, 2204, 2205, 2206, 4089, 4096, 4191}
 
 _RELATIONS = """
-    with recursive read(oid) as (
-        select {view}::regclass::oid
-        union
-        select d.refobjid from read
-        join pg_class c on c.oid = read.oid and c.relkind = 'v'
-        join pg_rewrite r on r.ev_class = c.oid and r.rulename = '_RETURN'
-        join pg_depend d on d.classid = 'pg_rewrite'::regclass and d.objid = r.oid
-            and d.refclassid = 'pg_class'::regclass)
+    {read}
     select json_build_object(
         'oid', c.oid::bigint, 'schema', (select nspname from pg_namespace where oid = c.relnamespace),
         'name', c.relname, 'kind', c.relkind, 'is_temporary', c.relpersistence = 't',
@@ -106,7 +100,8 @@ def read(session: Session, view: Relation, target: int | None, run_time: Collect
     :param target: the oid of the model's own table.
     :param run_time: the ways in which the time of the run can be spelt as a constant.
     """
-    found = session.rows(_RELATIONS.format(view=literal(str(view))))
+    name = literal(str(view))
+    found = session.rows(_RELATIONS.format(read=read_through_views(f"select {name}::regclass::oid"), view=name))
     (own, *relations), trees = [row[0] for row in found], " ".join(row[1] or "" for row in found)
     operators = [oid for listed in _OPERATORS.findall(trees) for oid in listed.split()]
     called = functions.read(session, set(_FUNCTION.findall(trees)), operators)

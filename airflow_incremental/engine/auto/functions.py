@@ -6,7 +6,9 @@ import re
 from collections.abc import Collection
 from typing import NamedTuple
 
+from airflow_incremental.postgres import functions
 from airflow_incremental.postgres.catalog import FIRST_USER_OID
+from airflow_incremental.postgres.functions import Function
 from airflow_incremental.postgres.names import commas, literal
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.sql.relational.expressions import CLOCK_FUNCTIONS
@@ -21,26 +23,9 @@ _FOLLOWS_SETTINGS = re.compile(
     | jsonb?_(object_)?agg\w* | enum_(first|last|range)""",
     re.VERBOSE,
 )
-_WORD = re.compile(r'"((?:[^"]|"")+)"|([^\W\d][\w$]*)')
-_CALL = re.compile(rf"(?:{_WORD.pattern})\s*\(")
 _LOOKS_AROUND = re.compile(
     r"\b(execute|current_\w+|localtime\w*|session_user)\b|'(now|today|tomorrow|yesterday)'", re.IGNORECASE
 )
-_NAMES_TABLES = re.compile(r"\b(from|table)\b", re.IGNORECASE)
-
-# An aggregate is only as steady as the functions that it is made of, and a function as its default arguments.
-_FUNCTIONS = """
-    select p.oid::bigint, p.proname, p.prokind = 'a', p.proretset, p.provolatile, pg_get_function_arguments(p.oid),
-        (select lanname from pg_language where oid = p.prolang),
-        case when p.oid < {first} then '' when p.prokind = 'a' then a::text else pg_get_functiondef(p.oid) end,
-        case when p.oid >= {first} then coalesce(pg_get_function_sqlbody(p.oid), p.prosrc) end,
-        case when p.oid >= {first} then array[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn,
-            aggmfinalfn]::oid[]::bigint[] || array(
-                select called[1]::bigint
-                from regexp_matches(proargdefaults::text, ':(?:op)?funcid ([0-9]+)', 'g') called)
-        end
-    from pg_proc p left join pg_aggregate a on a.aggfnoid = p.oid where {condition} order by p.oid
-"""
 
 
 class Functions(NamedTuple):
@@ -60,32 +45,17 @@ class Functions(NamedTuple):
     reads_date: bool
 
 
-class _Function(NamedTuple):
-    oid: int
-    name: str
-    is_aggregate: bool
-    returns_set: bool
-    volatility: str
-    arguments: str
-    language: str
-    definition: str
-    body: str | None
-    parts: list[int | None] | None
-
-    @property
-    def reads_date(self) -> bool:
-        return self.name == "age" and self.volatility == "s" and self.arguments != "xid" and self.oid < FIRST_USER_OID
-
-
 def read(session: Session, oids: Collection[str], operators: Collection[str]) -> Functions:
     listed = f"array[{commas(oids)}]::oid[]"
     if operators:
         listed += f" || array(select oprcode::oid from pg_operator where oid in ({commas(operators)}))"
-    direct = _find(session, f"p.oid = any({listed})") if oids or operators else []
+    direct = functions.find(session, f"p.oid = any({listed})") if oids or operators else []
     found, waiting = {each.oid: each for each in direct}, direct
     reads_clock = any(_is_clock(each) for each in direct)
     obstacles = [_obstacle(session, each) for each in direct if not _is_clock(each)]
-    while waiting := [each for each in _called_by(session, waiting) if each.oid not in found or _is_clock(each)]:
+    while waiting := [
+        each for each in functions.called_by(session, waiting) if each.oid not in found or _is_clock(each)
+    ]:
         found |= {each.oid: each for each in waiting}
         obstacles += [_obstacle(session, each) for each in waiting]
     kinds = {
@@ -99,35 +69,15 @@ def read(session: Session, oids: Collection[str], operators: Collection[str]) ->
         if kinds.get(each.name) == "aggregate" and not each.is_aggregate and each.language != "internal"
     ]
     definitions = [each.definition for each in found.values() if each.definition]
-    reads_date = any(each.reads_date for each in found.values())
-    words = {word for each in found.values() for word in _words(_WORD, each.body)}
+    reads_date = any(_reads_date(each) for each in found.values())
+    words = {word for each in found.values() for word in each.words}
     return Functions(kinds, definitions, words, next(filter(None, obstacles), None), reads_clock, reads_date)
 
 
-def _find(session: Session, condition: str) -> list[_Function]:
-    return [_Function(*row) for row in session.rows(_FUNCTIONS.format(first=FIRST_USER_OID, condition=condition))]
-
-
-def _called_by(session: Session, callers: list[_Function]) -> list[_Function]:
-    """Every function that the callers may call. A body is only text, so all of one name count."""
-    parts = [oid for each in callers for oid in each.parts or () if oid]
-    bodies = " ".join(each.body or "" for each in callers if each.language in ("sql", "plpgsql"))
-    if not (parts or bodies):
-        return []
-    names = _words(_CALL, bodies)
-    is_operator = f"""p.oid in (select oprcode from pg_operator
-            where oid >= {FIRST_USER_OID} and strpos({literal(bodies)}, oprname) > 0)
-        and p.prolang not in (select oid from pg_language where lanname in ('c', 'internal'))"""
-    # Of the built-in ones that share a name, the least steady is seldom the one meant: timezone(text, timetz).
-    is_named = f"""p.proname = any(array[{commas(map(literal, names))}]::name[]) and (p.oid >= {FIRST_USER_OID}
-        or p.proname <> 'timezone')"""
-    return _find(session, f"p.oid = any(array[{commas(parts)}]::oid[]) or {is_named} or {is_operator}")
-
-
-def _obstacle(session: Session, function: _Function) -> str | None:
+def _obstacle(session: Session, function: Function) -> str | None:
     name, is_built_in = f"{function.name}()", function.oid < FIRST_USER_OID
     if is_built_in:
-        if function.volatility == "i" or function.reads_date or _FOLLOWS_SETTINGS.fullmatch(function.name):
+        if function.volatility == "i" or _reads_date(function) or _FOLLOWS_SETTINGS.fullmatch(function.name):
             return None
         return f"the query calls {name}, which can give another result for the same rows"
     if function.volatility != "i":
@@ -142,22 +92,23 @@ def _obstacle(session: Session, function: _Function) -> str | None:
     return None
 
 
-def _may_read_tables(session: Session, function: _Function) -> bool:
+def _may_read_tables(session: Session, function: Function) -> bool:
     """Postgres does not check IMMUTABLE, and people declare it to get an index."""
     body = function.body or ""
     if function.language not in ("sql", "plpgsql") or _LOOKS_AROUND.search(body):
         return True
-    words = commas(map(literal, _words(_WORD, body)))
+    words = commas(map(literal, function.words))
     # Among the views of information_schema are such everyday words as "columns", but those need their schema.
     named = f"""select 1 from pg_class where relname = any(array[{words}]::name[])
         and relkind in ('r', 'p', 'v', 'm', 'f')
         and (relnamespace <> 'information_schema'::regnamespace or {"information_schema" in body.lower()})"""
-    return bool(_NAMES_TABLES.search(body) and session.rows(named))
+    return bool(function.may_name_tables and session.rows(named))
 
 
-def _is_clock(function: _Function) -> bool:
+def _is_clock(function: Function) -> bool:
     return function.name in CLOCK_FUNCTIONS and function.oid < FIRST_USER_OID
 
 
-def _words(pattern: re.Pattern[str], body: str | None) -> set[str]:
-    return {quoted.replace('""', '"') or bare.lower() for quoted, bare in pattern.findall(body or "")}
+def _reads_date(function: Function) -> bool:
+    is_stable_age = function.name == "age" and function.volatility == "s" and function.arguments != "xid"
+    return is_stable_age and function.oid < FIRST_USER_OID

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.postgres.dependencies import read_through_views
 from airflow_incremental.postgres.names import Name, Relation, commas, literal, temporary
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.sql import lexer
@@ -33,14 +34,9 @@ def leads_to(session: Session, names: Sequence[Relation | Name], table: Relation
     """Whether one of a query's names stands for the table, a partition of it, or a view that reads it."""
     if table in names or not names:
         return bool(names)
+    named = f"select to_regclass(name)::oid from unnest(array[{commas(literal(str(name)) for name in names)}]) name"
     found = session.value(f"""
-        with recursive read(oid) as (
-            select to_regclass(name)::oid from unnest(array[{commas(literal(str(name)) for name in names)}]) name
-            union
-            select d.refobjid from read
-            join pg_class c on c.oid = read.oid and c.relkind = 'v' join pg_rewrite r on r.ev_class = c.oid
-            join pg_depend d on d.classid = 'pg_rewrite'::regclass and d.objid = r.oid
-                and d.refclassid = 'pg_class'::regclass)
+        {read_through_views(named)}
         select bool_or(to_regclass({literal(str(table))}) in (oid, coalesce(pg_partition_root(oid), oid))) from read""")
     # A table that is yet to be built may be meant by its bare name.
     return table.name in names if found is None else bool(found)
