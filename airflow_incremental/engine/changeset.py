@@ -27,6 +27,7 @@ class ChangeSet:
     :param window: the stored rows that it replaces, if it does.
     :param obsolete: a query for the ``tableoid`` and ``ctid`` of the stored rows that it replaces, if they are listed.
     :param always_loaded: the columns that no stored row is older than.
+    :param read_before: the checkpoint value below which the rows were read only to find those that are missing.
 
     The rest is known only of rows for a table that stays:
 
@@ -46,6 +47,7 @@ class ChangeSet:
     window: ColumnRange | None = None
     always_loaded: Collection[Name] = ()
     obsolete: str | None = None
+    read_before: str | None = None
     alteration: Alteration | None = None
     null_patterns: Sequence[NullPattern] = ()
     flagged: KeyList | None = None

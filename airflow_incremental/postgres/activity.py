@@ -15,10 +15,12 @@ from airflow_incremental.postgres.session import Session
 # keeps that id on its other locks. Workers with no user (autovacuum) write no rows.
 _OPEN = f"""
     select pg_stat_clear_snapshot();
-    select l.virtualtransaction, min(a.xact_start), bool_or(l.locktype = 'transactionid'),
+    with l as materialized (select *, locktype = 'relation' and mode = 'RowExclusiveLock' as writes from pg_locks)
+    select l.virtualtransaction, min(a.xact_start), bool_or(l.locktype = 'transactionid' or l.writes),
         bool_or(l.locktype = 'advisory' and l.classid = {RUN_LOCK_CLASS}),
+        bool_or(l.writes and l.relation in (select relation from l where pid = pg_backend_pid())) is true,
         min(l.pid)
-    from pg_locks l left join pg_stat_activity a on a.pid = l.pid
+    from l left join pg_stat_activity a on a.pid = l.pid
     where l.pid is distinct from pg_backend_pid() and l.mode <> 'SIReadLock'
     group by 1
     having bool_or(coalesce(a.datid, l.database) = (select oid from pg_database where datname = current_database())
@@ -28,12 +30,19 @@ _OPEN = f"""
 
 @dataclass(frozen=True)
 class Transaction:
-    """Another session's transaction. ``began`` is None unless this role may know."""
+    """
+    Another session's transaction.
+
+    :param began: None unless this role may know.
+    :param has_written: to any table, or has drawn from a sequence.
+    :param wrote_what_we_read: to a table that this session's transaction has read.
+    """
 
     id: str
     began: datetime | None
     has_written: bool
     is_run: bool
+    wrote_what_we_read: bool
     pid: int | None
 
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, NamedTuple
 
 from airflow_incremental.postgres import settings
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
@@ -14,6 +16,17 @@ _WORK_MEMORY = "greatest(pg_size_bytes(current_setting('work_mem')), pg_size_byt
 
 LOOK_UP_EACH_ROW = ("enable_hashjoin", "enable_mergejoin", "enable_material")
 JOIN_IN_BULK = ("enable_nestloop",)
+
+# The steps of a plan that pass a table's rows on, each by itself, and show their expressions.
+_PASSING_ON = re.compile(
+    r"(Seq|Index|Index Only|Bitmap Heap|Bitmap Index) Scan|Bitmap(And|Or)|Nested Loop|(Hash|Merge) Join"
+    r"|Append|Gather( Merge)?|Hash|Materialize|Memoize|Result|Sort"
+)
+# About that of scanning 50,000 rows.
+_TRIFLING_COST = 1000
+_NAME = r'(?:[a-z_][a-z0-9_$]*|"(?:[^"]|"")*")'
+# Perhaps under casts.
+_COLUMN = re.compile(rf"(?!true$|false$)\(*{_NAME}(?:\.{_NAME})?(?:\)::[\w .]+(?:\([\d,]+\))?[\w ]*(?:\[])?)*")
 
 
 def begin_bulk_work(session: Session) -> None:
@@ -48,6 +61,28 @@ def is_one_scan(session: Session, rows: str) -> bool:
     return "Relation Name" in plan and "Plans" not in plan and plan["Node Type"] != "Foreign Scan"
 
 
+class Outline(NamedTuple):
+    """
+    What a query does to get some rows.
+
+    :param copied: the columns that come as they are from a table's rows. None do if rows are grouped or ranked.
+    :param is_quick: it finds about as many rows as expected, and scans no table that costs more than they do.
+    """
+
+    copied: Collection[Name] = ()
+    is_quick: bool = False
+
+
+def outline(session: Session, rows: str, names: Sequence[Name], expected: int) -> Outline:
+    plan = _plan(session, f"select {commas(names)} from {rows} as r", "verbose")
+    steps, outputs = list(_steps(plan)), list(_outputs(plan))
+    if not all(_PASSING_ON.fullmatch(step["Node Type"]) for step in steps):
+        return Outline()
+    copied = [name for n, name in enumerate(names) if all(_COLUMN.fullmatch(output[n]) for output in outputs)]
+    scanned = sum(step["Total Cost"] for step in steps if step["Node Type"] == "Seq Scan")
+    return Outline(copied, max(scanned, plan["Plan Rows"] / 10) <= max(expected, _TRIFLING_COST))
+
+
 def null_shares(session: Session, table: Relation, columns: list[Name]) -> list[float]:
     """The share of each column's values that the planner takes to be NULL."""
     known = session.rows(f"""
@@ -56,5 +91,21 @@ def null_shares(session: Session, table: Relation, columns: list[Name]) -> list[
     return [next((share for name, share in known if name == column.text), 0.0) for column in columns]
 
 
-def _plan(session: Session, query: str) -> dict[str, Any]:
-    return dict(session.value(f"explain (format json) {query}")[0]["Plan"])
+def _plan(session: Session, query: str, *options: str) -> dict[str, Any]:
+    return dict(session.value(f"explain ({commas(['format json', *options])}) {query}")[0]["Plan"])
+
+
+def _steps(plan: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    yield plan
+    for child in plan.get("Plans", ()):
+        yield from _steps(child)
+
+
+def _outputs(plan: dict[str, Any]) -> Iterator[list[str]]:
+    """The plan's select list, or that of each branch."""
+    if "Output" in plan:
+        yield plan["Output"]
+    else:
+        for child in plan.get("Plans", ()):
+            if child["Parent Relationship"] == "Member":
+                yield from _outputs(child)

@@ -71,6 +71,10 @@ class ColumnType:
         return not self.is_array and self.family in {*_INTEGER_DIGITS, *_FLOATS, "numeric"}
 
     @property
+    def is_integer(self) -> bool:
+        return not self.is_array and self.family in _INTEGER_DIGITS
+
+    @property
     def is_time(self) -> bool:
         return not self.is_array and (self.family == "date" or self.family.startswith("timestamp with"))
 

@@ -21,7 +21,7 @@ _CONDITIONS = ("Filter", "Join Filter", "Recheck Cond")
 def warnings(query: Query, span: ColumnRange, own_filter: str) -> list[str]:
     """Say what keeps a read of the range from using an index. ``own_filter`` is how the query could filter itself."""
     row_filter = RowFilter(None if query.rendered.filters_itself else span)
-    return query.reader.examine(row_filter, partial(_explain, span, own_filter))
+    return query.reader.examine(row_filter, partial(_explain, span, own_filter)) or []
 
 
 def _explain(span: ColumnRange, own_filter: str, session: Session, rows: str) -> list[str]:

@@ -3,86 +3,46 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, replace
 from datetime import date, timedelta
-from decimal import Decimal
 from functools import cached_property
 
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract import index_advice
-from airflow_incremental.engine.history import store
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import DryRun
+from airflow_incremental.engine.scopes import late_rows, margin, read_range
 from airflow_incremental.engine.scopes.base import Scope, State
+from airflow_incremental.engine.scopes.comparison import Comparison
+from airflow_incremental.engine.scopes.read_range import ReadRange, Stored, highest_up_to
+from airflow_incremental.engine.scopes.read_range import check_lookback as check_lookback
 from airflow_incremental.engine.sources.base import Into
-from airflow_incremental.engine.sources.filters import ColumnRange, typed
-from airflow_incremental.engine.sources.watermarks import ResumePoint, Watermark, highest, ordering
+from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter, typed
+from airflow_incremental.engine.sources.watermarks import Candidate, Watermark, highest, ordering
 from airflow_incremental.engine.table.schema_change import Alteration
-from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import activity, catalog
 from airflow_incremental.postgres.catalog import Column, Table
-from airflow_incremental.postgres.names import Name, commas, match
+from airflow_incremental.postgres.names import Name, commas
 from airflow_incremental.postgres.session import Session
-
-
-@dataclass(frozen=True)
-class _Stored:
-    """
-    The ``resume`` value of a history row, known by its key ``point``, which holds the watermark.
-
-    :param storage: that of the table, to notice when something else has filled it anew.
-    :param always_loaded: the columns that every run since the first has loaded.
-    """
-
-    column: str
-    ordering: str
-    fingerprint: str
-    storage: int
-    always_loaded: list[str]
-    point: str | None
-    pending: list[tuple[str, list[str]]]
-
-
-@dataclass(frozen=True)
-class _ReadRange:
-    """
-    Where a run starts to read.
-
-    :param why_all: why everything is read, if it is.
-    :param span: all from the watermark less the lookback, or from further back.
-    """
-
-    why_all: str
-    stored: _Stored | None = None
-    resume: ResumePoint = field(default_factory=ResumePoint)
-    span: ColumnRange | None = None
-
-    def all_rows(self, reason: str) -> _ReadRange:
-        return _ReadRange(reason, self.stored)
-
-    def back_to(self, session: Session, value: str) -> _ReadRange:
-        """The range that also holds this value of the checkpoint column."""
-        span = self.span
-        if span and session.value(f"select {typed(value, span.column)} < {typed(span.lowest, span.column)}"):
-            return replace(self, span=replace(span, lowest=value))
-        return self
 
 
 class SinceWatermark(Scope):
     def __init__(self, run: Run, decision: Decision, lock: RunLock) -> None:
         super().__init__(run, decision, lock)
         table = decision.kept_table
+        self._candidate: Candidate | None = None
         self._range = (
-            _find_range(run, table) if table and decision.is_incremental else _ReadRange("this is a full load")
+            read_range.find(run, table) if table and decision.is_incremental else ReadRange("this is a full load")
         )
 
     @cached_property
     def query(self) -> Query:
         query, narrow = self._describe(), self._range
         check_lookback(_checkpoint_of(query), self.run.options.lookback)
-        self._range = self._widen(query)
+        with self.run.log.step("checkpoint"):
+            self._range = self._widen(query)
         if self._range.span == narrow.span or "checkpoint" not in self.run.model.names:
             return query
         query.reader.close()
@@ -98,20 +58,19 @@ class SinceWatermark(Scope):
 
     def describe(self, found: DryRun) -> None:
         super().describe(found)
-        if (watermark := self._range.resume.watermark) and self.span:
+        if watermark := self._range.resume.watermark:
             found.checkpoint = watermark.text
+        if self.span:
             found.reads = f"{self.span.column.name.label} >= {self.span.lowest}, and NULLs"
         else:
             found.reads = f"{found.reads}, because {self._range.why_all}"
         found.warnings += index_warnings(self.run, self.query, self.span)
 
     def extract(self, into: Into, alteration: Alteration | None) -> ChangeSet:
-        query, resume = self.query, self._range.resume
+        query = self.query
         with self.run.log.step("checkpoint"):
-            self._candidate = query.reader.candidate_watermark(
-                self.lock, self.row_filter, _checkpoint_of(query), resume
-            )
-        return super().extract(into, alteration)
+            self._candidate = self._candidate or self._fix_candidate(query, self.row_filter)
+        return replace(super().extract(into, alteration), read_before=self._range.usual_start)
 
     def state(self, changes: ChangeSet | None) -> State:
         assert changes
@@ -128,12 +87,29 @@ class SinceWatermark(Scope):
         )
         return State()
 
-    def _widen(self, query: Query) -> _ReadRange:
+    def _widen(self, query: Query) -> ReadRange:
         """The range to read, given what only the described query can tell."""
         found, table = self._range, self.decision.kept_table
         if table and found.span and not _sorts_alike(query, table):
             return found.all_rows("the checkpoint column sorts differently in the table and in the query")
-        return found
+        # A lookback of zero says that no row is ever late.
+        if not (table and found.span) or self.run.options.lookback in (0, timedelta(0)):
+            return found
+        usual = ALL_ROWS if query.rendered.filters_itself else RowFilter(found.span)
+
+        def source_top() -> str | None:
+            # A query that may be slow is asked for this only once.
+            self._candidate = self._fix_candidate(query, usual)
+            return self._candidate.limit
+
+        comparison = Comparison(self.run, query, table, found.span.column, self.strategy.one_row_per_key)
+        wider = late_rows.widened(comparison, found, source_top)
+        if wider.resume != found.resume:
+            self._candidate = None
+        return wider
+
+    def _fix_candidate(self, query: Query, row_filter: RowFilter) -> Candidate:
+        return query.reader.candidate_watermark(self.lock, row_filter, _checkpoint_of(query), self._range.resume)
 
     def _render(self) -> Rendered:
         model, span = self.run.model, self.span
@@ -151,34 +127,42 @@ class SinceWatermark(Scope):
                 "The query reads its own table. A filter on it runs as written, so rows that it leaves out "
                 "(ties, late commits) never reach checkpoint_column. Remove such a filter."
             )
-        if watermark and span:
-            run.log.result.checkpoint_before, lowest = watermark.value, typed(span.lowest, span.column)
-            run.log.say(
-                f"Checkpoint before: {watermark.value}; reading {span.column.name.label} >= {lowest}, and NULLs"
-            )
-        else:
-            run.log.say(f"Checkpoint before: none; reading everything, because {self._range.why_all}")
+        run.log.result.checkpoint_before = watermark.value if watermark else None
+        reads = f"everything, because {self._range.why_all}"
+        if span:
+            reads = f"{span.column.name.label} >= {typed(span.lowest, span.column)}, and NULLs"
+        run.log.say(f"Checkpoint before: {watermark.value if watermark else 'none'}; reading {reads}")
 
     def _advance(self, table: Table, rows_read: object) -> State:
         """Work out the next watermark, for the table as it now is."""
         run, last, candidate = self.run, self._range.resume, self._candidate
+        assert candidate
         column = table.columns[_checkpoint_of(self.query).name]
         candidates = [(value, activity.still_open(awaited, candidate.open_now)) for value, awaited in last.pending]
-        # For times the candidate is the clock, so this passes over rows dated in the future.
-        if candidate.limit and (top := highest(run.session, rows_read, column, f"{column.name} <= {candidate.limit}")):
+        if candidate.limit and (top := self._highest_read(table, rows_read, column, candidate.limit)):
             candidates.append((top.text, candidate.awaited))
         safe = [last.watermark and last.watermark.text, *(value for value, awaited in candidates if not awaited)]
-        watermark = _highest_up_to(run.session, table, column, safe)
+        watermark = highest_up_to(run.session, table, column, safe)
         latest_by_awaited = {awaited: value for value, awaited in candidates if awaited}
         if latest_by_awaited:
             run.log.say("The checkpoint is held back by open transactions, so the next run reads some rows again")
         pending = [(value, sorted(awaited)) for awaited, value in latest_by_awaited.items()]
         value, text = watermark or (None, None)
         loaded = [name.text for name in self._still_always_loaded(table)]
-        stored = _Stored(
-            column.name.text, ordering(column), run.model.fingerprint, table.storage, loaded, text, pending
+        before = last.watermark.text if last.watermark else None
+        behind = self._range.margin.after_run(run.session, table, column, self.lock.clock, before, text).to_json()
+        stored = Stored(
+            column.name.text, ordering(column), run.model.fingerprint, table.storage, loaded, text, pending, behind
         )
         return State(asdict(stored), value)
+
+    def _highest_read(self, table: Table, rows_read: object, column: Column, limit: str) -> Watermark | None:
+        """The highest value that was read, passing over rows that are dated in the future."""
+        session, last = self.run.session, self._range.resume.watermark
+        # For times the limit is the clock.
+        top = highest(session, rows_read, column, f"{column.name} <= {limit}")
+        now = top and margin.epoch_now(session, table, column, self.lock.clock, last and last.value, top.value)
+        return highest(session, rows_read, column, f"{column.name} <= {now}") if now else top
 
     def _still_always_loaded(self, table: Table) -> list[Name]:
         loaded = [name for name in self.query.columns if name in table.columns]
@@ -194,15 +178,15 @@ class SinceWatermark(Scope):
 
 def current(session: Session, table: Table, written: str) -> Watermark | None:
     """The watermark, for a model that has not changed since its last run."""
-    found = _stored_for(session, table, written)
+    found = read_range.stored_for(session, table, written)
     if found is None or found[0].storage != table.storage:
         return None
-    return _highest_up_to(session, table, found[1], [found[0].point])
+    return highest_up_to(session, table, found[1], [found[0].point])
 
 
 def unmoved(run: Run, table: Table) -> State:
     """The state as it stands, for a run that leaves the watermark alone. Ask before the rows change."""
-    found = _find_range(run, table)
+    found = read_range.find(run, table)
     if found.stored is None or found.resume.watermark is None:
         return State()
     value, text = found.resume.watermark
@@ -218,22 +202,6 @@ def index_warnings(run: Run, query: Query, span: ColumnRange | None) -> list[str
     return index_advice.warnings(query, span, "{{ checkpoint }}") if span else []
 
 
-def _find_range(run: Run, table: Table) -> _ReadRange:
-    found = _stored_for(run.session, table, run.options.checkpoint_column or "")
-    if found is None:
-        return _ReadRange("no resume point is stored for this column")
-    stored, column = found
-    if stored.fingerprint != run.model.fingerprint:
-        return _ReadRange("the query or its key changed since the last run", stored)
-    if stored.storage != table.storage:
-        return _ReadRange("something else has rebuilt, restored or rewritten the table", stored)
-    # The target is the truth: if its newest rows are gone, this is lower than the stored watermark.
-    watermark = _highest_up_to(run.session, table, column, [stored.point])
-    span = ColumnRange(column, _lowest(run.session, watermark, column, run.options.lookback)) if watermark else None
-    resume = ResumePoint(watermark, stored.pending)
-    return _ReadRange("no row of the target is safe to resume from yet", stored, resume, span)
-
-
 def _checkpoint_of(query: Query) -> Column:
     assert query.checkpoint
     return query.columns[query.checkpoint]
@@ -242,39 +210,3 @@ def _checkpoint_of(query: Query) -> Column:
 def _sorts_alike(query: Query, table: Table) -> bool:
     column = _checkpoint_of(query)
     return column.name in table.columns and ordering(table.columns[column.name]) == ordering(column)
-
-
-def check_lookback(column: Column, lookback: timedelta | Decimal | None) -> None:
-    if lookback is None or (column.type.is_time if isinstance(lookback, timedelta) else column.type.is_number):
-        return
-    remedy = "Use a number." if column.type.is_number else "Remove lookback."
-    raise IncrementalError(
-        f"a lookback of {lookback} cannot be taken from {column.name.label}, which is {column.type}.",
-        "Use a time span such as '3 days'." if column.type.is_time else remedy,
-    )
-
-
-def _stored_for(session: Session, table: Table, written: str) -> tuple[_Stored, Column] | None:
-    name, last = match(written, table.columns), store.last_success(session, table.relation)
-    if name is None or last is None or last.resume is None or "point" not in last.resume:
-        return None
-    stored, column = _Stored(**last.resume), table.columns[name]
-    return (stored, column) if (stored.column, stored.ordering) == (name.text, ordering(column)) else None
-
-
-def _lowest(session: Session, watermark: Watermark, column: Column, lookback: timedelta | Decimal | None) -> str:
-    if not lookback:
-        return watermark.text
-    check_lookback(column, lookback)
-    lowest = typed(watermark.text, column)
-    if isinstance(lookback, timedelta):
-        lowered = f"{lowest} - interval '{lookback.total_seconds():f} seconds'"
-    else:
-        lowered = f"{lowest} - {lookback:f}"
-    return str(session.value(f"select ({lowered})::{column.type.unconstrained}::text"))
-
-
-def _highest_up_to(session: Session, table: Table, column: Column, limits: list[str | None]) -> Watermark | None:
-    """The highest value in the table that is not above all of the limits."""
-    values = commas(typed(limit, column) for limit in limits if limit is not None)
-    return highest(session, table.relation, column, f"{column.name} <= greatest({values})") if values else None

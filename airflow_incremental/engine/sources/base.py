@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from functools import partial
 
+from airflow_incremental.engine.sources import checksums
 from airflow_incremental.engine.sources.filters import Constants, RowFilter, typed
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.model.jinja.quoting import POSTGRES, Quoting
 from airflow_incremental.model.jinja.rendering import Rendered
+from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation
-from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.session import Row, Session
+from airflow_incremental.postgres.worker import T
 
 
 @dataclass(frozen=True)
@@ -54,12 +58,21 @@ class Reader(ABC):
         """
 
     @abstractmethod
-    def peek(self, row_filter: RowFilter) -> str:
-        """SQL, to stand after FROM in the target's database, for the selected rows."""
+    def peek(self, row_filter: RowFilter, names: Collection[Name] = ()) -> str:
+        """SQL, to stand after FROM in the target's database, for the selected rows. It has at least these columns."""
 
-    def examine(self, row_filter: RowFilter, question: Callable[[Session, str], list[str]]) -> list[str]:
+    def examine(self, row_filter: RowFilter, question: Callable[[Session, str], T]) -> T | None:
         """If Postgres runs the query, give the question a session there and SQL for the selected rows."""
-        return []
+        return None
+
+    def outline(self, row_filter: RowFilter, names: Sequence[Name], expected: int) -> planner.Outline:
+        """How the source gets these columns of the selected rows, of which there should be about ``expected``."""
+        return self.examine(row_filter, partial(planner.outline, names=names, expected=expected)) or planner.Outline()
+
+    def checksum(self, row_filter: RowFilter, names: Sequence[Name]) -> Row | None:
+        """What ``checksums.select_list`` gives for integer columns of the selected rows."""
+        sums = checksums.select_list(list(map(str, names)))
+        return self.examine(row_filter, lambda session, rows: session.row(f"select {sums} from {rows} as r"))
 
     @abstractmethod
     def candidate_watermark(

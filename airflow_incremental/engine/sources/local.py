@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from airflow_incremental.engine.sources import filters, listed_keys, literals, user_sql, watermarks
@@ -15,6 +15,7 @@ from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, literal, temporary
 from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.worker import T
 
 
 class Local(Source):
@@ -47,10 +48,10 @@ class _View(Reader):
             row_filter = replace(row_filter, listed=keys) if keys and keys.rows else row_filter
         return self._session.execute(into.filled_by(filters.select(self.peek(row_filter), columns, constants)))
 
-    def peek(self, row_filter: RowFilter) -> str:
+    def peek(self, row_filter: RowFilter, names: Collection[Name] = ()) -> str:
         return filters.rows(self._view, self.columns, row_filter)
 
-    def examine(self, row_filter: RowFilter, question: Callable[[Session, str], list[str]]) -> list[str]:
+    def examine(self, row_filter: RowFilter, question: Callable[[Session, str], T]) -> T:
         return question(self._session, self.peek(row_filter))
 
     def candidate_watermark(

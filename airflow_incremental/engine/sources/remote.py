@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from itertools import count
 
@@ -87,9 +87,11 @@ class RemoteReader(Reader):
             row_filter = replace(row_filter, listed=keys) if keys else ALL_ROWS
         return self._transfer(row_filter, sent, constants, into.relation)
 
-    def peek(self, row_filter: RowFilter) -> str:
+    def peek(self, row_filter: RowFilter, names: Collection[Name] = ()) -> str:
         table = temporary(f"copy_{next(_copies)}")
-        self.copy(row_filter, list(self.columns.values()), {}, Into.temporary(table))
+        self.copy(
+            row_filter, [self.columns[name] for name in dict.fromkeys(names or self.columns)], {}, Into.temporary(table)
+        )
         return str(table)
 
     def close(self) -> None:

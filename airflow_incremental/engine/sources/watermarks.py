@@ -4,6 +4,7 @@ How far a source has surely been read.
 A transaction can stamp a row and commit it long after rows with later stamps were loaded. So before reading, a run
 fixes a *candidate* and lists the open transactions: any row below the candidate that is not yet visible is theirs. The
 candidate becomes the *watermark* only with a read that began after they had all ended. Until then it is *pending*.
+Rows that are late for another reason are left to ``scopes.margin``.
 """
 
 from __future__ import annotations
@@ -82,7 +83,7 @@ def candidate_watermark(
         open_now = writers(session)
         # One that began at a known time stamps nothing below that time, so it need not be waited for. One that has
         # written is waited for all the same, which also catches stamps from an application's clock.
-        dated = {found.id for found in open_now if found.began and (found.is_run or not found.has_written)}
+        harmless = {found.id for found in open_now if found.began and (found.is_run or not found.has_written)}
         moment = min([instant.clock, *(found.began for found in open_now if found.began)])
         if open_now or session.value("select pg_current_snapshot()::text") != instant.snapshot:
             moment -= _BUSY_MARGIN
@@ -94,8 +95,12 @@ def candidate_watermark(
         is_real = f"{column.name} < 'Infinity'" if can_overflow else f"{column.name} is not null"
         top = highest(session, rows, column, is_real)
         limit = typed(top.text, column) if top else None
-        open_now, dated = writers(session), set()
-    awaited = frozenset(found.id for found in open_now if found.id not in dated)
+        open_now = writers(session)
+        # One that has drawn no number yet will draw a higher one, and a run draws only for its own table.
+        harmless = {
+            found.id for found in open_now if not (found.wrote_what_we_read if found.is_run else found.has_written)
+        }
+    awaited = frozenset(found.id for found in open_now if found.id not in harmless)
     long_running = {transaction for _, transactions in start.pending for transaction in transactions}
     deadline = time.monotonic() + (_PATIENCE_SECONDS if start.watermark else _FULL_READ_PATIENCE_SECONDS)
     while limit and awaited and not awaited & long_running and time.monotonic() < deadline:

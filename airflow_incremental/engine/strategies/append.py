@@ -31,8 +31,18 @@ class Append(Strategy):
         stored = f"({checkpoint} >= {literal(lowest)} or {checkpoint} is null)"
         maybe_stored = by_value.maybe_stored(run, changes)
         by_value.find_unmatched(run, changes, stored, maybe_stored, changes.compared)
+        if changes.read_before not in (None, lowest):
+            _pass_over_changed_rows(run, changes.read_before)
         _refuse_changed_rows(run, changes, checkpoint)
         return Counts(inserted=session.execute(by_value.insert_new(changes, maybe_stored)))
+
+
+def _pass_over_changed_rows(run: Run, before: str | None) -> None:
+    """Behind the checkpoint an append keeps what it loaded. A row is missing there only if the source has more."""
+    run.session.later(f"""
+        delete from {UNMATCHED} where checkpoint in (
+            select checkpoint from {UNMATCHED} where checkpoint < {literal(before)}
+            group by 1 having count(*) filter (where not stored) <= count(*) filter (where stored))""")
 
 
 def _refuse_changed_rows(run: Run, changes: ChangeSet, checkpoint: Name) -> None:
@@ -53,6 +63,7 @@ def _refuse_changed_rows(run: Run, changes: ChangeSet, checkpoint: Name) -> None
                 f"rows that were already loaded now have other values at the same {checkpoint.label}, "
                 "and appending could double them.",
                 "Set unique_key so that they are updated, or rebuild the table with full_refresh. "
+                "If the source's numbers have started over, set its sequence past the table's highest value. "
                 "If the query stamps rows with the time, use batch_timestamp_column instead.",
                 sample=f"For example at {checkpoint.label}={sample[0][0] or 'NULL'}.",
             )

@@ -10,6 +10,7 @@ import pytest
 
 from airflow_incremental import IncrementalError
 from tests.support.apps import numbers
+from tests.support.margin import close_margin
 
 # A column's type and value there, and its type and value here.
 TYPES = [
@@ -130,6 +131,7 @@ def test_the_checkpoint_keeps_ties_and_uses_the_index(db, app, pull, kind, first
         insert into src values (0, 0, {second});
         analyze table src""")
     assert pull(unique_key="id", checkpoint_column="at").checkpoint_after == checkpoint
+    close_margin(db)
     app.execute(f"insert into src values (-1, 0, {second})")
     rows_read = f"show global status like '{'innodb_' if app.kind == 'mysql' else ''}rows_read'"
     app.wait_for("select count(*) = 1 from information_schema.processlist where db = database()")

@@ -13,6 +13,7 @@ from psycopg2.extensions import make_dsn
 from airflow_incremental import IncrementalError
 from airflow_incremental.engine.sources import lazy_connection
 from tests.support.database import Database
+from tests.support.margin import close_margin
 
 BUILT_IN = {
     "numeric(32,16)": "1234567890123456.1234567890123456",
@@ -222,7 +223,7 @@ def test_an_error_points_at_the_user_s_line(app, pull):
         pull("select\nnope")
 
 
-def test_the_checkpoint_uses_the_source_s_index(app, pull):
+def test_the_checkpoint_uses_the_source_s_index(db, app, pull):
     app.execute("""
         create domain moment as timestamptz;
         create table src as select n as id, (timestamptz '2024-01-01' + n * interval '1 s')::moment as at
@@ -232,6 +233,7 @@ def test_the_checkpoint_uses_the_source_s_index(app, pull):
     scanned = "select seq_tup_read from pg_stat_user_tables"
     for column in ("at", "id"):
         pull(target=column, unique_key="id", checkpoint_column=column)
+    close_margin(db)
     app.execute("select pg_stat_force_next_flush()")
     before = app.wait_for(idle) and app.value(scanned)
     assert [pull(target=column, unique_key="id", checkpoint_column=column).rows_read for column in ("at", "id")] == [

@@ -10,6 +10,7 @@ import pytest
 from airflow_incremental import IncrementalError
 from airflow_incremental.engine.log import RunLog
 from tests.support.docs import code_blocks
+from tests.support.margin import close_margin
 
 ORDERS = {"unique_key": "id", "checkpoint_column": "at"}
 TEXTS = ["", "NULL", "\\N", "\\.", "a\n\\.\nb", 'tab\t"quoted", back\\slash\r\n', " 😀 größe ", "%s :name", None]
@@ -41,13 +42,13 @@ def test_only_what_changed_is_read(db, app, src, hook, pull):
     app.execute("""
         update src set note = 'c', at = '2024-01-03 00:00:00' where id = 1;
         insert into src values (3, 'tie', '2024-01-02 10:00:00.250001'), (4, 'null', null),
-            (5, 'future', '2999-01-01 00:00:00'), (6, 'too early', '2024-01-02 10:00:00.250000')""")
+            (5, 'future', '2999-01-01 00:00:00'), (6, 'late', '2024-01-02 10:00:00.250000')""")
     result = pull(**ORDERS, batch_timestamp_column="loaded")
-    assert (result.rows_read, result.rows_inserted, result.rows_updated) == (5, 3, 1)
+    assert (result.rows_read, result.rows_inserted, result.rows_updated) == (6, 4, 1)
     assert result.checkpoint_after == datetime(2024, 1, 3)
-    assert pull(**ORDERS, batch_timestamp_column="loaded", lookback="1 day").rows_inserted == 1
-    assert db.column("select note from t order by id") == ["c", "b", "tie", "null", "future", "too early"]
-    assert db.value("select count(distinct loaded) from t") == 3
+    assert pull(**ORDERS, batch_timestamp_column="loaded", lookback="1 day").rows_inserted == 0
+    assert db.column("select note from t order by id") == ["c", "b", "tie", "null", "future", "late"]
+    assert db.value("select count(distinct loaded) from t") == 2
 
 
 @pytest.mark.parametrize("column", ["id", "note", "at"])
@@ -55,10 +56,8 @@ def test_the_checkpoint_in_a_filter_of_one_s_own(db, app, src, pull, column):
     sql = f"select * from src {{% if is_incremental() %}} where {column} >= {{{{ checkpoint }}}} {{% endif %}}"
     pull(sql, checkpoint_column=column)
     app.execute("insert into src values (3, 'it''s', '2024-01-03 00:00:00')")
-    assert [(r.rows_read, r.rows_inserted) for r in [pull(sql, checkpoint_column=column) for _ in range(2)]] == [
-        (2, 1),
-        (1, 0),
-    ]
+    assert [pull(sql, checkpoint_column=column).rows_inserted for _ in range(2)] == [1, 0]
+    assert pull(sql, checkpoint_column=column, lookback=0).rows_read == 1
 
 
 def test_every_row_of_a_changed_key_is_read_again(db, app, src, pull):
@@ -231,5 +230,26 @@ def test_the_examples_of_the_docs(db, app, pull):
     for _ in range(2):
         exec(code_blocks("docs/sources.md", "python")[0], names)
         joined = pull(code_blocks("docs/sources.md", "sql")[0], unique_key="order_id", checkpoint_column="updated_at")
-    assert (names["result"].mode, joined.rows_read) == ("incremental", 1)
+    assert (names["result"].mode, joined.rows_inserted) == ("incremental", 0)
     assert db.column("select name from t join analytics.orders using (order_id)") == ["one", "one"]
+
+
+@pytest.mark.parametrize("sql", ["select * from src", "select distinct id, note, at from src"])
+@pytest.mark.parametrize("column", ["id", "at"])
+def test_a_row_that_commits_late_arrives_with_no_lookback(db, app, src, pull, monkeypatch, sql, column):
+    monkeypatch.setattr("airflow_incremental.engine.scopes.comparison._WORTH_A_CHECKSUM", 0)
+    app.execute("insert into src values (4, 'd', '2024-01-03 00:00:02')")
+    pull(sql, checkpoint_column=column)
+    app.execute("insert into src values (3, 'c', '2024-01-03 00:00:00')")
+    assert pull(sql, checkpoint_column=column).rows_inserted == 1
+    close_margin(db)
+    assert "distinct" in sql or pull(sql, checkpoint_column=column).rows_read == 1
+
+
+def test_ids_that_start_over_arrive(db, app, src, pull):
+    model = {"sql": "select id, note, 'x' as run from src", "unique_key": "id", "checkpoint_column": "id"}
+    pull(**model)
+    app.execute("delete from src")
+    app.execute("insert into src values (1, 'x', null), (2, 'y', null), (3, 'z', null)")
+    pull(**model)
+    assert db.column("select note from t order by id") == ["x", "y", "z"]

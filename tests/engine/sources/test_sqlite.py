@@ -8,6 +8,7 @@ import pytest
 
 from airflow_incremental import IncrementalError
 from airflow_incremental.engine.sources.dbapi.connection import DbapiConnection
+from tests.support.margin import close_margin
 
 # A column's declared type and value there, and its type and value here.
 TYPES = [
@@ -83,6 +84,7 @@ def test_every_spelling_of_a_time_ties_with_the_checkpoint(db, app, pull, own_fi
         insert into src (at) values ('2024-01-01T23:59:59'), ('2024-01-02 00:00:00.000')""")
     model = {"sql": f"select * from src {own_filter}", "unique_key": "id", "checkpoint_column": "at"}
     pull(**model)
+    close_margin(db)
     app.execute("insert into src (at) values ('2024-01-02'), ('2024-01-02T00:00Z'), ('2024-01-02 00:00:00+00:00')")
     result = pull(**model)
     assert (result.rows_read, result.rows_inserted) == (4, 3)

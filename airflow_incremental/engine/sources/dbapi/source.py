@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
-from airflow_incremental.engine.sources import user_sql, watermarks
+from airflow_incremental.engine.sources import checksums, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Reader, Source
+from airflow_incremental.engine.sources.dbapi import select_list
 from airflow_incremental.engine.sources.dbapi.connection import DbapiConnection
 from airflow_incremental.engine.sources.dbapi.dialect import Dialect, Output
 from airflow_incremental.engine.sources.dbapi.filters import FilterBuilder, as_constants
@@ -28,6 +29,8 @@ from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, commas, readings
+from airflow_incremental.postgres.planner import Outline
+from airflow_incremental.postgres.session import Row
 
 # A text that reads NULL is told apart by its quotes.
 _CSV = "format csv, null 'NULL'"
@@ -70,6 +73,15 @@ class _Query(RemoteReader):
         self._query, self._stored = query, stored
         self._filters = FilterBuilder(source.context.session, source.dialect, query, outputs)
 
+    def outline(self, row_filter: RowFilter, names: Sequence[Name], expected: int) -> Outline:
+        words = [token.text for token in self._dialect.tokens(self._query)]
+        return Outline(select_list.copied_columns(words, names), is_quick=True)
+
+    def checksum(self, row_filter: RowFilter, names: Sequence[Name]) -> Row:
+        sums, rows = checksums.select_list(list(map(self._dialect.quote, names))), self._filters.rows(row_filter)
+        with self._connection.use() as connection:
+            return tuple(map(int, connection.rows(f"select {sums} from {rows}")[0]))
+
     def candidate_watermark(
         self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
     ) -> Candidate:
@@ -84,7 +96,7 @@ class _Query(RemoteReader):
                 highest = [str(value) for (value,) in found if "\0" not in str(value)]
         values = f"(select value::{column.type_sql} as {column.name} from {texts_table(highest)})"
         there = Instant(clock.replace(tzinfo=timezone.utc), snapshot="")
-        # Open transactions cannot be seen here, which is why such a source needs a lookback.
+        # Open transactions cannot be seen here, so it is the margin that brings their rows.
         candidate = watermarks.candidate_watermark(
             self._context.session, there, values, column, start, lambda session: []
         )

@@ -27,7 +27,7 @@ from airflow_incremental.postgres.fields import Field
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Connect, Database, Session
 from airflow_incremental.postgres.types import TEXT
-from airflow_incremental.postgres.worker import Job
+from airflow_incremental.postgres.worker import Job, T
 
 # A large table is then read from its start each time, so that a refused row can be found again by its number.
 _IN_ORDER = "set local synchronize_seqscans = off"
@@ -99,7 +99,7 @@ class _Query(RemoteReader):
         )
         self._sql = f"(select {commas(outputs)} from ({user_sql.query_text(query)}\n) as query)"
 
-    def examine(self, row_filter: RowFilter, question: Callable[[Session, str], list[str]]) -> list[str]:
+    def examine(self, row_filter: RowFilter, question: Callable[[Session, str], T]) -> T:
         with self._source.transaction(self._zone) as session:
             return question(session, self._rows(row_filter))
 

@@ -1,0 +1,81 @@
+"""Widening a run's range for the rows that the source has gained behind the watermark."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection
+
+from airflow_incremental.engine.scopes import read_range
+from airflow_incremental.engine.scopes.comparison import Comparison
+from airflow_incremental.engine.scopes.margin import Reach, collated
+from airflow_incremental.engine.scopes.read_range import ReadRange
+from airflow_incremental.engine.sources.filters import ColumnRange, RowFilter
+from airflow_incremental.postgres.names import Name
+from airflow_incremental.postgres.planner import Outline
+
+
+def widened(comparison: Comparison, found: ReadRange, source_top: Callable[[], str | None]) -> ReadRange:
+    """:param source_top: gives SQL for the highest value that the source has, from the range's start on."""
+    session, table, column = comparison.run.session, comparison.table, comparison.column
+    assert found.span
+    start = found.span.lowest
+    reach = found.margin.reach(session, table, column, start)
+    if column.type.is_time and reach == (start, start):
+        return found
+    outline = _outline(comparison, found, reach)
+    # Time does not go back.
+    if not column.type.is_time and (lower := _if_source_went_back(comparison, found, outline.copied, source_top)):
+        if lower.span is None:
+            return lower
+        found, start = lower, lower.span.lowest
+        reach = found.margin.reach(session, table, column, start)
+    if _can_compare(comparison, outline):
+        missing = (
+            None if reach.compared == start else comparison.lowest_missing(reach.compared, start, found.margin.rows)
+        )
+        return found if missing is None else found.back_to(session, missing)
+    if reach.read is None:
+        return found.unbounded("the first rows were loaded only just now, and others may come in behind them")
+    return found.back_to(session, reach.read)
+
+
+def _outline(comparison: Comparison, found: ReadRange, reach: Reach) -> Outline:
+    reader, column = comparison.query.reader, comparison.column
+    names = comparison.identity if column.type.is_time else list(reader.columns)
+    span = None if reach.compared is None else ColumnRange(column, reach.compared, found.usual_start)
+    return reader.outline(RowFilter(span), names, found.margin.rows)
+
+
+def _can_compare(comparison: Comparison, outline: Outline) -> bool:
+    """If not, the margin is read again: in a total a late row may show in any column, and a slow query runs once."""
+    query, column, identity = comparison.query, comparison.column, comparison.identity
+    # A row can change all day under one date.
+    if query.rendered.filters_itself or column.type.family == "date":
+        return False
+    return outline.is_quick and column.name in outline.copied and comparison.alike(query.reader, identity) == identity
+
+
+def _if_source_went_back(
+    comparison: Comparison, found: ReadRange, copied: Collection[Name], source_top: Callable[[], str | None]
+) -> ReadRange | None:
+    """
+    A lower range, if the source no longer has the row at the watermark.
+
+    After a failover, or TRUNCATE ... RESTART IDENTITY, it gives its old values to new rows.
+    """
+    assert found.resume.watermark and found.stored
+    run, query, column, top = comparison.run, comparison.query, comparison.column, found.resume.watermark.text
+    # The other columns may never be updated, or differ from run to run.
+    lasting = [name for name in query.updatable if name.text in found.stored.always_loaded and name != query.stamp]
+    if column.name in copied:
+        lasting = [name for name in lasting if name in copied]
+        if comparison.shares_row_at(top, lasting):
+            return None
+    elif (limit := source_top()) and run.session.value(f"select {limit} >= {collated(top, column)}"):
+        return None
+    shared = comparison.highest_shared(top, lasting)
+    if shared == top:
+        return None
+    if shared is None:
+        return found.all_rows("the source no longer has the rows that were loaded last")
+    run.log.say(f"The source's rows above {shared} are not the ones that were loaded, so the checkpoint goes back")
+    return read_range.from_value(run, comparison.table, column, found.stored, shared)
