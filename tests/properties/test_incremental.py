@@ -12,6 +12,7 @@ import os
 from contextlib import contextmanager
 from dataclasses import replace
 from datetime import timedelta
+from itertools import cycle
 
 import pytest
 from hypothesis import HealthCheck, Phase, seed, settings
@@ -51,11 +52,12 @@ def pick(items, number):
 
 
 class History(RuleBasedStateMachine):
-    def __init__(self, db, hook, strategy, stamp):
+    def __init__(self, db, hook, strategy, stamp, is_without_margin):
         super().__init__()
         db.execute("drop schema public cascade; create schema public; grant all on schema public to public")
         self.db, self.hook, self.strategy = db, hook, strategy
         self.source = Source(db, stamp)
+        self.is_without_margin = is_without_margin
         self.target = None
         self.backup = None
         self.has_view = False
@@ -283,6 +285,8 @@ class History(RuleBasedStateMachine):
 
     def materialize(self, sql="select * from src", **options):
         key = {} if self.strategy == "append" else {"unique_key": ["id", "region"]}
+        # The margin would hide the loss of a late commit, so every other history goes without.
+        options |= {"lookback": 0} if self.is_without_margin else {}
         return self.hook.materialize(
             sql=sql, target="t", checkpoint_column="at", incremental_strategy=self.strategy, **key, **options
         )
@@ -351,8 +355,10 @@ def test_the_target_is_what_the_promises_say(db, hook, make_role, monkeypatch, s
     monkeypatch.setattr(watermarks, "_FULL_READ_PATIENCE_SECONDS", 0)
     monkeypatch.setattr(watermarks, "_BUSY_MARGIN", timedelta(0))
 
+    without_margin = cycle([True, False])
+
     @seed(f"{SEED} {strategy} {stamp}")
     def history():
-        return History(db, hook, strategy, STAMPS[stamp])
+        return History(db, hook, strategy, STAMPS[stamp], next(without_margin))
 
     run_state_machine_as_test(history, settings=SETTINGS)

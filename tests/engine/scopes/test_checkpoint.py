@@ -1,6 +1,7 @@
 """With checkpoint_column, every row arrives, once."""
 
 from datetime import date, datetime, timedelta, timezone
+from functools import partial
 from threading import Thread
 
 import pytest
@@ -12,6 +13,8 @@ from tests.support.margin import close_margin
 
 pytestmark = pytest.mark.repeat_remotely
 
+# A transaction that can be seen is waited for however long it takes. The margin would hide a fault in that.
+NO_MARGIN = {"lookback": 0}
 STRATEGIES = {
     "append": {},
     "merge": {"unique_key": "id"},
@@ -104,6 +107,7 @@ def any_role(request, db, make_role, monkeypatch):
     "stamp", ["timestamptz default now()", "timestamp default timezone('utc', now())", "bigserial"]
 )
 def test_a_late_commit_arrives(db, any_role, load, stamp):
+    load = partial(load, **NO_MARGIN)
     db.execute(f"create table src (id int, at {stamp}); insert into src values (1)")
     load()
     late = db.begin("insert into src values (2)")
@@ -119,6 +123,7 @@ def test_a_late_commit_arrives(db, any_role, load, stamp):
 
 
 def test_a_transaction_that_took_its_time_before_it_wrote(db, any_role, run):
+    run = partial(run, **NO_MARGIN)
     db.execute("create table src (id int, at timestamptz default now()); insert into src values (1)")
     late = db.begin("select 1")
     db.execute("select pg_sleep(0.3); commit")
@@ -132,6 +137,7 @@ def test_a_transaction_that_took_its_time_before_it_wrote(db, any_role, run):
 
 
 def test_the_checkpoint_moves_on_while_transactions_overlap_without_end(db, run, hook):
+    run = partial(run, **NO_MARGIN)
     db.execute("create table src (id int, at bigserial); insert into src values (0)")
     run(checkpoint_column="at")
     previous = db.begin("insert into src values (1)")
@@ -307,6 +313,7 @@ def test_a_pre_hook_that_deletes_new_rows_has_them_read_again(db, src, load):
 
 
 def test_a_late_commit_from_the_second_transaction_of_a_script(db, run):
+    run = partial(run, **NO_MARGIN)
     # Statements sent as one string share their now(), even across a COMMIT.
     db.execute("create table src (id int, at timestamptz default now()); insert into src values (0, '2024-01-01')")
     gates = [db.begin(f"select pg_advisory_xact_lock({n})") for n in (1, 2)]

@@ -113,7 +113,7 @@ class _Query(RemoteReader):
             def writers(session: Session) -> list[activity.Transaction]:
                 # A replica sees none of them. On the target's own server, this very run is among the transactions.
                 found = [] if is_replica else activity.open_transactions(session)
-                return [each for each in found if each.has_written or (server, each.pid) != run]
+                return [each for each in found if (server, each.pid) != run]
 
             candidate = watermarks.candidate_watermark(session, activity.now(session), rows, column, start, writers)
             if column.type.is_time or column.type.is_number:
