@@ -16,6 +16,4 @@ with DAG("app_to_warehouse", schedule=None, max_active_runs=1, doc_md=__doc__):
         target="analytics.app_orders",
         unique_key="order_id",
         checkpoint_column="updated_at",
-        # A Postgres primary needs none. Any other source cannot tell which transactions are still open.
-        lookback="10 minutes",
     )

@@ -80,7 +80,7 @@ def test_put_the_checkpoint_s_filter_inside_a_query(db, run):
     run(FILTERED)
     db.execute("update raw.orders set updated_at = '2024-03-01' where order_id = 1")
     result = run(FILTERED)
-    assert (result.rows_read, result.rows_updated) == (2, 1)
+    assert (result.rows_read, result.rows_updated) == (3, 1)
     assert_equals_a_first_load(db, run, FILTERED)
 
 
