@@ -132,7 +132,7 @@ def refuse():
 
 @pytest.fixture
 def dag():
-    with DAG("shop", schedule="@daily") as shop:
+    with DAG("shop", schedule="@daily", default_args={"incremental_strategy": "append"}) as shop:
         plain = IncrementalOperator(task_id="plain", target="t_{{ ds_nodash }}", sql="select 1")
         IncrementalOperator(task_id="given", target=plain.output, sql="select 1")
         IncrementalOperator.partial(task_id="each").expand(target=["a", "b"], sql=["x", "y", "z"])

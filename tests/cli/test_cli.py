@@ -15,7 +15,9 @@ from airflow_incremental import IncrementalOperator
 
 print("noise from the DAG file")
 
-with DAG("shop", schedule="@daily", default_args={"conn_id": "warehouse"}, params={"low": Param(0, type="integer")}):
+DEFAULTS = {"conn_id": "warehouse", "materialized": "incremental"}
+
+with DAG("shop", schedule="@daily", default_args=DEFAULTS, params={"low": Param(0, type="integer")}):
     IncrementalOperator(
         task_id="orders", target="analytics.orders", sql="select * from raw.orders", unique_key="order_id",
         checkpoint_column="updated_at", on_schema_change="append_new_columns",

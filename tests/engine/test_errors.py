@@ -10,11 +10,11 @@ from airflow_incremental import IncrementalError, IncrementalHook
 
 @pytest.fixture
 def message(db, run):
-    run("select 1 as id")
+    run("select 1 as id", incremental_strategy="append")
 
     def fail(sql="select 2 as id", **options):
         with pytest.raises(IncrementalError) as caught:
-            run(sql, **options)
+            run(sql, **{"materialized": "incremental", **options})
         assert not caught.value.retryable
         assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
         assert (db.rows("select * from t"), db.tables()) == ([(1,)], ["_incremental_runs", "t"])

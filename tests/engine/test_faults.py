@@ -182,12 +182,12 @@ def test_a_cancelled_run(db, hook, case, thread):
 
 
 def test_a_run_can_be_cancelled_while_it_waits_for_its_turn(db, hook, run, thread):
-    run("select 1 as id")
+    run("select 1 as id", incremental_strategy="append")
     other = IncrementalHook("warehouse")
-    thread.submit(other.materialize, sql="select 2 as id", target="t", post_hook=STALL)
+    thread.submit(other.materialize, sql="select 2 as id", target="t", post_hook=STALL, incremental_strategy="append")
     db.wait_for(STALLED)
     with ThreadPoolExecutor(1) as second:
-        waiting = second.submit(run, "select 3 as id")
+        waiting = second.submit(run, "select 3 as id", incremental_strategy="append")
         db.wait_for("select count(*) from pg_stat_activity where wait_event = 'advisory'")
         hook.cancel()
         assert failure_of(waiting) == "t: the run was cancelled."

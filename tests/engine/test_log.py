@@ -37,7 +37,7 @@ def test_a_hand_written_filter_beside_a_checkpoint_column_is_pointed_out(run):
 
 def test_a_long_statement_logs_progress(run, log, monkeypatch):
     monkeypatch.setattr("airflow_incremental.engine.log.PROGRESS_SECONDS", 0)
-    run("select 1 as id from pg_sleep(0.6)")
+    run("select 1 as id from pg_sleep(0.6)", incremental_strategy="append")
     assert any(line.startswith("Still working: read") for line in log)
 
 
@@ -54,7 +54,7 @@ def test_the_history_holds_the_figures_of_the_result(db, run):
 def test_a_failure_is_recorded_without_row_data(db, run):
     db.execute("create table src as select 'private' as v")
     with pytest.raises(IncrementalError, match="private"):
-        run("select v::int from src")
+        run("select v::int from src", incremental_strategy="append")
     (stored,) = db.column("select to_json(r) from _incremental_runs r")
     assert (stored["status"], stored["compiled_sql"]) == ("failed", "select v::int from src")
     assert "22P02" in stored["error"]
@@ -66,7 +66,7 @@ def test_secrets_stay_out_of_the_log_the_error_and_the_history(db, run, log, mon
     mask_secret("known-to-airflow")
     monkeypatch.setenv(name, f"value-of-{name}")
     sql = f"select 'known-to-airflow' as a, '{{{{ env_var('{name}') }}}}' as b"
-    run(sql)
+    run(sql, incremental_strategy="append")
     with pytest.raises(IncrementalError) as caught:
         run(sql + ", missing")
     told = str([log, str(caught.value), db.rows("select r::text from _incremental_runs r")])

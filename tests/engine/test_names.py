@@ -1,5 +1,7 @@
 """Any legal name, and any way of saving a query, works on every path."""
 
+from functools import partial
+
 import pytest
 
 from airflow_incremental import IncrementalError
@@ -55,17 +57,18 @@ def test_an_option_finds_a_column_as_written_or_as_folded(db, run, output, store
 
 def test_a_table_is_found_as_written_or_as_folded(db, run):
     db.execute('create schema "Raw"; create table "Raw"."Orders" as select 1 as id; create table "Taken" (id int)')
-    assert run("select * from {{ source('Raw', 'Orders') }}", target="Shop.Orders").target == "shop.orders"
-    assert run("select * from {{ source('SHOP', 'Orders') }}", target="Taken").target == 'public."Taken"'
+    build = partial(run, materialized="table")
+    assert build("select * from {{ source('Raw', 'Orders') }}", target="Shop.Orders").target == "shop.orders"
+    assert build("select * from {{ source('SHOP', 'Orders') }}", target="Taken").target == 'public."Taken"'
 
 
 @pytest.mark.needs_one_database
 def test_a_target_without_a_schema(db, run, monkeypatch):
     db.execute("create schema dev")
     monkeypatch.setenv("PGOPTIONS", "-c search_path=dev")
-    assert run("select 1 as id").target == "dev.t"
-    assert run("select 1 as id", schema="prod").target == "prod.t"
-    assert run("{{ config(schema='other') }} select '{{ this }}' as name").target == "other.t"
+    assert run("select 1 as id", incremental_strategy="append").target == "dev.t"
+    assert run("select 1 as id", schema="prod", incremental_strategy="append").target == "prod.t"
+    assert run("{{ config(schema='other', materialized='table') }} select '{{ this }}' as name").target == "other.t"
     assert db.value("select name from other.t") == '"other"."t"'
 
 
@@ -89,6 +92,6 @@ def test_a_bad_target(db, run, target):
 def test_a_query_as_people_save_it(db, run, tmp_path, text):
     file = tmp_path / "Model.SQL"
     file.write_bytes(text.encode())
-    run(text, target="inline")
-    run(str(file), target="saved")
+    run(text, target="inline", materialized="table")
+    run(str(file), target="saved", materialized="table")
     assert db.rows("select * from inline, saved") == [("5% :x", "5% :x")]

@@ -48,9 +48,9 @@ def test_many_models_in_one_new_schema(db, run, pool):
 
 @pytest.mark.parametrize("change", [{"full_refresh": True}, {"on_schema_change": "append_new_columns"}])
 def test_a_run_that_waits_for_a_reader_lets_other_readers_pass(db, run, pool, change):
-    run("select 1 as id")
+    run("select 1 as id", incremental_strategy="append")
     reader = db.begin("select * from t")
-    waiting = pool.submit(run, "select 2 as id, 1 as extra", **change)
+    waiting = pool.submit(run, "select 2 as id, 1 as extra", incremental_strategy="append", **change)
     db.wait_for(WAITING.format("relation"))
     assert db.rows("select * from t") == [(1,)]
     assert not waiting.done()
@@ -72,10 +72,12 @@ def test_after_lock_wait_the_blocker_is_named(db, run, blocker, options):
 
 @pytest.mark.parametrize("options", [{"full_refresh": True}, {"on_schema_change": "append_new_columns"}])
 def test_readers_pass_while_an_index_is_built(db, run, pool, gate, options):
-    run("select 1 as id")
+    run("select 1 as id", incremental_strategy="append")
     db.execute("""create function slow(n int) returns int immutable language plpgsql
         as 'begin perform pg_advisory_xact_lock_shared(1); return n; end'""")
-    building = pool.submit(run, "select 2 as id, 1 as extra", indexes=[{"columns": "slow(id)"}], **options)
+    building = pool.submit(
+        run, "select 2 as id, 1 as extra", indexes=[{"columns": "slow(id)"}], incremental_strategy="append", **options
+    )
     db.wait_for(WAITING.format("advisory"))
     assert db.rows("set lock_timeout = '20s'; select * from t") == [(1,)]
     gate.commit()
@@ -85,7 +87,7 @@ def test_readers_pass_while_an_index_is_built(db, run, pool, gate, options):
 @pytest.mark.parametrize("has_view", [False, True])
 def test_readers_see_the_old_rows_or_the_new(db, run, pool, has_view):
     sql = "select generate_series(1, 2000) as id, {} as version"
-    run(sql.format(0))
+    run(sql.format(0), incremental_strategy="append")
     if has_view:
         db.execute("create view v as select * from t")
     rebuilds = pool.submit(lambda: [run(sql.format(n), full_refresh=True) for n in range(1, 6)])

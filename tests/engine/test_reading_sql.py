@@ -67,7 +67,7 @@ def test_a_cleared_task_whose_query_reads_its_own_table_runs_again(db, hook, nam
 )
 def test_a_cleared_task_whose_query_only_seems_to_read_its_own_table_appends_once(db, hook, sql):
     for _ in range(2):
-        hook.run(Definition(Template.load(sql), "copies.src", {}), TASK)
+        hook.run(Definition(Template.load(sql), "copies.src", {"incremental_strategy": "append"}), TASK)
     assert ids(db, "copies.src") == [1, 2]
 
 
@@ -82,7 +82,8 @@ def test_a_filter_on_the_table_under_another_spelling_is_pointed_out_and_keeps_b
 def test_a_template_s_own_queries_run_once_a_run_and_after_the_pre_hook(db, hook):
     db.execute("create table calls (n int)")
     sql = "{% do run_query('insert into calls table made') %} select * from src"
-    definition = Definition(Template.load(sql), "t", {"pre_hook": "create temporary table made as select 1"})
+    options = {"incremental_strategy": "append", "pre_hook": "create temporary table made as select 1"}
+    definition = Definition(Template.load(sql), "t", options)
     for run_key in ("first", "second", "second"):
         hook.run(definition, replace(TASK, run_key=run_key))
     assert db.value("select count(*) from calls") == 2
@@ -146,13 +147,17 @@ def test_nothing_commits_half_a_run(db, run, place, statement):
     query = f"{{% do run_query('{statement}') %}} select 1 / 0 as id"
     options = {"sql": query} if place == "template" else {"post_hook": [statement, "select 1 / 0"]}
     with pytest.raises(IncrementalError, match="would end the run's transaction"):
-        run(pre_hook="delete from src", **options)
+        run(pre_hook="delete from src", incremental_strategy="append", **options)
     assert ids(db, "src") == [1, 2]
 
 
 def test_a_function_s_body_may_end(db, run):
     create = "create or replace function {}() returns int begin atomic select 7; end"
-    run(f"{{% do run_query('{create.format('early')}') %}} select early() as id", post_hook=create.format("late"))
+    run(
+        f"{{% do run_query('{create.format('early')}') %}} select early() as id",
+        post_hook=create.format("late"),
+        incremental_strategy="append",
+    )
     assert (ids(db), db.value("select late()")) == ([7], 7)
 
 

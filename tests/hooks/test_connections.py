@@ -96,10 +96,10 @@ def test_runs_take_turns_through_pgbouncer(db, run, pooled):
 
 
 def test_a_cancel_passes_through_pgbouncer(db, hook, run, pooled):
-    run("select 1 as id")
+    run("select 1 as id", incremental_strategy="append")
     with ThreadPoolExecutor(1) as thread, pooled(size=1) as client:
         before = client.rows(SESSION_STATE)
-        running = thread.submit(run, "select 2 as id", post_hook="select pg_sleep(3600)")
+        running = thread.submit(run, "select 2 as id", post_hook="select pg_sleep(3600)", incremental_strategy="append")
         db.wait_for(SLEEPING)
         hook.cancel()
         with pytest.raises(IncrementalError, match="cancelled"):
@@ -118,7 +118,7 @@ def server_without_tls():
 @pytest.mark.parametrize("extras", [{"sslmode": "require"}, {"sqlalchemy_query": {"sslmode": "require"}}])
 def test_sslmode_require_refuses_a_server_without_tls(run, connect_to, server_without_tls, extras):
     connect_to(server_without_tls)
-    assert run("select 1 as id").rows_inserted == 1
+    assert run("select 1 as id", incremental_strategy="append").rows_inserted == 1
     connect_to(server_without_tls, **extras)
     with pytest.raises(IncrementalError, match="server does not support SSL, but SSL was required") as caught:
         run("select 1 as id")
@@ -128,7 +128,7 @@ def test_sslmode_require_refuses_a_server_without_tls(run, connect_to, server_wi
 def test_the_options_extra_reaches_the_server(db, run, connect_to):
     db.execute("create schema dev")
     connect_to(db.url, options="-c search_path=dev -c timezone=Asia/Tokyo")
-    run("select current_setting('timezone') as zone")
+    run("select current_setting('timezone') as zone", incremental_strategy="append")
     assert db.rows("table dev.t") == [("Asia/Tokyo",)]
 
 

@@ -29,19 +29,19 @@ from airflow_incremental.model.model import Definition
 )
 def test_names(db, run, monkeypatch, expression, text):
     monkeypatch.setenv("SHOP_NAME", "corner")
-    run(f"select $${{{{ {expression} }}}}$$ as v", schema="shop", vars={"region": "eu"})
+    run(f"select $${{{{ {expression} }}}}$$ as v", schema="shop", vars={"region": "eu"}, incremental_strategy="append")
     assert db.value("select v from shop.t") == text
 
 
 def test_the_literal_filter_keeps_a_value_a_value(db, run):
     value = "'); drop table t; -- \\ {{ 1 }}"
-    run("select {{ var('v') | literal }} as v", vars={"v": value})
+    run("select {{ var('v') | literal }} as v", vars={"v": value}, incremental_strategy="append")
     assert db.value("select v from t") == value
 
 
 def test_a_secret_stays_hidden_when_it_is_escaped(hook, run, monkeypatch):
     monkeypatch.setenv("SHOP_PASSWORD", "it's a \\ secret")
-    run("select {{ env_var('SHOP_PASSWORD') | literal }} as v")
+    run("select {{ env_var('SHOP_PASSWORD') | literal }} as v", incremental_strategy="append")
     assert "secret" not in hook.compiled_sql
 
 
@@ -56,7 +56,8 @@ def test_a_dag_s_macros_win_over_dbt_s_helper_names(db, hook):
     names = ("model", "dbt", "log", "hash")
     dag = DAG("shop", user_defined_macros={name: name.upper() for name in names})
     sql = "select '{{ model }} {{ dbt }} {{ log }} {{ hash }}' as v"
-    hook.run(Definition(Template.load(sql, dag.get_template_env(force_sandboxed=True)), "t", {}))
+    template = Template.load(sql, dag.get_template_env(force_sandboxed=True))
+    hook.run(Definition(template, "t", {"materialized": "table"}))
     assert db.value("table t") == "MODEL DBT LOG HASH"
 
 
@@ -102,7 +103,7 @@ def test_a_file_is_found_from_the_current_folder_and_can_import_macros(db, run, 
     (tmp_path / "macros.sql").write_text("\ufeff{% macro twice(x) %}{{ x }} * 2{% endmacro %}", encoding="utf-8")
     (tmp_path / "model.sql").write_text("{% from 'macros.sql' import twice %}select {{ twice(2) }} as v")
     monkeypatch.chdir(tmp_path)
-    run("model.sql")
+    run("model.sql", incremental_strategy="append")
     assert db.value("select v from t") == 4
 
 
@@ -125,7 +126,7 @@ def test_a_file_is_found_from_the_current_folder_and_can_import_macros(db, run, 
     ],
 )
 def test_cross_database_macros(db, run, macro, value):
-    run(f"select ({{{{ dbt.{macro} }}}})::text as v")
+    run(f"select ({{{{ dbt.{macro} }}}})::text as v", incremental_strategy="append")
     assert db.value("select v from t") == value
 
 
@@ -139,7 +140,7 @@ def test_a_template_can_ask_the_database(db, run):
         select $${% for column in adapter.get_columns_in_relation(source) %}{{ describe(column) }}, {% endfor -%}
             {{ found.columns['id'].values() }} {{ found.rows[0].Kind }} {{ found.columns[1].name }} {{ source.type }}
             {{- load_result('none').table.column_names }} {{ load_relation(ref('nothing')) }}$$ as v"""
-    run(sql)
+    run(sql, incremental_strategy="append")
     assert db.value("select v from t") == (
         """"id" integer, "Kind" character varying(3), "list" numeric[], (1,) a Kind table('id',) None"""
     )

@@ -46,7 +46,7 @@ def read(db):
 
 def fail(run, sql="select nonsense from src", **options):
     with pytest.raises(IncrementalError):
-        run(sql, **options)
+        run(sql, **{"materialized": "incremental", **options})
 
 
 def test_old_runs_are_pruned_and_the_resume_point_is_not(db, run, hook, read):
@@ -73,7 +73,7 @@ def test_the_batches_of_a_microbatch_are_one_run(db, run, read):
 
 
 def test_failures_never_crowd_out_the_last_success(run, read):
-    run()
+    run(incremental_strategy="append")
     for _ in range(3):
         fail(run)
     target = Target("warehouse", "public", "t")
@@ -93,7 +93,7 @@ def test_an_overview_opens_the_state_of_an_auto_model_s_last_success_alone(run, 
 
 
 def test_a_history_that_the_role_may_not_read_is_that_table_s_problem(db, run, read, make_role, monkeypatch):
-    run()
+    run(incremental_strategy="append")
     monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", db.url_as(make_role()))
     table, _ = read()
     assert table.health == "unreadable"
@@ -121,7 +121,7 @@ def test_lag_is_known_for_a_time_and_not_for_a_number_that_looks_like_a_date(run
 
 
 def test_a_failed_check_shows_whether_or_not_it_stopped_the_run(run, read):
-    run(checks=[{"sql": "id > 1", "severity": "warn"}])
+    run(checks=[{"sql": "id > 1", "severity": "warn"}], incremental_strategy="append")
     table, _ = read()
     assert (table.health, ["id > 1" in check for check in table.failed_checks]) == ("warning", [True])
     fail(run, "select * from src", checks=["id > 2"])
@@ -130,14 +130,14 @@ def test_a_failed_check_shows_whether_or_not_it_stopped_the_run(run, read):
 
 
 def test_the_drift_that_failed_a_run_is_pending(db, run, read):
-    run()
+    run(incremental_strategy="append")
     db.execute("alter table src drop stamp")
     fail(run, "select * from src")
     assert [(change.column, change.kind) for change in read()[0].drift] == [("stamp", "removed")]
 
 
 def test_a_column_that_a_run_would_have_added_is_no_drift(db, run, read):
-    run()
+    run(incremental_strategy="append")
     db.execute("alter table src add note text")
     fail(run, "select * from src", on_schema_change="append_new_columns", checks=["id > 1"])
     table, _ = read()
@@ -168,19 +168,19 @@ def test_a_backfill_leaves_the_checkpoint_and_a_stale_table_stale(db, run, read)
 
 def test_a_failed_window_of_a_mapped_task_is_not_hidden_by_one_that_ends_later(db, run, read):
     fail(run)
-    run()
+    run(incremental_strategy="append")
     db.execute("""update _incremental_runs
         set (dag_id, run_id, task_id, map_index, try_number) = ('dag', 'run', 'task', (status = 'success')::int, 1)""")
     windows = instance("failed", map_index=0), instance("success", FRIDAY + timedelta(hours=1), map_index=1)
     table, _ = read(*windows)
     assert (table.health, table.writer.instance) == ("failing", windows[0])
     assert "nonsense" in table.failure.message
-    run()
+    run(incremental_strategy="append")
     assert read(*windows)[0].health == "healthy"
 
 
 def test_a_table_leads_to_a_task_that_can_rebuild_it(run, read):
-    run()
+    run(incremental_strategy="append")
     window = instance("success", FRIDAY + timedelta(hours=1), "later", rendered={"backfill": ["a", "b"]})
     assert read(window, instance("success"))[0].writer.instance.run_id == "run"
 
@@ -190,7 +190,7 @@ def test_a_table_leads_to_a_task_that_can_rebuild_it(run, read):
     [("failed", 1, "failing"), ("up_for_retry", 1, "failing"), ("failed", -1, "healthy"), ("running", 1, "healthy")],
 )
 def test_an_unrecorded_failure_counts_until_something_succeeds(run, read, state, hours_later, health):
-    run()
+    run(incremental_strategy="append")
     assert read(instance(state, datetime.now(timezone.utc) + timedelta(hours=hours_later)))[0].health == health
 
 
@@ -250,8 +250,8 @@ def test_the_tables_of_a_mapped_task_that_reported_none(now, labels):
 
 
 def test_a_rebuild_s_bar_is_cut_so_that_ordinary_runs_show(db, run, read):
-    run("select generate_series(1, 1000) as id")
-    run("select generate_series(1, 3) as id")
+    run("select generate_series(1, 1000) as id", incremental_strategy="append")
+    run("select generate_series(1, 3) as id", incremental_strategy="append")
     chart = charts.rows(read()[0].runs)
     assert chart.top == 4
     assert [[(piece.kind, piece.height) for piece in bar.pieces] for bar in chart.bars] == [

@@ -14,7 +14,10 @@ from airflow_incremental.model.options import OPTION_NAMES
 
 
 def model(task_id="orders", **arguments):
-    return IncrementalOperator(task_id=task_id, **{"target": "shop.orders", "sql": "select 1 as id", **arguments})
+    return IncrementalOperator(
+        task_id=task_id,
+        **{"target": "shop.orders", "sql": "select 1 as id", "materialized": "incremental", **arguments},
+    )
 
 
 @pytest.fixture
@@ -33,7 +36,7 @@ def test_parsing_loads_no_database_driver():
 import sys
 from airflow.sdk import DAG
 from airflow_incremental import IncrementalOperator, SchemaDiffOperator
-with DAG("shop"):
+with DAG("shop", default_args={"incremental_strategy": "append"}):
     SchemaDiffOperator(task_id="b", model=IncrementalOperator(task_id="a", conn_id="none", target="t", sql="select 1"))
 sys.exit("psycopg2" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
@@ -58,7 +61,7 @@ print(*sorted(name.partition(".")[2] for name in sys.modules if name.startswith(
         ({"incremental_strategy": "merge"}, "needs a unique_key"),
         ({"sql": "{{ config(unique_ky=var('k')) }} select 1"}, "Did you mean 'unique_key'"),
         ({"sql": "{{ config(incremental_strategy='append') }} select 1", "unique_key": "id"}, "cannot be used"),
-        ({"sql": "bad.sql"}, "Did you mean 'table'"),
+        ({"sql": "bad.sql", "materialized": None}, "Did you mean 'table'"),
         ({"target": "a.b.c"}, "not a table name"),
     ],
 )

@@ -25,11 +25,12 @@ CHAIN = {
     "models/marts/e.sql": model("d", config="tags='daily'"),
     "models/alone.sql": model(),
 }
+TABLES = {"materialized": "table"}
 
 
 def test_a_plain_folder_needs_no_yaml(tmp_path):
     files = {"a.sql": "select * from {{ source('raw', 'a') }}", "deep/B.SQL": model("a"), ".hidden/c.sql": "{{"}
-    dag = parse(tmp_path, {**files, "notes.md": "", "helper.py": ""}, prefix_group_id=True)
+    dag = parse(tmp_path, {**files, "notes.md": "", "helper.py": ""}, prefix_group_id=True, default_args=TABLES)
     assert waits(dag) == {"shop.a": [], "shop.B": ["shop.a"]}
     task = copy.deepcopy(dag).get_task("shop.a")
     assert isinstance(task, IncrementalOperator)
@@ -287,7 +288,8 @@ def test_a_secret_is_hidden_in_a_parse_error(tmp_path, monkeypatch):
 
 def test_a_long_chain_of_ordinary_models_compiles_nothing(tmp_path, monkeypatch):
     monkeypatch.delattr(Template, "_code")
-    dag = parse(tmp_path, {f"m{n}.sql": model(*[f"m{n - 1}"][:n]) for n in range(1500)}, select="m0 +m1499,m1499")
+    files = {f"m{n}.sql": model(*[f"m{n - 1}"][:n]) for n in range(1500)}
+    dag = parse(tmp_path, files, select="m0 +m1499,m1499", default_args=TABLES)
     assert waits(dag) == {"m0": [], "m1499": ["m0"]}
 
 
@@ -296,13 +298,13 @@ def test_an_edit_is_seen_even_if_it_keeps_the_file_s_size_and_time(tmp_path):
     for name in "ab":
         write(tmp_path, {**files, "macros/m.sql": f"{{% macro reads() %}}{{{{ ref('{name}') }}}}{{% endmacro %}}"})
         os.utime(tmp_path / "macros/m.sql", (0, 0))
-        assert waits(parse(tmp_path))["c"] == [name]
+        assert waits(parse(tmp_path, default_args=TABLES))["c"] == [name]
 
 
 def test_a_changed_filter_of_the_dag_is_seen(tmp_path):
     write(tmp_path, {"a.sql": model(), "b.sql": model(), "c.sql": "{{ ref('x' | renamed) }}"})
     for name in "ab":
-        with DAG("shop", user_defined_filters={"renamed": {"x": name}.get}) as dag:
+        with DAG("shop", user_defined_filters={"renamed": {"x": name}.get}, default_args=TABLES) as dag:
             IncrementalTaskGroup("shop", project_dir=tmp_path, schema="dw")
         assert waits(dag)["shop.c"] == [f"shop.{name}"]
 

@@ -105,5 +105,7 @@ def app(request):
 
 @pytest.fixture
 def pull(run):
-    """`run`, with the query on `app`."""
-    return lambda *arguments, **options: run(*arguments, source_conn_id="app", **options)
+    """`run` for an incremental model, with the query on `app`."""
+    return lambda *arguments, **options: run(
+        *arguments, source_conn_id="app", **{"materialized": "incremental", **options}
+    )

@@ -32,8 +32,10 @@ def warehouse(airflow_server, server):
         db.execute(
             "create table src as select n as id, now() - interval '3 hours' as stamp from generate_series(1, 5) n"
         )
-        hook.materialize(sql="select id, stamp /* from_a_hook */ from src", target="shared")
-        hook.materialize(sql="select * from src", target="idle.stale")
+        hook.materialize(
+            sql="select id, stamp /* from_a_hook */ from src", target="shared", incremental_strategy="append"
+        )
+        hook.materialize(sql="select * from src", target="idle.stale", incremental_strategy="append")
         db.execute("update idle._incremental_runs set finished_at = now() - interval '3 days'")
         secret, first = api.trigger("watched_secret"), api.trigger("watched")
         assert (secret.wait(), first.wait()) == ("failed", "success")

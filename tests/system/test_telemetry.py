@@ -22,8 +22,11 @@ with DAG("observed", default_args={"conn_id": "warehouse"}):
         sql="""with unread as (select * from raw.orders) select id, at, name from unread, "People"
             {% if is_incremental() %} where exists (select from {{ this }}) {% endif %};""",
     )
-    IncrementalOperator(task_id="copied", target="copied", source_conn_id="shop", sql="select * from customers")
-    IncrementalOperator(task_id="broken", target="broken", sql="select nonsense").set_upstream(orders)
+    IncrementalOperator(
+        task_id="copied", target="copied", source_conn_id="shop", sql="select * from customers",
+        incremental_strategy="append",
+    )
+    orders >> IncrementalOperator(task_id="broken", target="broken", sql="select nonsense", materialized="table")
     totals = {"target": "marts.totals", "sql": "select count(*) from raw.orders", "incremental_strategy": "auto"}
     IncrementalOperator(task_id="totals", **totals) >> IncrementalOperator(task_id="again", **totals)
 '''

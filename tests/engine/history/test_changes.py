@@ -70,7 +70,7 @@ def test_every_run_of_a_view_counts(hook, run):
 
 
 def test_a_try_s_own_change_counts_even_if_a_later_one_has_been_announced(db, hook):
-    hook.run(Definition(Template.load("select * from src"), "t", {}), TASK)
+    hook.run(Definition(Template.load("select * from src"), "t", {"incremental_strategy": "append"}), TASK)
     later = db.value("select now()")
     assert hook.changes_since(later, TASK).counts["rows_inserted"] == 1
     assert hook.changes_since(later, replace(TASK, try_number=2)) is None
@@ -93,6 +93,6 @@ def test_the_batches_of_a_failed_run_count_once(db, hook, run):
 
 def test_a_run_and_the_question_after_it_can_share_a_connection(db, hook, run):
     with hook.connected():
-        run("select pg_backend_pid() as pid")
+        run("select pg_backend_pid() as pid", incremental_strategy="append")
         assert hook.changes_since(None, TASK).counts["rows_inserted"] == 1
         assert db.value("select query ~ 'changing' from pg_stat_activity join t using (pid)")

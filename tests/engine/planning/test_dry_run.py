@@ -56,12 +56,12 @@ def test_it_gives_the_checkpoint_and_the_changes_that_the_run_then_has(db, run, 
 
 
 def test_it_says_why_the_run_would_fail(db, run, plan):
-    run()
+    run(incremental_strategy="append")
     db.execute("alter table src drop name")
-    found = plan()
+    found = plan(incremental_strategy="append")
     assert [change.kind for change in found.schema_changes] == ["removed"]
     with pytest.raises(IncrementalError) as caught:
-        run()
+        run(incremental_strategy="append")
     assert str(caught.value) == f"t: {found.failure}"
 
 
@@ -101,7 +101,7 @@ def test_it_does_not_wait_for_a_run_in_progress(db, run, plan):
 
 
 def test_it_names_whoever_keeps_all_readers_out(db, run, plan):
-    run()
+    run(incremental_strategy="append")
     pid = db.begin("lock table t").get_backend_pid()
     with pytest.raises(IncrementalError, match=f"pid {pid} .* on t.\nTry again"):
         plan()

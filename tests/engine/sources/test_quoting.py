@@ -16,7 +16,7 @@ def test_the_filters_quote_for_the_database_that_runs_the_sql(db, app, run, tmp_
             {{ '' if loop.last else 'union all' }}
         {% endfor %}) as texts"""
     hook = "create table hooked as select {{ var('name') | literal }} as {{ var('name') | identifier }}"
-    run(sql, vars={"texts": TEXTS, "name": NAME}, post_hook=hook)
+    run(sql, vars={"texts": TEXTS, "name": NAME}, post_hook=hook, incremental_strategy="append")
     assert list(db.types()) == [NAME, "order", "constant"]
     assert db.rows("select * from t order by 2") == [(text, n, "\\") for n, text in enumerate(TEXTS, start=1)]
     assert (list(db.types("hooked")), db.value("table hooked")) == ([NAME], NAME)

@@ -14,7 +14,8 @@ def counts(result):
 
 
 def test_append_adds_what_the_query_returns(db, run):
-    first, second = run("select 1 as id"), run("select 1 as id union all select 2")
+    first = run("select 1 as id", incremental_strategy="append")
+    second = run("select 1 as id union all select 2", incremental_strategy="append")
     assert (first.mode, second.mode) == ("create", "incremental")
     assert counts(second) == (2, 2, 0, 0, 0)
     assert db.column("select id from t order by 1") == [1, 1, 2]
@@ -168,8 +169,8 @@ def test_an_update_is_stamped_even_when_few_columns_may_change(db, run):
 
 
 def test_the_stamp_column_is_added_to_a_table_that_lacks_it(db, run):
-    run("select 1 as id")
-    run("select 2 as id", batch_timestamp_column="loaded_at", on_schema_change="fail")
+    run("select 1 as id", incremental_strategy="append")
+    run("select 2 as id", batch_timestamp_column="loaded_at", on_schema_change="fail", incremental_strategy="append")
     assert db.rows("select id, loaded_at is null from t order by 1") == [(1, True), (2, False)]
 
 

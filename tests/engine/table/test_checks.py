@@ -43,7 +43,7 @@ def test_a_failed_check_publishes_nothing(db, run, options, check, finding):
 @pytest.mark.parametrize("check", ["amount > 5", "select * from t where amount <= 5"])
 @pytest.mark.parametrize("setup", ["drop table t", "select", "create view on_t as select id from t"])
 def test_a_build_is_checked_before_it_replaces_the_table(db, run, setup, check):
-    run("select * from src where amount > 5")
+    run("select * from src where amount > 5", incremental_strategy="append")
     db.execute(setup)
     with pytest.raises(IncrementalError, match="a check failed"):
         run(checks=check, full_refresh=True)
@@ -59,11 +59,11 @@ def test_a_view_is_checked(db, run):
 
 def test_every_failed_check_is_named(run):
     with pytest.raises(IncrementalError, match=r"2 checks failed: not_null email \(1 row\); not_null amount"):
-        run(checks=[{"not_null": ["id", "email", "amount"]}])
+        run(checks=[{"not_null": ["id", "email", "amount"]}], incremental_strategy="append")
 
 
 def test_a_warning_reaches_the_result_and_the_history(db, run):
-    result = run(checks=[{"sql": "amount > 6", "severity": "WARN"}])
+    result = run(checks=[{"sql": "amount > 6", "severity": "WARN"}], incremental_strategy="append")
     assert result.rows_inserted == 3
     assert result.to_json()["warnings"] == ["Check failed: amount > 6 (1 row)"]
     assert db.value("select warnings from _incremental_runs") == result.warnings
@@ -101,4 +101,4 @@ def test_unique_takes_the_columns_together_passes_nulls_and_gets_an_index(db, ru
 )
 def test_a_bad_check(run, check, expected):
     with pytest.raises(IncrementalError, match=expected):
-        run(checks=[check])
+        run(checks=[check], incremental_strategy="append")

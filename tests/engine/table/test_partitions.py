@@ -80,7 +80,7 @@ def test_a_full_refresh_partitions_a_plain_table(db, run, make_role):
 
 
 def test_a_table_with_a_trigger_is_not_partitioned_at_its_cost(db, run):
-    run()
+    run(incremental_strategy="append")
     db.execute(
         "create trigger kept before update on t for each row execute function suppress_redundant_updates_trigger()"
     )
@@ -138,4 +138,4 @@ def test_microbatch_snapshots_and_deletes_work_on_partitions(db, run):
 )
 def test_a_bad_option(run, sql, partition_by, expected):
     with pytest.raises(IncrementalError, match=expected):
-        run(sql, partition_by=partition_by)
+        run(sql, partition_by=partition_by, incremental_strategy="append")

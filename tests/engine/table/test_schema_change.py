@@ -33,8 +33,8 @@ def meet(db, run):
     ],
 )
 def test_a_new_column(db, run, mode, rows, action):
-    run("select 1 as id")
-    result = run("select 2 as id, 'x' as extra", on_schema_change=mode)
+    run("select 1 as id", incremental_strategy="append")
+    result = run("select 2 as id, 'x' as extra", on_schema_change=mode, incremental_strategy="append")
     assert db.rows("select * from t order by 1") == rows
     assert [(change.column, change.kind, change.action) for change in result.schema_changes] == [
         ("extra", "added", action)
@@ -46,8 +46,8 @@ def test_a_new_column(db, run, mode, rows, action):
     [("append_new_columns", [(1, "x"), (2, None)]), ("sync_all_columns", [(1,), (2,)]), ("full_refresh", [(2,)])],
 )
 def test_a_column_gone_from_the_query(db, run, mode, rows):
-    run("select 1 as id, 'x' as extra")
-    run("select 2 as id", on_schema_change=mode)
+    run("select 1 as id, 'x' as extra", incremental_strategy="append")
+    run("select 2 as id", on_schema_change=mode, incremental_strategy="append")
     assert db.rows("select * from t order by 1") == rows
 
 
@@ -61,10 +61,10 @@ def test_a_column_gone_from_the_query(db, run, mode, rows):
     ],
 )
 def test_changes_that_are_refused(db, run, hook, mode, sql, message):
-    run("select 1 as id, 1 as v")
+    run("select 1 as id, 1 as v", incremental_strategy="append")
     assert hook.diff_schema(sql=sql, target="t", on_schema_change=mode).failure
     with pytest.raises(IncrementalError, match=message):
-        run(sql, on_schema_change=mode)
+        run(sql, on_schema_change=mode, incremental_strategy="append")
     assert db.rows("select * from t") == [(1, 1)]
 
 
@@ -159,11 +159,11 @@ def test_a_value_that_would_not_survive_fails_the_run(db, meet, stored, incoming
 def test_enums_and_domains(db, run):
     db.execute("""create type mood as enum ('ok', 'bad'); create type temper as enum ('ok', 'wild');
         create domain price as numeric(4,2) check (value > 0)""")
-    run("select 'ok'::mood as m, 1.25::price as p")
-    run("select 'ok'::temper as m, 2.5 as p")
+    run("select 'ok'::mood as m, 1.25::price as p", incremental_strategy="append")
+    run("select 'ok'::temper as m, 2.5 as p", incremental_strategy="append")
     for sql in ("'wild'::temper as m, 1 as p", "'ok'::mood as m, 1.255 as p", "'ok'::mood as m, -1 as p"):
         with pytest.raises(IncrementalError, match="would not survive"):
-            run(f"select {sql}", on_schema_change="append_new_columns")
+            run(f"select {sql}", on_schema_change="append_new_columns", incremental_strategy="append")
     assert db.types() == {"m": "mood", "p": "price"}
     assert db.column("select p::text from t") == ["1.25", "2.50"]
 
@@ -179,7 +179,7 @@ def test_columns_that_fill_themselves_are_not_drift(db, run):
 
 def test_views_on_a_widened_column_are_made_again_as_they_were(db, run, make_role):
     owner, reader = make_role(), make_role()
-    run("select 1 as v")
+    run("select 1 as v", incremental_strategy="append")
     db.execute(f"""
         create view a with (security_barrier) as select v from t where v > 0 with check option;
         create view b as select v from a; create materialized view c as select v from b;
@@ -189,7 +189,7 @@ def test_views_on_a_widened_column_are_made_again_as_they_were(db, run, make_rol
     describe = """select reloptions, relowner, array(select unnest(relacl)::text order by 1), obj_description(oid),
         col_description(oid, 1) from pg_class where relname = 'a'"""
     before = db.rows(describe)
-    run("select 1.5 as v")
+    run("select 1.5 as v", incremental_strategy="append")
     assert db.rows(describe) == before
     assert (
         db.column("select v::text from b order by v") == db.column("select v::text from c order by v") == ["1", "1.5"]
@@ -198,11 +198,11 @@ def test_views_on_a_widened_column_are_made_again_as_they_were(db, run, make_rol
 
 
 def test_a_view_that_cannot_follow_fails_the_run_by_name(db, run, hook):
-    run("select 1 as id, 1 as v")
+    run("select 1 as id, 1 as v", incremental_strategy="append")
     db.execute("create view report as select v & 1 as odd from t")
     for sql in ("select 2 as id, 1.5 as v", "select 2 as id"):
         with pytest.raises(IncrementalError, match=r"view public\.report"):
-            run(sql, on_schema_change="sync_all_columns")
+            run(sql, on_schema_change="sync_all_columns", incremental_strategy="append")
     assert db.rows("select * from report") == [(1,)]
     assert "report" in hook.diff_schema(sql="select 2 as id", target="t", on_schema_change="sync_all_columns").failure
 
@@ -216,22 +216,22 @@ def test_a_view_that_cannot_follow_fails_the_run_by_name(db, run, hook):
     ],
 )
 def test_what_blocks_a_change_of_type_is_named_by_the_run_and_the_diff(db, run, hook, create, named):
-    run("select 1 as v")
+    run("select 1 as v", incremental_strategy="append")
     db.execute(create)
     assert named in hook.diff_schema(sql="select 1.5 as v", target="t").failure
     with pytest.raises(IncrementalError, match=named):
-        run("select 1.5 as v")
+        run("select 1.5 as v", incremental_strategy="append")
 
 
 def test_a_view_is_not_made_again_in_a_form_that_rounds(db, run):
-    run("select 1 as v, 1::bigint as big")
+    run("select 1 as v, 1::bigint as big", incremental_strategy="append")
     db.execute("create view report as select coalesce(v, big) from t")
     with pytest.raises(IncrementalError, match="report would round"):
-        run("select 1.5 as v, 1::bigint as big")
+        run("select 1.5 as v, 1::bigint as big", incremental_strategy="append")
 
 
 def test_a_new_key_column_would_double_every_row_and_is_refused(run):
-    run("select 1 as id")
+    run("select 1 as id", incremental_strategy="append")
     with pytest.raises(IncrementalError, match="no column code, which is the key"):
         run("select 1 as id, 1 as code", unique_key="code", on_schema_change="append_new_columns")
 
@@ -239,7 +239,7 @@ def test_a_new_key_column_would_double_every_row_and_is_refused(run):
 @pytest.mark.needs_one_database
 def test_diff_schema_reports_and_changes_nothing(db, run, hook):
     assert (hook.diff_schema(sql="select 1 as a", target="fresh.t").mode, db.tables()) == ("create", [])
-    run("select 1 as a, 1 as b")
+    run("select 1 as a, 1 as b", incremental_strategy="append")
     diff = hook.diff_schema(
         sql="select 1.5 as a, 1 as c",
         target="t",

@@ -57,10 +57,15 @@ def test_the_key_and_checkpoint_are_indexed_unless_an_index_fits(db, run):
 
 
 def test_a_newly_declared_index_appears_once(db, run):
-    run("select 1 as id, 'a' as email")
+    run("select 1 as id, 'a' as email", incremental_strategy="append")
     indexes = [{"columns": ["id"], "type": "hash"}, {"columns": ["lower(email)"], "unique": True}]
     for email, full_refresh in (("b", False), ("c", False), ("d", True)):
-        run(f"select 1 as id, '{email}' as email", indexes=indexes, full_refresh=full_refresh)
+        run(
+            f"select 1 as id, '{email}' as email",
+            indexes=indexes,
+            full_refresh=full_refresh,
+            incremental_strategy="append",
+        )
         assert index_definitions(db) == ["CREATE UNIQUE btree (lower(email))", "CREATE hash (id)"]
 
 
@@ -89,23 +94,24 @@ def test_hooks_run_in_order_inside_the_transaction(db, run):
         "pre_hook": "insert into audit (what) values ('before {{ this.name }} {{ is_incremental() }}')",
         "post_hook": ["insert into audit (what) select 'after ' || count(*) from {{ this }}", "{# nothing #}"],
     }
-    run("select 1 as id", **hooks)
-    run("select 2 as id", **hooks)
+    run("select 1 as id", incremental_strategy="append", **hooks)
+    run("select 2 as id", incremental_strategy="append", **hooks)
     with pytest.raises(IncrementalError, match="line 1 of post_hook"):
-        run("select 3 as id", pre_hook=hooks["pre_hook"], post_hook="select nonsense")
+        run("select 3 as id", pre_hook=hooks["pre_hook"], post_hook="select nonsense", incremental_strategy="append")
     assert db.column("select what from audit order by n") == ["before t False", "after 1", "before t True", "after 2"]
     assert db.value("select count(*) from t") == 2
 
 
 def test_a_hook_outside_the_transaction(db, run):
     with pytest.raises(IncrementalError, match="'transaction': False"):
-        run("select 1 as id", post_hook="vacuum {{ this }}")
+        run("select 1 as id", post_hook="vacuum {{ this }}", incremental_strategy="append")
     with pytest.raises(IncrementalError, match="would end the run's transaction"):
-        run("select 1 as id", post_hook="select 1; COMMIT")
+        run("select 1 as id", post_hook="select 1; COMMIT", incremental_strategy="append")
     assert "t" not in db.tables()
     run(
         "{{ config(post_hook={'sql': 'vacuum {{ this }}', 'transaction': false}) }} select 1 as id",
         pre_hook={"sql": "vacuum pg_am", "transaction": False},
+        incremental_strategy="append",
     )
     assert db.value("select relallvisible from pg_class where relname = 't'") == 1
 
@@ -113,7 +119,7 @@ def test_a_hook_outside_the_transaction(db, run):
 def test_unlogged_follows_the_option(db, run):
     steps = [({"unlogged": True}, "u"), ({"full_refresh": True}, "u"), ({"unlogged": False}, "p")]
     for options, persistence in steps:
-        run("select 1 as id", **options)
+        run("select 1 as id", incremental_strategy="append", **options)
         assert db.value("select relpersistence from pg_class where relname = 't'") == persistence
 
 
@@ -126,7 +132,12 @@ def test_a_view_is_not_dropped_from_under_its_own_rule(db, run):
 
 def test_an_index_on_a_new_column_bears_a_deferred_foreign_key(db, run):
     db.execute("create table t (id int primary key, parent int references t deferrable initially deferred)")
-    run("select 1 as id, 1 as parent, 1 as n", on_schema_change="append_new_columns", indexes=[{"columns": "n"}])
+    run(
+        "select 1 as id, 1 as parent, 1 as n",
+        on_schema_change="append_new_columns",
+        indexes=[{"columns": "n"}],
+        incremental_strategy="append",
+    )
     assert "CREATE btree (n)" in index_definitions(db)
 
 

@@ -221,9 +221,9 @@ def test_what_a_post_hook_adds_is_added_once(db, run, path):
 @pytest.mark.needs_one_database
 def test_a_key_that_a_post_hook_adds_bears_an_emptied_table_and_a_foreign_key(db, run):
     hook = "{% if not is_incremental() %} alter table {{ this }} add primary key (id) {% endif %}"
-    run("select 1 as id", post_hook=hook)
+    run("select 1 as id", post_hook=hook, incremental_strategy="append")
     db.execute("truncate t")
-    run("select 1 as id", post_hook=hook)
+    run("select 1 as id", post_hook=hook, incremental_strategy="append")
     db.execute("create table child (id int references t)")
     run("select 2 as id", post_hook=hook, full_refresh=True)
     assert db.rows("insert into child values (2); table t") == [(2,)]

@@ -24,4 +24,4 @@ MODELS = {
 
 with DAG("failures", default_args={"conn_id": "failures", "retries": 1, "retry_delay": 0}):
     for name, arguments in MODELS.items():
-        IncrementalOperator(task_id=name, target=name, **arguments)
+        IncrementalOperator(task_id=name, target=name, incremental_strategy="append", **arguments)

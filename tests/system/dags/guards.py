@@ -4,7 +4,9 @@ from airflow.sdk import DAG, task
 
 from airflow_incremental import IncrementalOperator, SchemaDiffOperator
 
-with DAG("guards", default_args={"conn_id": "warehouse", "retries": 1, "retry_delay": 0}):
+with DAG(
+    "guards", default_args={"conn_id": "warehouse", "retries": 1, "retry_delay": 0, "materialized": "incremental"}
+):
     lenient = IncrementalOperator(task_id="lenient", target="lenient", sql="select * from source")
     strict = IncrementalOperator(task_id="strict", target="strict", sql="select * from source", on_schema_change="fail")
     unbuilt = IncrementalOperator(task_id="unbuilt", target="unbuilt", sql="select * from source")

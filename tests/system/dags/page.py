@@ -40,7 +40,7 @@ with DAG("watched", default_args={"conn_id": "page", "unique_key": "id"}, params
         ]
     )
 
-with DAG("watched_secret", default_args={"conn_id": "page"}):
+with DAG("watched_secret", default_args={"conn_id": "page", "incremental_strategy": "append"}):
     IncrementalOperator(task_id="secret_task", target="public.shared", sql="select secret_column from src")
 
 # The test loads these through the hook.
@@ -48,7 +48,9 @@ with DAG("automatic", default_args={"conn_id": "page", "schema": "auto", "increm
     for name in ("partly", "wholly", "resting"):
         IncrementalOperator(task_id=name, target=name, sql=ROWS)
 
-with DAG("watched_idle", schedule="@daily", is_paused_upon_creation=True):
+with DAG(
+    "watched_idle", schedule="@daily", is_paused_upon_creation=True, default_args={"incremental_strategy": "append"}
+):
     IncrementalOperator(task_id="stale", conn_id="page", target="idle.stale", sql=ROWS)
     IncrementalOperator(task_id="never_run", conn_id="page", target="idle.never_run", sql=ROWS)
     IncrementalOperator(task_id="far_away", conn_id="page_far_away", target="public.far_away", sql=ROWS)

@@ -5,8 +5,9 @@ from airflow.sdk import DAG, Param, TaskGroup, task, task_group
 from airflow_incremental import IncrementalOperator, SchemaDiffOperator
 
 PARAMS = {"region": Param(type="string")}
+DEFAULTS = {"conn_id": "templating", "schema": "dev", "materialized": "incremental"}
 
-with DAG("templating", default_args={"conn_id": "templating", "schema": "dev"}, params=PARAMS):
+with DAG("templating", default_args=DEFAULTS, params=PARAMS):
     with TaskGroup("shop", default_args={"unique_key": "id", "on_schema_change": "append_new_columns"}):
         IncrementalOperator(
             task_id="orders",
@@ -52,6 +53,7 @@ with DAG("native", render_template_as_native_obj=True, params={"ids": [1, 2], "r
         task_id="numbers",
         conn_id="warehouse",
         target="numbers",
+        incremental_strategy="append",
         sql="select unnest(array[{{ var('ids') | join(', ') }}]) as id",
         vars={"ids": "{{ params.ids }}"},
         full_refresh="{{ params.rebuild }}",
