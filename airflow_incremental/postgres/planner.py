@@ -83,6 +83,20 @@ def outline(session: Session, rows: str, names: Sequence[Name], expected: int) -
     return Outline(copied, max(scanned, plan["Plan Rows"] / 10) <= max(expected, _TRIFLING_COST))
 
 
+def is_unique(session: Session, rows: str, name: Name) -> bool:
+    """Whether an integer column comes straight from one table, which has a unique index on it."""
+    plan = _plan(session, f"select {name} from {rows} as r where {name} = 1", "verbose")
+    if "Relation Name" not in plan or "Plans" in plan:
+        return False
+    table, alias = Relation(Name(plan["Schema"]), Name(plan["Relation Name"])), literal(plan["Alias"])
+    found = session.rows(f"""
+        select 1 from pg_index i join pg_attribute a on (a.attrelid, a.attnum) = (i.indrelid, i.indkey[0])
+        where i.indrelid = {literal(str(table))}::regclass and i.indisunique and i.indisvalid and i.indnkeyatts = 1
+            and i.indpred is null
+            and {literal(plan["Output"][0])} in (quote_ident(a.attname), format('%I.%I', {alias}, a.attname))""")
+    return bool(found)
+
+
 def null_shares(session: Session, table: Relation, columns: list[Name]) -> list[float]:
     """The share of each column's values that the planner takes to be NULL."""
     known = session.rows(f"""

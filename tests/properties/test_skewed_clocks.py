@@ -11,7 +11,7 @@ from zoneinfo import ZoneInfo
 
 import pytest
 
-from airflow_incremental.engine.scopes import comparison, margin
+from airflow_incremental.engine.scopes import margin
 from tests.support.margin import let_time_pass
 from tests.support.search import SEED, examples
 
@@ -68,6 +68,6 @@ def test_rows_that_show_up_late_arrive(db, run, monkeypatch, stamp):
     # Otherwise these small tables would be compared whole.
     monkeypatch.setattr(margin, "NEWEST_COMPARED", 1)
     monkeypatch.setattr(margin, "_NEWEST_READ", 1)
-    monkeypatch.setattr(comparison, "_WORTH_A_CHECKSUM", 5)
+    monkeypatch.setattr(margin, "MANY_ROWS", 5)
     for number in range(examples(2)):
         play(db, run, random.Random(f"{SEED} {stamp} {number}"), stamp)

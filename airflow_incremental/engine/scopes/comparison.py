@@ -17,8 +17,6 @@ from airflow_incremental.engine.strategies.rows import row_hash
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, commas
 
-# With fewer rows, the comparison itself takes no longer than asking for two checksums.
-_WORTH_A_CHECKSUM = 5000
 _LEAST = {"smallint": str(-(2**15)), "integer": str(-(2**31)), "bigint": str(-(2**63))}
 
 
@@ -57,7 +55,7 @@ class Comparison:
         within = span.condition() if span else f"{at} < {typed(before, self.column)}"
         row_filter, names = RowFilter(span), commas(self.identity)
         stored = f"from {self.table.relation} t where {within}"
-        if span and rows >= _WORTH_A_CHECKSUM and all(each.type.is_integer for each in query.named(self.identity)):
+        if span and rows >= margin.MANY_ROWS and all(each.type.is_integer for each in query.named(self.identity)):
             ours = session.row(f"select {checksums.select_list(list(map(str, self.identity)))} {stored}")
             if query.reader.checksum(row_filter, self.identity) == ours:
                 return None

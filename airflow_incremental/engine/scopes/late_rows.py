@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection
 
 from airflow_incremental.engine.scopes import read_range
 from airflow_incremental.engine.scopes.comparison import Comparison
-from airflow_incremental.engine.scopes.margin import Reach, collated
+from airflow_incremental.engine.scopes.margin import collated
 from airflow_incremental.engine.scopes.read_range import ReadRange
 from airflow_incremental.engine.sources.filters import ColumnRange, RowFilter
 from airflow_incremental.postgres.names import Name
@@ -17,32 +17,32 @@ def widened(comparison: Comparison, found: ReadRange, source_top: Callable[[], s
     """:param source_top: gives SQL for the highest value that the source has, from the range's start on."""
     session, table, column = comparison.run.session, comparison.table, comparison.column
     assert found.span
-    start = found.span.lowest
-    reach = found.margin.reach(session, table, column, start)
+    start, margin, query = found.span.lowest, found.margin, comparison.query
+    if not query.rendered.filters_itself:
+        margin = margin.narrowed(query.reader, column)
+    reach = margin.reach(session, table, column, start)
     if column.type.is_time and reach == (start, start):
         return found
-    outline = _outline(comparison, found, reach)
+    outline = _outline(comparison, reach.compared, start, margin.rows)
     # Time does not go back.
     if not column.type.is_time and (lower := _if_source_went_back(comparison, found, outline.copied, source_top)):
         if lower.span is None:
             return lower
         found, start = lower, lower.span.lowest
-        reach = found.margin.reach(session, table, column, start)
+        reach = margin.reach(session, table, column, start)
     if _can_compare(comparison, outline):
-        missing = (
-            None if reach.compared == start else comparison.lowest_missing(reach.compared, start, found.margin.rows)
-        )
+        missing = None if reach.compared == start else comparison.lowest_missing(reach.compared, start, margin.rows)
         return found if missing is None else found.back_to(session, missing)
     if reach.read is None:
         return found.unbounded("the first rows were loaded only just now, and others may come in behind them")
     return found.back_to(session, reach.read)
 
 
-def _outline(comparison: Comparison, found: ReadRange, reach: Reach) -> Outline:
+def _outline(comparison: Comparison, lowest: str | None, before: str, rows: int) -> Outline:
     reader, column = comparison.query.reader, comparison.column
     names = comparison.identity if column.type.is_time else list(reader.columns)
-    span = None if reach.compared is None else ColumnRange(column, reach.compared, found.usual_start)
-    return reader.outline(RowFilter(span), names, found.margin.rows)
+    span = None if lowest is None else ColumnRange(column, lowest, before)
+    return reader.outline(RowFilter(span), names, rows)
 
 
 def _can_compare(comparison: Comparison, outline: Outline) -> bool:

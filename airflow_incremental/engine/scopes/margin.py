@@ -11,6 +11,9 @@ from dataclasses import astuple, dataclass, field, replace
 from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
+from airflow_incremental.engine.scopes import gaps
+from airflow_incremental.engine.scopes.gaps import Gaps
+from airflow_incremental.engine.sources.base import Reader
 from airflow_incremental.engine.sources.filters import typed
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column, Table
@@ -26,6 +29,8 @@ _REPEATED_HOUR = timedelta(hours=1)
 MAX_ROWS = 100_000
 # One value far ahead of the rest takes the watermark with it, and all later rows then come in just below that value.
 NEWEST_COMPARED, _NEWEST_READ = 1000, 10
+# With fewer rows, comparing them takes no longer than a shortcut.
+MANY_ROWS = 5000
 # Seconds, milliseconds and microseconds. Nanoseconds would be mistaken for the ids that hold a time in their high bits.
 _EPOCH_UNITS = (1, 10**3, 10**6)
 _EPOCH_OF_2001 = 10**9
@@ -39,11 +44,13 @@ class Pass:
     :param until: the time, in seconds since 1970, up to which a row with such a value is sure to arrive.
     :param lowest: the lowest of them, None if there is no bound.
     :param rows: how many rows the table had there, up to ``MAX_ROWS`` for each run.
+    :param gaps: the ids that it lacked there, if they are few and the rows many.
     """
 
     until: int
     lowest: str | None
     rows: int
+    gaps: Gaps | None = None
 
 
 class Reach(NamedTuple):
@@ -80,6 +87,14 @@ class Margin:
     def rows(self) -> int:
         """About how many of the table's rows a comparison covers."""
         return NEWEST_COMPARED + sum(each.rows for each in self.passes)
+
+    def narrowed(self, reader: Reader, column: Column) -> Margin:
+        """Without the passes of which their gaps show that no row has come late."""
+        others = [each for each in self.passes if each.gaps is None]
+        listed = [gap for each in self.passes for gap in each.gaps or ()]
+        if others == self.passes or not reader.columns[column.name].type.is_integer:
+            return self
+        return replace(self, passes=others) if gaps.are_empty(reader, column.name, listed) else self
 
     def reach(self, session: Session, table: Table, column: Column, start: str) -> Reach:
         """How far to look back from ``start``, the lowest value that the run reads in any case."""
@@ -126,7 +141,10 @@ class Margin:
                     limit {MAX_ROWS}) counted)
             from pass""")
         new = Pass((int((ended + span).timestamp()) // 60 + 1) * 60, lowest, rows)
-        if last and last.until == new.until:
+        if column.type.is_integer and rows >= MANY_ROWS:
+            first = None if lowest is None else int(lowest)
+            new = replace(new, gaps=gaps.find(session, table, column.name, first, int(after), rows))
+        if last and last.until == new.until and last.gaps is None and new.gaps is None:
             new = Pass(new.until, None if None in (lowest, last.lowest) else joined, last.rows + rows)
             passes.pop()
         return Margin([*passes, new], before)

@@ -5,7 +5,8 @@ from datetime import timedelta
 import pytest
 
 from airflow_incremental import IncrementalError
-from airflow_incremental.engine.scopes import comparison, margin
+from airflow_incremental.engine.scopes import margin
+from airflow_incremental.engine.scopes.comparison import Comparison
 from airflow_incremental.postgres.locks import RUN_LOCK_CLASS
 from tests.support.margin import close_margin, let_time_pass
 
@@ -129,7 +130,7 @@ def test_ids_from_a_sequence_with_a_cache_arrive(db, few_rows, load, query):
 
 
 def test_a_checksum_tells_late_ids_from_deleted_ones_with_the_same_sum(db, few_rows, load, monkeypatch):
-    monkeypatch.setattr(comparison, "_WORTH_A_CHECKSUM", 0)
+    monkeypatch.setattr(margin, "MANY_ROWS", 0)
     monkeypatch.setattr(margin, "MAX_ROWS", 20)
     fill(db, "int", "n")
     db.execute("delete from src where id in (24, 26)")
@@ -137,6 +138,25 @@ def test_a_checksum_tells_late_ids_from_deleted_ones_with_the_same_sum(db, few_r
     assert load().rows_read == 1
     db.execute("delete from src where id in (23, 27); insert into src values (24, 24), (26, 26)")
     assert load().rows_inserted == 2
+
+
+@pytest.mark.parametrize("late", [-5, 10, 29])
+@pytest.mark.parametrize("index", ["unique index on src (at)", "index on src (at)", "unique index on src (at, note)"])
+def test_the_gaps_of_a_large_load_stand_for_its_margin_only_if_ids_are_unique(
+    db, few_rows, run, monkeypatch, index, late
+):
+    monkeypatch.setattr(margin, "MANY_ROWS", 10)
+    fill(db, "int", "n", 40)
+    db.execute(f"create {index}; delete from src where at in (10, 28, 29)")
+    run(checkpoint_column="at")
+    compared, compare = [], Comparison.lowest_missing
+    monkeypatch.setattr(Comparison, "lowest_missing", lambda *given: compared.append(given[1]) or compare(*given))
+    run(checkpoint_column="at")
+    assert compared == ["39" if index == "unique index on src (at)" else None]
+    add(db, late, 41)
+    db.execute("insert into src values (42, 5) on conflict do nothing")
+    run(checkpoint_column="at")
+    assert_mirrors_source(db)
 
 
 @pytest.mark.parametrize("query", ["plain", "ranked"])

@@ -237,7 +237,7 @@ def test_the_examples_of_the_docs(db, app, pull):
 @pytest.mark.parametrize("sql", ["select * from src", "select distinct id, note, at from src"])
 @pytest.mark.parametrize("column", ["id", "at"])
 def test_a_row_that_commits_late_arrives_with_no_lookback(db, app, src, pull, monkeypatch, sql, column):
-    monkeypatch.setattr("airflow_incremental.engine.scopes.comparison._WORTH_A_CHECKSUM", 0)
+    monkeypatch.setattr("airflow_incremental.engine.scopes.margin.MANY_ROWS", 0)
     app.execute("insert into src values (4, 'd', '2024-01-03 00:00:02')")
     pull(sql, checkpoint_column=column)
     app.execute("insert into src values (3, 'c', '2024-01-03 00:00:00')")
