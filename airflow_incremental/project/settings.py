@@ -29,8 +29,8 @@ _IGNORED_KEYS = frozenset(
     include_full_name_in_path grant_access_to enable_refresh refresh_interval_minutes max_staleness resource_tags
     labels_from_meta enable_list_inference intermediate_format reservation""".split()  # noqa: SIM905
 )
-# Auto reads no other database, and fails on the identical rows that a table's key collapses. A strategy is an error.
-_KEEP_A_TABLE = ("source_conn_id", "unique_key", "incremental_strategy")
+# Auto fails on the identical rows that a table's key collapses. A strategy is an error.
+_KEEP_A_TABLE = ("unique_key", "incremental_strategy")
 # A table takes these and does nothing with them, where an incremental model would obey or refuse them.
 _IDLE_ON_A_TABLE = ("on_schema_change", "event_time")
 _COLUMN = r'\w+|"[^"]+"'

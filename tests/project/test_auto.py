@@ -94,7 +94,7 @@ def test_what_a_table_takes_in_a_plain_folder_gives_the_same_table(db, build, mo
     build({f"{name}.sql": f"{{{{ config({TABLE}, {each}) }}}} {TWINS}" for name, each in configs.items()}, "--auto")
     db.execute("insert into raw.events values (2, 'b', '2024-06-01')")
     results = build(line="--auto --backfill-start 2024-01-01 --backfill-end 2024-01-02")
-    assert {name for name, method in methods(results).items() if method is None} == {"keyed", "remote"}
+    assert {name for name, method in methods(results).items() if method is None} == {"keyed"}
     assert_same_as_tables(db, build, configs)
 
 

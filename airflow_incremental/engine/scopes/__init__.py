@@ -10,6 +10,7 @@ from airflow_incremental.engine.scopes.auto import AffectedRows
 from airflow_incremental.engine.scopes.backfill import BackfillWindow
 from airflow_incremental.engine.scopes.base import Scope, ViewDefinition
 from airflow_incremental.engine.scopes.batches import DueBatches
+from airflow_incremental.engine.scopes.remote_auto import DifferingParts
 from airflow_incremental.engine.scopes.watermark import SinceWatermark
 from airflow_incremental.engine.table import partitions
 from airflow_incremental.model.options import Options
@@ -22,7 +23,7 @@ def choose(run: Run, decision: Decision, lock: RunLock, kind: Kind | None = None
     # So that a query which cannot be described has them in its history.
     run.log.result.mode, run.log.result.reason = decision.mode, decision.reason
     with run.log.step("plan"):
-        scope = (kind or _kind(run.options, decision))(run, decision, lock)
+        scope = (kind or _kind(run, decision))(run, decision, lock)
         reason, query = scope.rebuild_reason, scope.query
     # The query's columns can overturn the decision, and then the query itself must be rendered anew.
     if reason:
@@ -39,13 +40,14 @@ def first_lock_part(options: Options) -> str | None:
     return "schedule" if options.strategy == "microbatch" and not may_alter else None
 
 
-def _kind(options: Options, decision: Decision) -> Kind:
+def _kind(run: Run, decision: Decision) -> Kind:
+    options = run.options
     if options.materialized == "view":
         return ViewDefinition
     if options.strategy == "microbatch":
         return DueBatches
     if options.strategy == "auto":
-        return AffectedRows
+        return DifferingParts if run.model.source_conn_id else AffectedRows
     if decision.mode == "backfill":
         return BackfillWindow
     return SinceWatermark if options.checkpoint_column else Scope

@@ -124,7 +124,7 @@ RULES = {
     "auto": Rule(
         refuses={
             _BATCH: "use 'microbatch'",
-            (*_FILTERING, *_MERGE, "hard_deletes", "source_conn_id"): "use 'merge'",
+            (*_FILTERING, *_MERGE, "hard_deletes"): "use 'merge'",
         },
         conflicts=(_KEEPS_COLUMNS,),
         dbt_ignores=(*_BATCH, *_MERGE, "incremental_predicates", "on_schema_change", "lookback", "event_time"),

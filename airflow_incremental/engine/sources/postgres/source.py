@@ -34,8 +34,11 @@ _IN_ORDER = "set local synchronize_seqscans = off"
 
 
 class Postgres(Source):
-    def __init__(self, context: SourceContext, connect: Connect) -> None:
+    """:param snapshot: an id from ``pg_export_snapshot()``, by which everything is then read."""
+
+    def __init__(self, context: SourceContext, connect: Connect, snapshot: str | None = None) -> None:
         self.context = context
+        self._snapshot = snapshot
         self._connection = LazyConnection(context, Database(connect, context.on_wait).session)
         # It connects while the run looks at the target.
         self._connection.start()
@@ -60,13 +63,17 @@ class Postgres(Source):
     def transaction(self, zone: str | None = None) -> Iterator[Session]:
         """Open a short read-only transaction for one step, so that the source is not held while the target works."""
         with self._connection.use() as session:
-            session.begin()
+            session.begin("repeatable read" if self._snapshot else "read committed")
+            if self._snapshot:
+                session.later(f"set transaction snapshot {literal(self._snapshot)}")
             # Dates and intervals printed in these styles are read the same under any.
             session.later("set transaction read only; set local datestyle = iso; set local intervalstyle = postgres")
             if zone:
                 session.later(f"set local timezone = {literal(zone)}")
             try:
                 yield session
+                if self._snapshot and (table := activity.changed_since_snapshot(session)):
+                    raise self.context.error(f"{table} was replaced or truncated as it was read.", "", retryable=True)
                 session.execute("commit")
             except DatabaseError as error:
                 if error.session is not session:
