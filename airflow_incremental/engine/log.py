@@ -75,8 +75,13 @@ class RunLog:
         self.say(f"Method: {method}, because {reason}")
 
     def sql(self, title: str, sql: str) -> None:
+        self.group(title, [sql.strip()])
+
+    def group(self, title: str, lines: list[str]) -> None:
+        """Log lines that Airflow folds away under the title."""
         self._logger.info(f"::group::{title}")
-        self.say(sql.strip())
+        for line in lines:
+            self.say(line)
         self._logger.info("::endgroup::")
 
     def compiled(self, sql: str) -> None:

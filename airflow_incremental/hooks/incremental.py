@@ -17,6 +17,8 @@ from airflow_incremental.engine.history import changes
 from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.planning import dry_run
 from airflow_incremental.engine.project_sql import ProjectSql
+from airflow_incremental.engine.replication.schema import SchemaCopy
+from airflow_incremental.engine.replication.tables import Outcome, raise_failures
 from airflow_incremental.engine.result import Compiled, DryRun, Result, SchemaDiff
 from airflow_incremental.engine.run import materialize
 from airflow_incremental.engine.scopes import watermark
@@ -31,6 +33,7 @@ from airflow_incremental.model.jinja.rendering import RenderContext
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
 from airflow_incremental.model.options.values import read_flag
+from airflow_incremental.model.replication import Replication
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Relation, split_table
@@ -83,6 +86,22 @@ class IncrementalHook(BaseHook):
         """Compare the query's columns with the table's, and change nothing. Takes what ``materialize`` takes."""
         with about(target):
             return self.diff(_define(sql, target, full_refresh, options))
+
+    def replicate(
+        self, *, source_conn_id: str, schema: str, full_refresh: bool = False, **options: Any
+    ) -> list[Result]:
+        """
+        Copy the tables of a source's schema. If some fail, the others are committed before that is raised.
+
+        :param options: the other arguments of ``ReplicateSchemaOperator``.
+        """
+        outcomes: list[Outcome] = []
+        with about(schema):
+            rebuilt = ["*"] if read_flag("full_refresh", full_refresh) else []
+            with self.schema_copy(Replication(source_conn_id, schema, **options, rebuilt=rebuilt)) as copy:
+                copy.run(copy.tables(), None, outcomes.append)
+            raise_failures(outcomes)
+        return [outcome.result for outcome in outcomes if outcome.result]
 
     def get_checkpoint(self, *, target: str, column: str, schema: str | None = None) -> Any:
         """The value from which the next run resumes, before any lookback. None if it will read everything."""
@@ -145,6 +164,16 @@ class IncrementalHook(BaseHook):
             warehouse = SessionWarehouse(session, self.conn_id)
             rendering = RenderContext(warehouse.connection, cache(warehouse.locate), context, secrets.mask, warehouse)
             yield ProjectSql(project, session, rendering, log)
+
+    @contextmanager
+    def schema_copy(self, replication: Replication) -> Iterator[SchemaCopy]:
+        """The connections for a schema's copy."""
+        replication.check(self.conn_id)
+        log = RunLog(replication.schema, self.log, secrets.hidden)
+        with self._session() as session, open_source(replication.source_conn_id, session, log) as source:
+            session.database.on_wait = log.progress
+            connections = Connections(self.conn_id, session.database, open_source)
+            yield SchemaCopy(replace(replication, on_env_var=secrets.mask), connections, session, source, log)
 
     @contextmanager
     def connected(self) -> Iterator[None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from datetime import datetime
 from functools import cache, cached_property, partial
 from typing import Any
 
@@ -37,6 +38,21 @@ _ANY_WINDOW = Grid("day", "UTC").window_at(ANY_TIME)
 
 
 @dataclass(frozen=True)
+class Claim:
+    """
+    What a model of a schema's copy asks of a target that exists.
+
+    :param mark: a comment in its SQL, by which the history tells its runs from any other model's.
+    :param takes_over: it may replace a table that it did not build.
+    :param as_of: the time of the source's snapshot by the target's clock, after which no other run may have ended.
+    """
+
+    mark: str
+    takes_over: bool
+    as_of: datetime | None = None
+
+
+@dataclass(frozen=True)
 class Definition:
     """
     A model as the user gave it.
@@ -53,6 +69,7 @@ class Definition:
     on_env_var: Callable[[str, str], None] = lambda value, name: None
     backfill: Backfill | None = None
     namespace: Namespace = field(default_factory=Namespace)
+    claim: Claim | None = None
 
 
 class Model:

@@ -7,6 +7,7 @@ from dataclasses import replace
 from airflow_incremental.engine import strategies
 from airflow_incremental.engine.context import Decision, Run
 from airflow_incremental.engine.history import store
+from airflow_incremental.engine.planning import claims
 from airflow_incremental.engine.table import hooks
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.windows import Backfill
@@ -41,11 +42,15 @@ def decide(run: Run, *, may_rebuild: bool = True) -> Decision:
 
 def _by_target(run: Run, may_rebuild: bool) -> Decision:
     options, existing = run.options, catalog.inspect(run.session, run.target)
-    asked = options.full_refresh and options.allow_full_refresh and not strategies.choose(options).keeps_history
+    can_rebuild = options.allow_full_refresh and not strategies.choose(options).keeps_history
+    asked = options.full_refresh and can_rebuild
     rebuild_key = run.task.rebuild_key if run.task and asked else None
     if existing is None:
         return Decision("create", "the target does not exist yet", None, rebuild_key)
     _check_usable(run, existing)
+    claim = run.model.definition.claim
+    if claim and may_rebuild and claims.is_taken_over(run, claim, existing) and can_rebuild:
+        return Decision("full_refresh", "the table is taken over", existing, rebuild_key)
     if not options.keeps_rows:
         return Decision("full_refresh", f"the model is materialized as a {options.materialized}", existing)
     if existing.is_view:

@@ -75,7 +75,7 @@ class DueBatches(_Windows):
     """
 
     def __init__(self, run: Run, decision: Decision, lock: RunLock) -> None:
-        due = schedule.due(run, decision, lock.clock)
+        due = schedule.due(run, decision, lock.clock - run.source.age)
         self.later = None if decision.mode == "full_refresh" else due
         super().__init__(run, decision, lock, due, due.windows[:1] if self.later else due.windows)
 

@@ -150,7 +150,8 @@ class SinceWatermark(Scope):
         value, text = watermark or (None, None)
         loaded = [name.text for name in self._still_always_loaded(table)]
         before = last.watermark.text if last.watermark else None
-        behind = self._range.margin.after_run(run.session, table, column, self.lock.clock, before, text).to_json()
+        began = self.lock.clock - run.source.age
+        behind = self._range.margin.after_run(run.session, table, column, began, before, text).to_json()
         stored = Stored(
             column.name.text, ordering(column), run.model.fingerprint, table.storage, loaded, text, pending, behind
         )

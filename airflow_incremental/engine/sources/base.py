@@ -5,6 +5,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from functools import partial
 
 from airflow_incremental.engine.sources import checksums
@@ -89,6 +90,11 @@ class Source(ABC):
     """A database that runs queries. Its ``quoting`` and ``literal`` are Postgres's, unless it has its own."""
 
     quoting: Quoting = POSTGRES
+
+    @property
+    def age(self) -> timedelta:
+        """How long ago the state was that a read sees."""
+        return timedelta(0)
 
     @abstractmethod
     def table_name(self, schema: str, table: str) -> str:

@@ -28,9 +28,13 @@ SHOWN_CHARACTERS = 100
 _copies = count()
 
 
-@dataclass(frozen=True)
+@dataclass
 class SourceContext:
-    """The run that reads from the source ``conn_id``: its session on the target's database, and its log."""
+    """
+    The run that reads from the source ``conn_id``: its session on the target's database, and its log.
+
+    Runs that share their connections, one after the other, each put in their own log.
+    """
 
     conn_id: str
     session: Session

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from datetime import timedelta
 from functools import partial
 
 from psycopg2 import errorcodes
@@ -12,7 +13,7 @@ from airflow_incremental.engine.sources import filters, literals, user_sql, wate
 from airflow_incremental.engine.sources.base import Reader, Source
 from airflow_incremental.engine.sources.filters import Constants, RowFilter
 from airflow_incremental.engine.sources.lazy_connection import LazyConnection
-from airflow_incremental.engine.sources.postgres import bad_values
+from airflow_incremental.engine.sources.postgres import bad_values, snapshots
 from airflow_incremental.engine.sources.postgres.types import Mapped, map_columns
 from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, RemoteReader, SourceContext
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
@@ -34,14 +35,18 @@ _IN_ORDER = "set local synchronize_seqscans = off"
 
 
 class Postgres(Source):
-    """:param snapshot: an id from ``pg_export_snapshot()``, by which everything is then read."""
+    """:ivar snapshot: if it is set, everything is read by it."""
 
-    def __init__(self, context: SourceContext, connect: Connect, snapshot: str | None = None) -> None:
+    def __init__(self, context: SourceContext, connect: Connect) -> None:
         self.context = context
-        self._snapshot = snapshot
+        self.snapshot: snapshots.Snapshot | None = None
         self._connection = LazyConnection(context, Database(connect, context.on_wait).session)
         # It connects while the run looks at the target.
         self._connection.start()
+
+    @property
+    def age(self) -> timedelta:
+        return self.snapshot.age if self.snapshot else timedelta(0)
 
     def table_name(self, schema: str, table: str) -> str:
         with self.transaction() as session:
@@ -60,19 +65,20 @@ class Postgres(Source):
         self._connection.close()
 
     @contextmanager
-    def transaction(self, zone: str | None = None) -> Iterator[Session]:
+    def transaction(self, zone: str | None = None, *, for_candidate: bool = False) -> Iterator[Session]:
         """Open a short read-only transaction for one step, so that the source is not held while the target works."""
+        snapshot = self.snapshot and (self.snapshot.earlier if for_candidate else self.snapshot.id)
         with self._connection.use() as session:
-            session.begin("repeatable read" if self._snapshot else "read committed")
-            if self._snapshot:
-                session.later(f"set transaction snapshot {literal(self._snapshot)}")
+            session.begin("repeatable read" if snapshot else "read committed")
+            if snapshot:
+                session.later(f"set transaction snapshot {literal(snapshot)}")
             # Dates and intervals printed in these styles are read the same under any.
             session.later("set transaction read only; set local datestyle = iso; set local intervalstyle = postgres")
             if zone:
                 session.later(f"set local timezone = {literal(zone)}")
             try:
                 yield session
-                if self._snapshot and (table := activity.changed_since_snapshot(session)):
+                if snapshot and (table := activity.changed_since_snapshot(session)):
                     raise self.context.error(f"{table} was replaced or truncated as it was read.", "", retryable=True)
                 session.execute("commit")
             except DatabaseError as error:
@@ -80,6 +86,8 @@ class Postgres(Source):
                     raise
                 if error.line and error.code in bad_values.BAD_LETTER:
                     raise
+                if snapshot and snapshot in error.primary:
+                    raise self.context.error(*snapshots.LOST, retryable=True) from None
                 remedy, retryable = error.remedy, error.retryable
                 if error.code == errorcodes.INSUFFICIENT_PRIVILEGE:
                     remedy = f"There, the role {Name(session.info.user).label} needs SELECT on what the query reads."
@@ -114,15 +122,13 @@ class _Query(RemoteReader):
         self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
     ) -> Candidate:
         rows, run = self._rows(row_filter), activity.identity(self._context.session)
-        with self._source.transaction(self._zone) as session:
-            is_replica, server = session.row("select pg_is_in_recovery(), pg_postmaster_start_time()")
-
-            def writers(session: Session) -> list[activity.Transaction]:
-                # A replica sees none of them. On the target's own server, this very run is among the transactions.
-                found = [] if is_replica else activity.open_transactions(session)
-                return [each for each in found if (server, each.pid) != run]
-
-            candidate = watermarks.candidate_watermark(session, activity.now(session), rows, column, start, writers)
+        with self._source.transaction(self._zone, for_candidate=True) as session:
+            writers: watermarks.Writers
+            if snapshot := self._source.snapshot:
+                instant, writers = snapshot.instant, snapshot.writers
+            else:
+                instant, writers = activity.now(session), snapshots.writers_besides(run, session)
+            candidate = watermarks.candidate_watermark(session, instant, rows, column, start, writers)
             if column.type.is_time or column.type.is_number:
                 return candidate
             highest = session.rows(f"""

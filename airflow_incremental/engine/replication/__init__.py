@@ -1,0 +1,1 @@
+"""Copying the tables of a source schema, each by an ordinary run."""
