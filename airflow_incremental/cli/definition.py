@@ -45,6 +45,7 @@ _MODEL_ARGUMENTS = (
     Arg(("--full-refresh",), action="store_true", help="Rebuild the table from scratch"),
     Arg(("--backfill-start",), metavar="START", help="Read a window again and replace it, from this value on"),
     Arg(("--backfill-end",), metavar="END", help="The window ends just before this value"),
+    Arg(("--allow-empty",), action="store_true", help="Let the rebuild or the backfill leave no rows"),
     Arg(("-c", "--conf"), help="A JSON object, as the conf of a DAG run. It sets the DAG's params"),
     Arg(("--map-index",), type=int, help="Only this model of a mapped task (default: each in turn)"),
     ARG_LOGICAL_DATE,

@@ -65,6 +65,7 @@ class IncrementalHook(BaseHook):
         target: str,
         full_refresh: bool = False,
         backfill: Sequence[Any] | None = None,
+        allow_empty: bool = False,
         **options: Any,
     ) -> Result:
         """
@@ -74,8 +75,10 @@ class IncrementalHook(BaseHook):
         :param target: ``table`` or ``schema.table``.
         :param full_refresh: rebuild the table from scratch.
         :param backfill: a ``(start, end)`` window to read again and replace.
+        :param allow_empty: let the backfill empty its window, or the rebuild the table.
         :param options: any option of a model; each wins over the same one in ``config()``.
         """
+        options["allow_empty"] = allow_empty or None
         with about(target):
             return self.run(replace(_define(sql, target, full_refresh, options), backfill=Backfill.read(backfill)))
 

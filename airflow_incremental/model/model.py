@@ -27,7 +27,7 @@ _STEADY_NAMES = {"var", "params", "conn", "run_started_at"}
 # With one of these, the SQL can depend on what the database holds.
 _ASKING_NAMES = {"execute", "run_query", "load_result", "load_relation", "load_cached_relation", "get_columns_in_query"}
 _ASKING_WORDS = {"get_relation", "load_relation", "get_columns_in_relation", "get_missing_columns"}
-_OUR_PARAMS = ("full_refresh", "backfill_")
+_OUR_PARAMS = ("full_refresh", "backfill_", "allow_empty")
 # These decide what is kept of a row that was read.
 _APPLYING_OPTIONS = ("strategy", "unique_key", "merge_update_columns", "merge_exclude_columns")
 _RARER_OPTIONS = ("deleted_column", "source_conn_id")

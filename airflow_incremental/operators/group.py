@@ -114,7 +114,9 @@ def _task(step: Step, common: Mapping[str, Any], given: Mapping[str, Any]) -> Ba
 
 def _config_in(given: Mapping[str, Any]) -> dict[str, Any]:
     # As an argument, full_refresh=False does not protect the table as it would in config().
-    return {key: value for key, value in given.items() if key in {*_CONFIG_KEYS, "tags"} - {"full_refresh"}}
+    return {
+        key: value for key, value in given.items() if key in {*_CONFIG_KEYS, "tags"} - {"full_refresh", "allow_empty"}
+    }
 
 
 def _checked(overrides: object) -> Mapping[str, Mapping[str, Any]]:

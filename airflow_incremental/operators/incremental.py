@@ -46,7 +46,7 @@ Columns = str | Sequence[str]
 Hooks = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
 # Options whose values Airflow renders, and which therefore may not be known when the DAG is parsed.
-TEMPLATED_OPTIONS = ("schema", "vars", "full_refresh", "source_conn_id")
+TEMPLATED_OPTIONS = ("schema", "vars", "full_refresh", "allow_empty", "source_conn_id")
 
 
 class IncrementalOperator(CancellableOperator):
@@ -71,6 +71,7 @@ class IncrementalOperator(CancellableOperator):
     :param on_schema_change: what to do when the query's columns differ from the table's.
     :param full_refresh: rebuild the table in every DAG run.
     :param allow_full_refresh: False protects the table from every rebuild.
+    :param allow_empty: let a backfill empty its window, or a rebuild the table. The DAG param does so for one run.
     :param batch_timestamp_column: a column that gets the time of the run on each row inserted or changed.
     :param indexes: for example ``[{"columns": ["email"], "unique": True}]``.
     :param grants: for example ``{"select": ["reporting"]}``.
@@ -124,6 +125,7 @@ class IncrementalOperator(CancellableOperator):
         on_schema_change: OnSchemaChange | None = None,
         full_refresh: bool | str | None = None,
         allow_full_refresh: bool | None = None,
+        allow_empty: bool | str | None = None,
         batch_timestamp_column: str | None = None,
         indexes: Sequence[Mapping[str, Any]] | None = None,
         grants: Mapping[str, str | Sequence[str]] | None = None,
@@ -212,6 +214,8 @@ class IncrementalOperator(CancellableOperator):
         }
         asked = params.asks_to_rebuild(context, self.task_id, models)
         options["full_refresh"] = read_flag("full_refresh", options["full_refresh"] or False) or asked or None
+        allows = params.allows_empty(context)
+        options["allow_empty"] = read_flag("allow_empty", options["allow_empty"] or False) or allows or None
         template = Template.load(_resolved(self.sql, context), dag.get_template_env(force_sandboxed=True))
         backfill = params.window_to_backfill(context, self.task_id, models) or Backfill.read(rendered.get("backfill"))
         return Definition(template, rendered["target"], options, with_start(context), backfill=backfill)

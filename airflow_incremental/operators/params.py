@@ -34,6 +34,12 @@ _PARAMS: dict[str, dict[str, Any]] = {
     },
     "backfill_end": {"title": "Backfill up to", "description": "The window ends just before this.", **_TEXT},
     "backfill_models": {"title": "Backfill only these", **_TASK_IDS},
+    "allow_empty": {
+        "default": False,
+        "type": "boolean",
+        "title": "Allow empty",
+        "description": "Let the rebuild or the backfill leave a table or a window without rows.",
+    },
 }
 
 
@@ -63,6 +69,10 @@ def window_to_backfill(context: Mapping[str, Any], task_id: str, models: Mapping
     if selected is not None and task_id not in selected:
         return None
     return Backfill.read(bounds, is_optional=not (selected and selected[task_id]))
+
+
+def allows_empty(context: Mapping[str, Any]) -> bool:
+    return read_flag("the param allow_empty", _given(context).get("allow_empty") or False)
 
 
 def _given(context: Mapping[str, Any]) -> dict[str, Any]:

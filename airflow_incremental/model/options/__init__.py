@@ -104,6 +104,7 @@ class Options(_Strict):
     on_schema_change: Annotated[OnSchemaChange, Lowered] = "ignore"
     allow_full_refresh: bool = True
     full_refresh: bool = False
+    allow_empty: bool = False
     batch_timestamp_column: Text | None = None
     indexes: Annotated[list[IndexOption], BeforeValidator(values.listed)] = []
     grants: Annotated[dict[Privilege, Texts], BeforeValidator(_grants)] = {}
@@ -170,6 +171,11 @@ OPTION_NAMES = tuple(field.alias or name for name, field in Options.model_fields
 def combine(config: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
     """``config()`` overlaid with the arguments. None means "not given"."""
     settings = _given({_OTHER_SPELLINGS.get(name, name): value for name, value in config.items()})
+    if "allow_empty" in settings:
+        raise IncrementalError(
+            "allow_empty belongs to one run, and cannot be set in a model's config.",
+            "Give it as a DAG param, as an argument of the hook or the operator, or as --allow-empty.",
+        )
     # In config(), false protects the table. As an argument it only means that no rebuild is asked for.
     if "full_refresh" in settings and not read_flag("full_refresh", settings["full_refresh"]):
         settings.setdefault("allow_full_refresh", False)
