@@ -20,7 +20,7 @@ from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.namespace import Namespace
 from airflow_incremental.model.options import combine, conflicts, parse
 from airflow_incremental.model.windows import Backfill, Grid, Window
-from airflow_incremental.postgres.names import Relation, split_table
+from airflow_incremental.postgres.names import Name, Relation, check_length, readings, split_table
 
 # Names whose values stay the same from run to run unless somebody changes the model or its settings.
 _STEADY_NAMES = {"var", "params", "conn", "run_started_at"}
@@ -89,7 +89,19 @@ class Model:
     @property
     def target(self) -> Relation:
         schema, table = split_table(self.definition.target)
-        return self._context.locate(schema or self.options.default_schema, table)
+        schema = schema or self.options.default_schema
+        # Cut short, as the names of sources are, two targets could be one table.
+        for written in filter(None, (schema, table)):
+            check_length(readings(written)[0])
+        return self._context.locate(schema, table)
+
+    @property
+    def aim(self) -> Name | None:
+        """The schema that the run was given, which the model may have left for one of its own."""
+        written = self._namespace.schema(self.definition.arguments)
+        if not written:
+            return None
+        return self.target.schema if self.target.schema in readings(written) else readings(written)[-1]
 
     @property
     def source_conn_id(self) -> str | None:
@@ -116,6 +128,11 @@ class Model:
         """
         template = Template(text, self.template.environment, name)
         return self._render(template, self._config, self._context_for(incremental), is_query=is_query)
+
+    def preview_option(self, name: str, text: str, *, incremental: bool) -> Rendered:
+        """``render_option`` without running any SQL of the template's own."""
+        dry = replace(self._context_for(incremental), warehouse=None, is_lenient=True)
+        return self._render(Template(text, self.template.environment, name), self._config, dry, is_query=False)
 
     def views_below(self) -> set[Relation]:
         return {self._context.locate(*name) for name in self._namespace.views_below()}

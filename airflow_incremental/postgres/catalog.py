@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.postgres.names import Name, Relation, check_length, commas, literal, readings
+from airflow_incremental.postgres.names import Name, Relation, commas, cut, literal, readings
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.types import ColumnType
 
@@ -185,12 +185,10 @@ def is_empty(session: Session, relation: Relation) -> bool:
 
 def locate(session: Session, schema: str | None, table: str) -> Relation:
     """The relation that a user means: as written if that exists, else as Postgres would fold it."""
-    schemas = readings(schema) if schema else [_default_schema(session)]
+    schemas = list(map(cut, readings(schema))) if schema else [_default_schema(session)]
     if len(schemas) > 1 and not schema_exists(session, schemas[0]):
         del schemas[0]
-    candidates = [Relation(schemas[0], name) for name in readings(table)]
-    check_length(candidates[0].schema)
-    check_length(candidates[0].name)
+    candidates = [Relation(schemas[0], cut(name)) for name in readings(table)]
     return candidates[0] if len(candidates) == 1 or exists(session, candidates[0]) else candidates[1]
 
 

@@ -21,6 +21,7 @@ _WANTED_CLASS = 0x696E7761
 _TURN_CLASS = 0x696E7475
 # Runs that start over hold this lock, so that they do not meet each other again.
 TURN_KEY = f"{_TURN_CLASS}, 0"
+_NAME_INDEXES = ("pg_type_typname_nsp_index", "pg_class_relname_nsp_index")
 
 # A change to a table also locks its partitions and the other ends of its foreign keys, and a view's definition reads
 # tables that only an exclusive lock keeps from it.
@@ -63,8 +64,12 @@ class Conflict(IncrementalError):
 
 
 def is_conflict(error: IncrementalError) -> bool:
-    is_deadlock = isinstance(error, DatabaseError) and error.code == errorcodes.DEADLOCK_DETECTED
-    return is_deadlock or isinstance(error, Conflict)
+    """Whether the transaction failed only because of what another was doing at the time."""
+    if not isinstance(error, DatabaseError):
+        return isinstance(error, Conflict)
+    # Postgres names array types and indexes after their table, cut short, and cannot see the uncommitted ones.
+    is_name_taken = error.code == errorcodes.UNIQUE_VIOLATION and any(name in error.primary for name in _NAME_INDEXES)
+    return is_name_taken or error.code == errorcodes.DEADLOCK_DETECTED
 
 
 def show_wanted(session: Session, relations: Iterable[int]) -> None:

@@ -78,7 +78,7 @@ def readings(written: str) -> list[Name]:
 
 def match(written: str, names: Iterable[Name]) -> Name | None:
     known = set(names)
-    return next((name for name in readings(written) if name in known), None)
+    return next((name for name in map(cut, readings(written)) if name in known), None)
 
 
 def split_table(written: object) -> tuple[str | None, str]:
@@ -97,6 +97,11 @@ def check_length(name: Name) -> None:
         raise IncrementalError(
             f"the name {name.label} is longer than the {MAX_NAME_BYTES} bytes that Postgres keeps.", "Shorten it."
         )
+
+
+def cut(name: Name) -> Name:
+    """What Postgres makes of the name where it stands in SQL."""
+    return suffixed(name.text, "")
 
 
 def suffixed(stem: str, suffix: str) -> Name:

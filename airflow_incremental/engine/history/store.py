@@ -13,8 +13,8 @@ from airflow_incremental.engine.result import ALTERING_ACTIONS, COUNTS
 from airflow_incremental.engine.task import Task
 from airflow_incremental.errors import IncrementalError, shortened
 from airflow_incremental.postgres import catalog, locks
-from airflow_incremental.postgres.names import Relation, commas, literal
-from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.names import Name, Relation, commas, literal
+from airflow_incremental.postgres.session import Row, Session
 
 TABLE_NAME = "_incremental_runs"
 FORMAT_VERSION = 1
@@ -23,6 +23,8 @@ ALTERS_TABLE = f"change->>'action' in ({commas(map(literal, ALTERING_ACTIONS))})
 
 # Rows that keep a clear of an old task from appending or rebuilding a second time are never pruned.
 _PRUNABLE = "not applied_once and rebuild_key is null"
+# The key in ``resume`` of the schema that the run was given.
+_AIM = "aim"
 _RETENTION = "90 days"
 # A task is not told which Airflow backfill it is part of, so runs this close together count as the same one.
 _BACKFILL_GAP = "24 hours"
@@ -110,6 +112,24 @@ def last_success(session: Session, target: Relation) -> Entry | None:
     return _latest(session, target, "success")
 
 
+def last_aim(session: Session, target: Relation) -> Name | None:
+    """The schema that the latest run or batch was given, if it had one and recorded it."""
+    row = _latest_row(session, target, "success", "progress")
+    aim = ((row and row[2]) or {}).get(_AIM)
+    return Name(aim["schema"]) if aim else None
+
+
+def tasks_that_built(session: Session, target: Relation) -> list[tuple[str, str]]:
+    """The DAG and the task of each that has written the table, the latest first."""
+    table = table_for(target)
+    if not _exists(session, table):
+        return []
+    rows = session.rows(f"""select dag_id, task_id from {table}
+        where target = {literal(target.name.text)} and status <> 'failed' and dag_id is not null
+        group by 1, 2 order by max(id) desc""")
+    return [(dag_id, task_id) for dag_id, task_id in rows]
+
+
 def has_rebuilt(session: Session, target: Relation, task: Task) -> bool:
     condition = f"""rebuild_key = {literal(task.rebuild_key)}
         and (run_key = {literal(task.run_key)} or finished_at > now() - interval '{_BACKFILL_GAP}')"""
@@ -173,6 +193,8 @@ def _insert(run: Run, values: dict[str, Any]) -> str:
         "materialized": options.materialized,
         "strategy": options.strategy if options.materialized == "incremental" else None,
     }
+    if (aim := run.model.aim) and row["status"] != "failed":
+        row["resume"] = {**(row["resume"] or {}), _AIM: {"version": 1, "schema": aim.text}}
     return f"""insert into {table} ({commas(row)})
         select {commas(row)} from json_populate_record(null::{table}, {literal(json.dumps(row, ensure_ascii=False))})"""
 
@@ -188,7 +210,7 @@ def _exists(session: Session, table: Relation) -> bool:
     return table in session.known_to_exist
 
 
-def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
+def _latest_row(session: Session, target: Relation, *statuses: str) -> Row | None:
     table = table_for(target)
     if not _exists(session, table):
         return None
@@ -198,15 +220,20 @@ def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
         for status in statuses
     )
     rows = session.rows(f"select * from ({of_each}) latest order by id desc limit 1")
-    if not rows:
+    return rows[0] if rows else None
+
+
+def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
+    row = _latest_row(session, target, *statuses)
+    if row is None:
         return None
-    _, version, resume, hook_objects = rows[0]
+    _, version, resume, hook_objects = row
     if version > FORMAT_VERSION:
         raise IncrementalError(
             f"its last run was recorded in format {version}, and this release reads up to {FORMAT_VERSION}.",
             "Upgrade airflow-incremental.",
         )
-    return Entry(resume, hook_objects)
+    return Entry({key: value for key, value in (resume or {}).items() if key != _AIM} or None, hook_objects)
 
 
 def _has_succeeded(session: Session, target: Relation, condition: str) -> bool:

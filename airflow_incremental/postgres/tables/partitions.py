@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import zlib
 from dataclasses import dataclass
 from datetime import datetime, timedelta, timezone
 from itertools import count
@@ -70,5 +71,8 @@ def add(session: Session, table: Table, stem: str, new: dict[str, Range | None],
 
 
 def _free_name(session: Session, schema: Name, stem: str, suffix: str) -> Relation:
+    if suffixed(stem, f"_{suffix}").text != f"{stem}_{suffix}":
+        # The end that is cut off may be all that tells it from a table that is being built at the same time.
+        suffix = f"{zlib.crc32(stem.encode()):08x}_{suffix}"
     names = (Relation(schema, suffixed(stem, f"_{suffix}" + f"_{n}" * (n > 1))) for n in count(1))
     return next(name for name in names if not catalog.exists(session, name))
