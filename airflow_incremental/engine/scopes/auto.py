@@ -18,7 +18,7 @@ from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import DryRun, Method, SchemaChange
 from airflow_incremental.engine.scopes.base import MAX_TRIES, Scope, State, Unit
 from airflow_incremental.engine.sources.base import Into
-from airflow_incremental.engine.table import schema_diff
+from airflow_incremental.engine.table import hook_columns, schema_diff
 from airflow_incremental.engine.table.schema_change import Alteration
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import activity, catalog, planner
@@ -49,7 +49,11 @@ class AffectedRows(Scope):
     @cached_property
     def schema_changes(self) -> list[SchemaChange]:
         table = self.decision.existing
-        return schema_diff.compare_exactly(table.columns, self._described) if table and table.is_table else []
+        if not (table and table.is_table):
+            return []
+        return schema_diff.compare_exactly(
+            hook_columns.others(self.run, table, self._described.columns), self._described
+        )
 
     @property
     def rebuild_reason(self) -> str | None:

@@ -3,13 +3,13 @@
 
 dbt starts each build from a bare table, so hooks are written to add indexes, constraints, triggers and policies every
 time. Here those would survive the rebuild, and the hook would fail or add a twin. So the run notes what each hook made,
-and removes that just before the same hook runs in a rebuild.
+and removes that just before the same hook runs in a rebuild. Its columns stay, and ADD COLUMN passes over them.
 """
 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from psycopg2 import errorcodes
 
@@ -21,10 +21,12 @@ from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.options import HookOption
 from airflow_incremental.postgres import catalog, locks
 from airflow_incremental.postgres.errors import DatabaseError
-from airflow_incremental.postgres.names import literal
-from airflow_incremental.sql import lexer, transactions
+from airflow_incremental.postgres.names import commas, literal
+from airflow_incremental.sql import added_columns, lexer, transactions
+from airflow_incremental.sql.added_columns import AddedColumn
 
 _ALREADY_THERE = {errorcodes.DUPLICATE_TABLE, errorcodes.DUPLICATE_OBJECT, errorcodes.INVALID_TABLE_DEFINITION}
+_GUARD = "if not exists "
 
 
 def run_each(run: Run, option: str, *, incremental: bool, in_transaction: bool) -> None:
@@ -39,20 +41,21 @@ def run_post_hooks(run: Run, *, incremental: bool) -> dict[str, list[str]]:
     made = made_earlier(run)
     for hook, rendered in _rendered(run, "post_hook", incremental, in_transaction=True):
         with run.log.step("post_hook"):
-            before, is_due = _present(run), True
+            added = added_columns.find(rendered.sql, run.target)
+            before, is_due = _present(run, added), True
             own = before.keys() & made[_key(hook)]
             # An auto model's hooks are written for a new table each time, whatever the mode.
             is_auto = run.options.strategy == "auto"
-            if own and incremental and is_auto and len(own) == len(made[_key(hook)]) and _only_defines(rendered):
+            if own and incremental and is_auto and len(own) == len(made[_key(hook)]) and only_defines(rendered.sql):
                 is_due = False
-            elif own and (is_auto or not incremental):
+            elif any(before[name] for name in own) and (is_auto or not incremental):
                 drops, table = ";".join(before[name] for name in sorted(own)), catalog.existing(run.session, run.target)
                 # If a foreign key relies on what it made, that stays, and a hook of one statement has no more to do.
                 is_dropped = locks.drop_unless_needed(run.session, drops, table, run.options.lock_wait)
                 is_due = is_dropped or len(lexer.statements(hook.sql)) > 1
             if is_due:
                 _execute(run, rendered)
-            after = _present(run).keys()
+            after = _present(run, added).keys()
             made[_key(hook)] = sorted(after - before.keys() | after & own)
     return made
 
@@ -77,14 +80,20 @@ def _rendered(run: Run, option: str, incremental: bool, in_transaction: bool) ->
             yield hook, rendered
 
 
-def _only_defines(hook: Rendered) -> bool:
-    return all(statement[0].text.lower() in ("create", "alter") for statement in lexer.statements(hook.sql))
+def only_defines(sql: str) -> bool:
+    return all(statement[0].text.lower() in ("create", "alter") for statement in lexer.statements(sql))
 
 
 def _execute(run: Run, hook: Rendered) -> None:
+    sql, starts = hook.sql, [each.start for each in added_columns.find(hook.sql, run.target) if not each.is_guarded]
+    for start in reversed(starts):
+        sql = sql[:start] + _GUARD + sql[start:]
     try:
-        run.session.execute(hook.sql)
+        run.session.execute(sql)
     except DatabaseError as error:
+        for start in starts:
+            if error.position is not None and error.position > start:
+                error.position -= len(_GUARD)
         if error.code == errorcodes.ACTIVE_SQL_TRANSACTION:
             error.remedy = "Write the hook as {'sql': ..., 'transaction': False}."
         elif error.code in _ALREADY_THERE:
@@ -93,12 +102,22 @@ def _execute(run: Run, hook: Rendered) -> None:
         raise
 
 
-def _present(run: Run) -> dict[str, str]:
-    """The statement that drops each of the target's indexes, constraints, triggers and policies, by kind and name."""
+def _present(run: Run, added: Sequence[AddedColumn]) -> dict[str, str]:
+    """
+    The target's columns, indexes, constraints, triggers and policies by kind and name, each with what drops it.
+
+    :param added: the constraints in these columns' definitions are left out, since they would not be made again.
+    """
+    inline = commas(literal(f"{kind} {column.name.text}") for column in added for kind in column.constraints)
     rows = run.session.rows(f"""
         select found.* from (select {literal(str(run.target))}::regclass) target(name), lateral (
+            select 'column ' || attname, '' from pg_attribute where attrelid = name and attnum > 0 and not attisdropped
+            union all
             select 'constraint ' || conname, format('alter table %s drop constraint %I', name, conname)
             from pg_constraint where conrelid = name and contype in ('c', 'f', 'p', 'u', 'x')
+                and not exists (
+                    select from pg_attribute where attrelid = name and attnum = any (conkey)
+                        and concat(contype, ' ', attname) = any (array[{inline}]::text[]))
             union all
             select 'index ' || relname, 'drop index ' || c.oid::regclass
             from pg_index join pg_class c on c.oid = indexrelid

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from airflow_incremental.engine.context import Decision, Run
+from airflow_incremental.engine.table import hook_columns
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, commas, literal
 from airflow_incremental.postgres.session import Session
@@ -20,7 +21,8 @@ def find(run: Run, decision: Decision, columns: Mapping[Name, Column]) -> list[v
     old = decision.existing
     if old is None or (decision.kept_table and run.options.schema_policy != "sync_all_columns"):
         return []
-    lost = [column for column in old.columns.values() if column.name not in columns and not column.self_filling]
+    stored = hook_columns.others(run, old, columns)
+    lost = [column for column in stored.values() if column.name not in columns and not column.self_filling]
     # A bare literal takes the type of a column that stays.
     typed = {name: column for name, column in columns.items() if not (column.untyped and decision.kept_table)}
     retyped = [column for name, column in old.columns.items() if typed.get(name, column).type_sql != column.type_sql]

@@ -13,7 +13,7 @@ from airflow_incremental.engine.result import Counts, DryRun
 from airflow_incremental.engine.scopes.base import Scope
 from airflow_incremental.engine.sources.filters import DEST, SOURCE
 from airflow_incremental.engine.strategies import by_value, merge
-from airflow_incremental.engine.table import indexes, keys, schema_change
+from airflow_incremental.engine.table import hook_columns, indexes, keys, schema_change
 from airflow_incremental.engine.table.schema_change import Alteration
 from airflow_incremental.engine.write import incremental, operations
 from airflow_incremental.engine.write.operations import CheckTable, Plan
@@ -25,7 +25,8 @@ from airflow_incremental.postgres.tables.views import View
 
 def plan(scope: Scope, table: Table, leaving: list[View], obstacle: str) -> Plan:
     """Plan to give the table the columns and the rows of a first load, and so to keep the ``obstacle``."""
-    run, stored, incoming = scope.run, table.columns, scope.query.columns
+    run, incoming = scope.run, scope.query.columns
+    stored = hook_columns.others(run, table, incoming)
     alteration = Alteration(
         table,
         scope.schema_changes,
