@@ -12,7 +12,7 @@ from airflow_incremental.engine import batches, failure, scopes
 from airflow_incremental.engine.context import Run, RunLock
 from airflow_incremental.engine.extract import long_values
 from airflow_incremental.engine.history import store
-from airflow_incremental.engine.planning import mode
+from airflow_incremental.engine.planning import default_append, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
 from airflow_incremental.engine.scopes.base import MAX_TRIES, NoRows, Scope, State, Unit
@@ -109,7 +109,9 @@ def _discarded(run: Run, again: Unit) -> Unit:
 
 def _first_scope(run: Run, lock: RunLock) -> Scope:
     decision = mode.decide_after_hooks(run)
-    return NoRows(run, decision, lock) if decision.already_applied else scopes.choose(run, decision, lock)
+    scope = NoRows(run, decision, lock) if decision.already_applied else scopes.choose(run, decision, lock)
+    default_append.check(scope)
+    return scope
 
 
 def _record(scope: Scope, counts: Counts, state: State) -> None:

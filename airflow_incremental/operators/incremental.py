@@ -14,6 +14,7 @@ from airflow.sdk import DAG, Context, XComArg
 
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.internals import is_unresolved
+from airflow_incremental.model import blind_append
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
 from airflow_incremental.model.options import (
@@ -53,7 +54,8 @@ class IncrementalOperator(CancellableOperator):
     """
     Keep a Postgres table up to date from a SELECT, and return the run's figures.
 
-    An option that is left out comes from the query's ``config()``, or else has its default.
+    An option that is left out comes from the query's ``config()``, or else has its default. A model that would
+    then append every row on each run is refused, unless it sets ``incremental_strategy`` or ``materialized``.
 
     :param conn_id: an Airflow connection of type postgres.
     :param target: ``table`` or ``schema.table``.
@@ -259,6 +261,8 @@ class IncrementalOperator(CancellableOperator):
         parsed = parse(combine(config, known))
         if is_whole and not any(map(is_unresolved, options.values())):
             conflicts.check(parsed)
+            if template and blind_append.is_default(parsed):
+                blind_append.refuse_if_sure(parsed, [template])
         return config if is_whole else {}
 
 

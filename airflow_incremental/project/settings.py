@@ -37,6 +37,10 @@ _COLUMN = r'\w+|"[^"]+"'
 _COLUMN_LIST = re.compile(rf"\s*(?:(?:{_COLUMN})\s*,\s*)+(?:{_COLUMN})\s*")
 
 
+class Default(str):
+    """A value of the config that no layer has set."""
+
+
 def merged(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
     """Merge layers of config. Later ones win, except that tags and hooks add up, and meta and grants merge by key."""
     config: dict[str, Any] = {}
@@ -81,6 +85,8 @@ def options_of(
     kept = {}
     for key, value in config.items():
         if key in (*PLACING_KEYS, *TEST_KEYS, *UNSUPPORTED_KEYS) or key in _IGNORED_KEYS or is_inert(key, value):
+            continue
+        if isinstance(value, Default):
             continue
         if key in (*OPTION_NAMES, "predicates", "invalidate_hard_deletes"):
             kept[key] = value

@@ -92,7 +92,9 @@ def test_params_follow_the_graph_through_ephemeral_and_unselected_models(tmp_pat
     tests = "models: [{name: alone, tests: [{relationships: {column_name: id, to: ref('a'), field: id}}]}]"
     files = {**CHAIN, "models/t.yml": tests, "models/after_alone.sql": model("alone")}
     dag = parse(tmp_path, files, exclude="c", prefix_group_id=True)
-    dag.get_task("shop.e") >> IncrementalOperator(task_id="report", target="report", sql="select 1", dag=dag)
+    dag.get_task("shop.e") >> IncrementalOperator(
+        task_id="report", target="report", sql="select 1", materialized="table", dag=dag
+    )
     conf = {"full_refresh_models": [entry], "backfill_models": [entry], "backfill_start": 1, "backfill_end": 2}
     context, models = {"dag": dag, "params": {}, "dag_run": SimpleNamespace(conf=conf)}, models_of(dag)
     for asks in (params.asks_to_rebuild, params.window_to_backfill):

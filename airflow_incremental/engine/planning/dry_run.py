@@ -10,7 +10,7 @@ from psycopg2 import errorcodes
 
 from airflow_incremental.engine import failure, scopes
 from airflow_incremental.engine.context import Run, RunLock
-from airflow_incremental.engine.planning import mode
+from airflow_incremental.engine.planning import default_append, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Compiled, DryRun, SchemaDiff
 from airflow_incremental.errors import IncrementalError, shortened
@@ -51,6 +51,7 @@ def describe_run(run: Run) -> DryRun:
     try:
         with _looking(run) as lock:
             scope = scopes.choose(run, decision, lock)
+            default_append.check(scope)
             found.mode, found.reason = scope.decision.mode, scope.decision.reason
             scope.describe(found)
             for operation in plan_for(scope).operations:

@@ -88,6 +88,11 @@ class Template:
         texts = {node.value for node in self._tree.find_all(nodes.Const) if isinstance(node.value, str)}
         return self.names | attributes | texts
 
+    @cached_property
+    def borrows(self) -> bool:
+        """Whether it takes text or macros from another file."""
+        return any(self._tree.find(kind) for kind in (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends))
+
     def constant_config(self) -> tuple[dict[str, Any], bool]:
         """The ``config()`` values that are known without rendering, and whether they are all there is."""
         if not re.search(r"config|\{%", self.source):
@@ -99,8 +104,7 @@ class Template:
         plain = [node for output in tree.body if isinstance(output, nodes.Output) for node in output.nodes]
         calls = [node for node in plain if isinstance(node, nodes.Call) and _is_config(node.node)]
         mentions = sum(_is_config(node) for node in tree.find_all(nodes.Name))
-        borrows = any(tree.find(kind) for kind in (nodes.Include, nodes.Import, nodes.FromImport, nodes.Extends))
-        complete = mentions == len(calls) and not borrows
+        complete = mentions == len(calls) and not self.borrows
         config = {}
         for call in calls:
             complete = complete and not (call.args or call.dyn_args or call.dyn_kwargs)

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Undefined
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model import blind_append
 from airflow_incremental.model.jinja.dbt.adapter import check_database
 from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Subject
@@ -59,6 +60,8 @@ class NodeNamespace(Namespace):
             parsed = parse(options)
             if len(known) == len(node.config):
                 conflicts.check(parsed)
+                if blind_append.is_default(parsed):
+                    blind_append.refuse_if_sure(parsed, self._reached[0])
         except IncrementalError as error:
             named = [word for word in re.findall(r"\w+", error.cause) if word in OPTION_NAMES]
             error.cause = f"{node.place_of(named[0]) if named else node.file.label}: {error.cause}"

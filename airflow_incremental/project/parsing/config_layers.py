@@ -18,7 +18,7 @@ from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.value_renderer import Placeholder, ValueRenderer
 from airflow_incremental.project.reading.package import PROJECT_FILE, Package
-from airflow_incremental.project.settings import HOOKS, merged
+from airflow_incremental.project.settings import HOOKS, Default, merged
 
 _SECTIONS = {"test": ("tests", "data_tests"), "operation": ()}
 
@@ -72,8 +72,10 @@ class ConfigLayers:
         forced = [self._overrides[key] for key in self.overriding(node.name)] if node.kind != "source" else []
         is_snapshot = node.kind == "snapshot" or any(call.get("materialized") == "snapshot" for call in calls)
         snapshot = [{"materialized": "snapshot"}] * is_snapshot
-        default = [{"materialized": "view" if self._root.file else "incremental"}] * (node.kind == "model")
-        return merged([*default, *self._folders(node.package, node), *own, *outer, *forced, *snapshot])
+        default = (
+            {"materialized": "view" if self._root.file else Default("incremental")} if node.kind == "model" else {}
+        )
+        return default | merged([*self._folders(node.package, node), *own, *outer, *forced, *snapshot])
 
     def renderer(self, variables: Mapping[str, Any], library: Library, **facts: Any) -> ValueRenderer:
         """Make a renderer for values that belong to no model."""

@@ -422,7 +422,14 @@ def refused_option(name: str, error: str, **config: object) -> Difference:
 RELABEL = Step("update $source set label = 'c' where id = 2")
 
 OPTIONS = [
-    Difference("default_materialization", SOURCE, [TWO_ROWS], KIND, dbt=Outcome("(v)"), ours=Outcome("(r)")),
+    Difference(
+        "default_materialization",
+        SOURCE,
+        [TWO_ROWS],
+        KIND,
+        dbt=Outcome("(v)"),
+        ours=Outcome(None, "no option says how"),
+    ),
     Difference(
         "default_strategy",
         model(unique_key="id"),

@@ -188,7 +188,7 @@ def test_the_schema_diff_knows_batches(db, run, hook):
 
 
 def test_other_models_have_no_batch(db, run):
-    run("select {{ 1 if model.batch else 0 }} as id")
+    run("select {{ 1 if model.batch else 0 }} as id", incremental_strategy="append")
     assert ids(db) == [0]
 
 
