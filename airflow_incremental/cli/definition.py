@@ -43,6 +43,7 @@ _MODEL_ARGUMENTS = (
     Arg(("task_id",), nargs="?", help="The id of the task"),
     *_FOLDER_ARGUMENTS,
     Arg(("--full-refresh",), action="store_true", help="Rebuild the table from scratch"),
+    Arg(("--take-over",), action="store_true", help="Also write tables that runs for another schema have built"),
     Arg(("--backfill-start",), metavar="START", help="Read a window again and replace it, from this value on"),
     Arg(("--backfill-end",), metavar="END", help="The window ends just before this value"),
     Arg(("--allow-empty",), action="store_true", help="Let the rebuild or the backfill leave no rows"),

@@ -101,6 +101,7 @@ def _each(args: Namespace, work: Callable[[str, Definition], Row]) -> list[Row]:
 
 def _work_on(conn_id: str, found: Definition, args: Namespace, work: Callable[[str, Definition], Row]) -> Row:
     arguments = {**found.arguments, **{name: True for name in ("full_refresh", "allow_empty") if getattr(args, name)}}
+    arguments = {**arguments, "take_over": True} if args.take_over else arguments
     bounds = (args.backfill_start, args.backfill_end) if args.backfill_start else None
     # As from the Trigger form, the models of a folder that have no window just run.
     backfill = Backfill.read(bounds, is_optional=bool(args.project_dir))

@@ -11,7 +11,7 @@ from psycopg2 import errorcodes
 from airflow_incremental.engine import batches, failure, scopes
 from airflow_incremental.engine.context import Run, RunLock
 from airflow_incremental.engine.extract import long_values
-from airflow_incremental.engine.history import store
+from airflow_incremental.engine.history import aim, store
 from airflow_incremental.engine.planning import default_append, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
@@ -24,6 +24,8 @@ from airflow_incremental.postgres.errors import DatabaseError
 
 def materialize(run: Run) -> Result:
     """Bring the target up to date. Most runs are one unit of work; one that has batches adds a unit for each."""
+    # A refusal is not recorded: the history is that of the other runs' table.
+    aim.check(run)
     with _failure_recorded(run):
         store.ensure(run.session, run.target, run.options.lock_wait)
         _run_hooks_before(run)

@@ -81,6 +81,7 @@ class IncrementalOperator(CancellableOperator):
     :param post_hook: SQL to run after the rows are applied, in the same transaction.
     :param unlogged: make the table UNLOGGED.
     :param schema: where a target without a schema goes.
+    :param take_over: write a table outside ``schema`` although runs for another schema have built it.
     :param lock_wait: how long to try for a table lock that others hold.
     :param vars: values for ``var()``.
     :param source_conn_id: run the SELECT on this connection's database.
@@ -135,6 +136,7 @@ class IncrementalOperator(CancellableOperator):
         post_hook: Hooks | None = None,
         unlogged: bool | None = None,
         schema: str | None = None,
+        take_over: bool | None = None,
         lock_wait: timedelta | str | float | None = None,
         vars: Mapping[str, Any] | None = None,
         source_conn_id: str | None = None,

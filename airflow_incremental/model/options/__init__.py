@@ -113,6 +113,7 @@ class Options(_Strict):
     unlogged: bool | None = None
     # pydantic's own base class has a `schema`.
     default_schema: Text | None = Field(None, alias="schema")
+    take_over: bool = False
     lock_wait: Annotated[timedelta, BeforeValidator(values.duration)] = timedelta(minutes=5)
     vars: dict[str, Any] = {}
     source_conn_id: Text | None = None
