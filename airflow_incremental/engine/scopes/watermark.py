@@ -20,6 +20,7 @@ from airflow_incremental.engine.scopes.read_range import check_lookback as check
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter, typed
 from airflow_incremental.engine.sources.watermarks import Candidate, Watermark, highest, ordering
+from airflow_incremental.engine.table import schema_diff
 from airflow_incremental.engine.table.schema_change import Alteration
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import activity, catalog
@@ -92,6 +93,8 @@ class SinceWatermark(Scope):
         found, table = self._range, self.decision.kept_table
         if table and found.span and not _sorts_alike(query, table):
             return found.all_rows("the checkpoint column sorts differently in the table and in the query")
+        if table and found.span and query.key and self._replaces_a_column(query, table):
+            return found.all_rows("a column is dropped and another added, so one may have been renamed")
         # A lookback of zero says that no row is ever late.
         if not (table and found.span) or self.run.options.lookback in (0, timedelta(0)):
             return found
@@ -107,6 +110,12 @@ class SinceWatermark(Scope):
         if wider.resume != found.resume:
             self._candidate = None
         return wider
+
+    def _replaces_a_column(self, query: Query, table: Table) -> bool:
+        changes = schema_diff.compare(
+            table.columns, query.columns, self.run.options.schema_policy, query.stamp, query.provided
+        )
+        return {"add", "drop"} <= {change.action for change in changes}
 
     def _fix_candidate(self, query: Query, row_filter: RowFilter) -> Candidate:
         return query.reader.candidate_watermark(self.lock, row_filter, _checkpoint_of(query), self._range.resume)
