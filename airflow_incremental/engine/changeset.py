@@ -26,6 +26,7 @@ class ChangeSet:
     :param gone: the stored keys that the source no longer has.
     :param window: the stored rows that it replaces, if it does.
     :param obsolete: a query for the ``tableoid`` and ``ctid`` of the stored rows that it replaces, if they are listed.
+    :param replaceable: what a stored row ``DEST`` must meet to go with its key, if a backfill spares some of them.
     :param always_loaded: the columns that no stored row is older than.
     :param read_before: the checkpoint value below which the rows were read only to find those that are missing.
 
@@ -47,6 +48,7 @@ class ChangeSet:
     window: ColumnRange | None = None
     always_loaded: Collection[Name] = ()
     obsolete: str | None = None
+    replaceable: str = "true"
     read_before: str | None = None
     alteration: Alteration | None = None
     null_patterns: Sequence[NullPattern] = ()

@@ -47,7 +47,7 @@ class Decision:
     A run's mode, and the facts that it was chosen by.
 
     :param existing: what stands under the target's name.
-    :param is_incremental: the query is to build on the stored rows.
+    :param is_incremental: the run builds on the stored rows.
     :param rebuild_key: the request to rebuild that this run serves, or that an earlier one served.
     :param applied_once: running this task instance again would append the same rows again.
     :param already_applied: there is nothing to do, since it has appended them before.

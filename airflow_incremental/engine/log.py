@@ -25,11 +25,13 @@ class RunLog:
 
     :param redact: hides secrets in text that leaves the run.
     :ivar detail: says how far the current step has come, if that can be known.
+    :ivar is_incremental: the run built on stored rows, which hooks after the commit are told.
     """
 
     def __init__(self, target: str, logger: Logger, redact: Callable[[str], str]) -> None:
         self.result = Result(target)
         self.compiled_sql = ""
+        self.is_incremental = False
         self.redact = redact
         self._logger = logger
         self._step = "waiting"

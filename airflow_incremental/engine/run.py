@@ -35,7 +35,7 @@ def materialize(run: Run) -> Result:
     run.log.summary(has_checkpoint=bool(run.options.checkpoint_column))
     result = run.log.result
     with prefaced("the rows are committed, but a post_hook outside the transaction failed"):
-        hooks.run_each(run, "post_hook", incremental=result.mode == "incremental", in_transaction=False)
+        hooks.run_each(run, "post_hook", incremental=run.log.is_incremental, in_transaction=False)
     return result
 
 
@@ -113,6 +113,7 @@ def _first_scope(run: Run, lock: RunLock) -> Scope:
     decision = mode.decide_after_hooks(run)
     scope = NoRows(run, decision, lock) if decision.already_applied else scopes.choose(run, decision, lock)
     default_append.check(scope)
+    run.log.is_incremental = scope.decision.is_incremental
     return scope
 
 
@@ -129,7 +130,7 @@ def _record(scope: Scope, counts: Counts, state: State) -> None:
         made = hooks.made_earlier(run)
     else:
         grants.apply(run)
-        made = hooks.run_post_hooks(run, incremental=decision.mode == "incremental")
+        made = hooks.run_post_hooks(run, incremental=decision.is_incremental)
     store.record_success(run, store.Entry(state.resume, made, decision.rebuild_key, decision.applied_once))
 
 

@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date, datetime, timedelta, timezone
+from itertools import pairwise
 from typing import Any, Literal, get_args
 from zoneinfo import ZoneInfo
 
@@ -17,6 +18,7 @@ Unit = Literal["hour", "day", "week", "month", "year"]
 MAX_WINDOWS = 100_000
 
 _ANY_MIDNIGHT = datetime(2020, 1, 1)
+_EPOCH = datetime(1970, 1, 1)
 _ID_FORMATS = {"hour": "%Y%m%dT%H", "day": "%Y%m%d", "week": "%Y%m%d", "month": "%Y%m", "year": "%Y"}
 # From the start of a window, this far on always lies within the next one, whatever the clocks do.
 _STRIDES = {
@@ -72,6 +74,18 @@ class Grid:
 
     def before(self, window: Window) -> Window:
         return self.window_at(window.start - timedelta.resolution)
+
+    def after(self, window: Window) -> Window:
+        return self.window_at(window.end)
+
+    def window_of(self, value: datetime) -> Window:
+        """The window that holds a column's value, which may be a local time that the clocks skip or repeat."""
+        window = self.window_at(value)
+        if value.tzinfo or self.unit != "hour":
+            return window
+        if value < wall_clock(window.start):
+            return self.before(window)
+        return window if value < wall_clock(window.end) else self.after(window)
 
     def _floor(self, moment: datetime) -> datetime:
         local = in_zone(moment, self.zone)
@@ -136,7 +150,12 @@ class Backfill:
 def backfill_windows(
     start: date | str, end: date | str, size: Unit = "month", batch_timezone: str = "UTC"
 ) -> list[list[str]]:
-    """Cut a span into windows for ``IncrementalOperator.partial(...).expand(backfill=...)``."""
+    """
+    Cut a span into windows for ``IncrementalOperator.partial(...).expand(backfill=...)``.
+
+    What is still to come joins the present window, and what lies before 1970 the first of that year. So a mistyped
+    year does not make thousands of tasks.
+    """
     if size not in get_args(Unit):
         raise IncrementalError(f"size cannot be {size!r}.", did_you_mean(str(size), get_args(Unit)))
     try:
@@ -144,7 +163,8 @@ def backfill_windows(
     except ValueError as error:
         raise IncrementalError(f"batch_timezone cannot be {batch_timezone!r}: {error}.") from None
     first, last = Backfill(str(start), str(end)).moments(grid.zone)
-    return [[str(max(each.start, first)), str(min(each.end, last))] for each in grid.windows(first, last)]
+    cut = grid.windows(max(first, in_zone(_EPOCH, grid.zone)), min(last, datetime.now(timezone.utc)))
+    return [[str(a), str(b)] for a, b in pairwise([first, *(window.start for window in cut[1:]), last])]
 
 
 def read_moment(value: Any) -> datetime:
@@ -161,6 +181,11 @@ def read_zone(value: Any) -> str:
         return ZoneInfo(str(value)).key
     except (KeyError, ValueError, OSError):
         raise ValueError("expected the name of a time zone, such as 'Europe/Berlin'") from None
+
+
+def wall_clock(moment: datetime) -> datetime:
+    """What a zoneless column reads a moment as."""
+    return moment.replace(tzinfo=None)
 
 
 def in_zone(moment: datetime, zone: str) -> datetime:

@@ -85,9 +85,18 @@ def test_run_loads_then_merges_then_rebuilds(cli, db):
 def test_a_backfill_replaces_only_its_window(cli, db):
     cli("run shop orders")
     db.execute("delete from raw.orders where order_id < 3")
-    task = "shop orders --backfill-start 2024-03-03 --backfill-end 2024-03-04"
+    task = "shop orders --backfill-start 2024-03-03 --backfill-end 2024-03-05"
     assert answer(cli, f"plan {task}")[0]["mode"] == answer(cli, f"run {task}")[0]["mode"] == "backfill"
     assert db.column("select order_id from analytics.orders order by 1") == [1, 3]
+
+
+@pytest.mark.parametrize("allowance", ["--allow-empty", """--conf '{"allow_empty": true}'"""])
+def test_one_run_may_be_allowed_to_empty_a_table(cli, db, allowance):
+    cli("run shop orders")
+    db.execute("truncate raw.orders")
+    assert "--allow-empty" in cli("run shop orders --full-refresh").code
+    cli(f"run shop orders --full-refresh {allowance}")
+    assert db.rows("table analytics.orders") == []
 
 
 def test_compile_sees_the_date_the_params_and_the_mode(cli, db):

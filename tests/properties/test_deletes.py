@@ -30,12 +30,10 @@ class Table:
         return Table(self.options, self.live, self.marked)
 
     def read(self, row):
-        stored = self.live.get(row.id)
-        is_outdated = stored and stored.v and not row.v and "incremental_strategy" not in self.options
         self.marked.pop(row.id, None)
         if self.is_flagged(row):
             self.live.pop(row.id, None)
-        elif not is_outdated:
+        else:
             self.live[row.id] = row
 
     def lose(self, key):
@@ -89,21 +87,28 @@ class Deletes(Life):
     def backfill(self):
         start = self.midnight(self.random.randint(-1, self.today)) + timedelta(hours=self.random.choice([0, 12]))
         end, table = start + timedelta(self.random.randint(1, 3)), self.target.copy()
+        options = {"backfill": (str(start), str(end)), "allow_empty": self.chance(0.7)}
+        read, stored = (
+            [row for row in rows.values() if row.at and start <= row.at < end] for rows in (self.source, table.live)
+        )
+        if stored and all(map(table.is_flagged, read)) and not options["allow_empty"]:
+            self.assert_changes_nothing("allow_empty", **options)
+            return
         # A stored row that has since moved out of the window is followed, not lost.
-        for key in {
-            row.id for row in (*self.source.values(), *table.live.values()) if row.at and start <= row.at < end
-        }:
-            if key in self.source:
-                table.read(self.source[key])
-            else:
+        for key in {row.id for row in (*read, *stored)}:
+            old, new = table.live.get(key), self.source.get(key)
+            is_later_outside = old and old not in stored and old.v and new.v and old.v > new.v
+            if new is None:
                 table.lose(key)
-        self.expect(table, backfill=(str(start), str(end)))
+            elif "incremental_strategy" in self.options or not is_later_outside:
+                table.read(new)
+        self.expect(table, **options)
 
     def rebuild(self):
         table = Table(self.options)
         for row in self.source.values():
             table.read(row)
-        if self.expect(table, full_refresh=True):
+        if self.expect(table, full_refresh=True, allow_empty=True):
             self.announced.clear()
 
     def fail(self):

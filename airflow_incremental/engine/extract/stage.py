@@ -55,8 +55,7 @@ class Stage:
             self.size = self._copy(self.query.reader, row_filter, self.into)
             self.query.reader.close()
             for rendered, its_filter in further:
-                with self.open(rendered) as reader:
-                    self.size += self._copy(reader, its_filter, Into(self.rows))
+                self.size += self.read_into(rendered, its_filter, Into(self.rows))
         planner.begin_bulk_work(self.run.session)
 
     def reread(self, wanted: KeyList, origins: Iterable[tuple[Rendered, str]]) -> None:
@@ -68,9 +67,12 @@ class Stage:
     def read_aside(self, rendered: Rendered, row_filter: RowFilter) -> Relation:
         """Read rows into a table of their own, from which ``add`` then picks."""
         into = Into.temporary(temporary("aside"))
-        with self.open(rendered) as reader:
-            self._copy(reader, row_filter, into)
+        self.read_into(rendered, row_filter, into)
         return into.relation
+
+    def read_into(self, rendered: Rendered, row_filter: RowFilter, into: Into) -> int:
+        with self.open(rendered) as reader:
+            return self._copy(reader, row_filter, into)
 
     def add(self, aside: Relation, select: str) -> int:
         added = self.run.session.execute(f"insert into {self.rows} {select}")
@@ -79,7 +81,7 @@ class Stage:
         return added
 
     def open(self, rendered: Rendered) -> AbstractContextManager[Reader]:
-        return closing(self.run.source.open(rendered, "other", zone=self.zone))
+        return closing(self.run.source.open_another(rendered, self.zone))
 
     def live_keys(self, table: Table) -> str:
         """A query for the keys of the table's live rows."""

@@ -58,6 +58,7 @@ def describe_run(run: Run) -> DryRun:
             scope.describe(found)
             for operation in plan_for(scope).operations:
                 operation.describe(scope, found)
+            scope.foresee_emptying()
     except IncrementalError as error:
         if error.retryable:
             raise

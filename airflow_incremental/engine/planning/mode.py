@@ -30,13 +30,11 @@ def decide(run: Run, *, may_rebuild: bool = True) -> Decision:
     decision, window = _by_target(run, may_rebuild), _backfill(run)
     if window is None or decision.mode == "full_refresh":
         return _once_per_task(run, decision)
-    if run.options.strategy == "microbatch":
-        return replace(decision, mode="backfill", reason=window.reason)
-    if decision.mode == "create" and not run.options.checkpoint_column:
+    if decision.mode == "create" and not (run.options.checkpoint_column or run.options.strategy == "microbatch"):
         # Later runs would take the one window for all that there is.
         reason = f"{decision.reason}, so all rows are loaded and not only the window {window}"
         return _once_per_task(run, replace(decision, reason=reason))
-    return Decision("backfill", window.reason, decision.existing)
+    return replace(decision, mode="backfill", reason=window.reason)
 
 
 def _by_target(run: Run, may_rebuild: bool) -> Decision:

@@ -12,6 +12,7 @@ from airflow_incremental.engine.scopes.base import Scope, ViewDefinition
 from airflow_incremental.engine.scopes.batches import DueBatches
 from airflow_incremental.engine.scopes.watermark import SinceWatermark
 from airflow_incremental.engine.table import partitions
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.options import Options
 
 Kind = Callable[[Run, Decision, RunLock], Scope]
@@ -25,6 +26,11 @@ def choose(run: Run, decision: Decision, lock: RunLock, kind: Kind | None = None
         scope = (kind or _kind(run.options, decision))(run, decision, lock)
         reason, query = scope.rebuild_reason, scope.query
     # The query's columns can overturn the decision, and then the query itself must be rendered anew.
+    if reason and decision.mode == "backfill" and decision.is_incremental:
+        raise IncrementalError(
+            f"{reason}, but a backfill may not rebuild the rows outside its window.",
+            "Run the model without a backfill, which rebuilds all of the table.",
+        )
     if reason:
         query.reader.close()
         return choose(run, replace(decision, mode="full_refresh", reason=reason, is_incremental=False), lock, kind)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from airflow_incremental.engine import strategies
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
-from airflow_incremental.engine.extract import deletes, whole_keys
+from airflow_incremental.engine.extract import deletes, emptying, whole_keys
 from airflow_incremental.engine.extract.describe import describe
 from airflow_incremental.engine.extract.normalize import normalize
 from airflow_incremental.engine.extract.stage import Stage
@@ -129,8 +129,14 @@ class Scope:
             found.reads = f"{window.column.name.label} from {window.lowest} up to {window.before}"
         if flag:
             found.also.append(f"rows that have {flag.name.label} set count as deleted")
-        if options.on_hard_delete != "ignore" and self.decision.is_incremental:
+        if options.on_hard_delete != "ignore" and self.decision.mode == "incremental":
             found.also.append(f"all keys are compared with the source's, for hard_deletes={options.on_hard_delete!r}")
+
+    def foresee_emptying(self) -> None:
+        """Raise, for a dry run, if the run would fail for want of ``allow_empty``."""
+        run, query, window = self.run, self.query, self.window
+        gives_rows = partial(emptying.source_has_rows, run, query, query.rendered, window, self.zone)
+        emptying.check(run, self.decision, query, window, gives_rows)
 
     def extract(self, into: Into, alteration: Alteration | None) -> ChangeSet:
         """
@@ -145,6 +151,7 @@ class Scope:
             gone = self._read_changes(stage, table, row_filter)
         else:
             self._read(stage, row_filter)
+            emptying.check_staged(stage, self.decision)
         read, rows = max(stage.size, row_filter.examined), stage.rows
         changes = ChangeSet(
             self.query, stage.clock, rows, rows, read, stage.size, gone, self.window, self.always_loaded

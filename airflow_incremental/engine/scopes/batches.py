@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from functools import cached_property
+from dataclasses import replace
+from functools import cached_property, partial
 
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
-from airflow_incremental.engine.extract import index_advice
+from airflow_incremental.engine.extract import emptying, index_advice
 from airflow_incremental.engine.extract.stage import Stage
 from airflow_incremental.engine.result import DryRun
-from airflow_incremental.engine.scopes import schedule
+from airflow_incremental.engine.scopes import local_times, outside, schedule
 from airflow_incremental.engine.scopes.base import NoRows, Scope, State
+from airflow_incremental.engine.scopes.key_search import KeySearch
 from airflow_incremental.engine.scopes.schedule import Schedule
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import DEST, ColumnRange, RowFilter, typed
@@ -19,22 +21,23 @@ from airflow_incremental.engine.table import keys, time_ranges
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
-from airflow_incremental.model.windows import MAX_WINDOWS, Window
+from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import temporary
-
-# How far a key that has left its window is followed, at up to a query each. Beyond, it is deleted and later inserted.
-_WINDOWS_AHEAD = 10
 
 
 class _Windows(Scope):
     """Some of a schedule's windows, one after the other, read into one stage."""
 
-    def __init__(self, run: Run, decision: Decision, lock: RunLock, due: Schedule, windows: Sequence[Window]) -> None:
+    _due: Schedule
+    _windows: Sequence[Window]
+    batch: Window
+
+    def __init__(self, run: Run, decision: Decision, lock: RunLock, first: Window) -> None:
         super().__init__(run, decision, lock)
-        self._due, self._windows = due, windows
         # In any other zone, the days of a query's own casts would straddle the windows.
-        self.zone, self.event_time, self.batch = run.options.batch_timezone, run.options.event_time, windows[0]
+        self.zone, self.event_time, self.batch = run.options.batch_timezone, run.options.event_time, first
+        self._grid = schedule.grid_of(run.options)
 
     @property
     def column(self) -> Column:
@@ -43,7 +46,7 @@ class _Windows(Scope):
 
     @cached_property
     def window(self) -> ColumnRange:
-        return time_ranges.between(self.column, self._windows[0].start, self._windows[-1].end)
+        return self._range_of(replace(self._windows[0], end=self._windows[-1].end))
 
     def state(self, changes: ChangeSet | None) -> State:
         return State(*self._due.state(self.run, self.column, set(self._windows)))
@@ -64,7 +67,8 @@ class _Windows(Scope):
             yield self._render(window), RowFilter(self._range_of(window))
 
     def _range_of(self, window: Window) -> ColumnRange:
-        return time_ranges.between(self.column, window.start, window.end)
+        # A backfill cuts the rows and not the batch, so that a total over the batch is whole.
+        return time_ranges.of_windows(self.column, self._grid, window, self._due.within)
 
 
 class DueBatches(_Windows):
@@ -75,29 +79,55 @@ class DueBatches(_Windows):
     """
 
     def __init__(self, run: Run, decision: Decision, lock: RunLock) -> None:
-        due = schedule.due(run, decision, lock.clock)
-        self.later = None if decision.mode == "full_refresh" else due
-        super().__init__(run, decision, lock, due, due.windows[:1] if self.later else due.windows)
+        self._by_clock = schedule.due(run, decision, lock.clock)
+        super().__init__(run, decision, lock, self._by_clock.windows[0])
+
+    @cached_property
+    def later(self) -> Schedule | None:  # type: ignore[override]
+        return None if self.needs_whole_table else self._due
 
     @property
     def needs_whole_table(self) -> bool:
-        return self.later is None
+        return self.decision.mode == "full_refresh"
 
     def describe(self, found: DryRun) -> None:
         super().describe(found)
-        first, last, count = self._due.windows[0], self._due.windows[-1], self._due.in_words(self.run.options)
-        found.reads = f"{self.column.name.label} from {first.start} up to {last.end}, in {count}"
+        (start, end), count = self._due.span, self._due.in_words(self.run.options)
+        found.reads = f"{self.column.name.label} from {start} up to {end}, in {count}"
+        found.warnings += filter(None, [self._due.left_out])
         found.warnings += index_advice.warnings(self.query, self.window, "model.batch")
+
+    def foresee_emptying(self) -> None:
+        def gives_rows(*windows: Window) -> bool:
+            reads = ((self._render(window), self._range_of(window)) for window in windows)
+            return any(emptying.source_has_rows(self.run, self.query, *read, self.zone) for read in reads)
+
+        if self.decision.mode == "full_refresh":
+            emptying.check(self.run, self.decision, self.query, None, partial(gives_rows, *reversed(self._windows)))
+        elif self.decision.mode == "backfill":
+            for window in self._due.windows:
+                emptying.check(self.run, self.decision, self.query, self._range_of(window), partial(gives_rows, window))
 
     def announce(self) -> None:
         if self.later is None:
             return super().announce()
-        log, windows = self.run.log, self.later.windows
+        log, (start, end) = self.run.log, self.later.span
         log.mode(self.decision.mode, self.decision.reason)
         log.result.checkpoint_before = self.later.highest
-        count = self.later.in_words(self.run.options)
-        log.say(f"Strategy: microbatch, {count} from {windows[0].start} to {windows[-1].end}")
+        log.say(f"Strategy: microbatch, {self.later.in_words(self.run.options)} from {start} to {end}")
+        if self.later.left_out:
+            log.warn(self.later.left_out)
         return log.compiled(self.query.rendered.sql)
+
+    @cached_property
+    def _due(self) -> Schedule:  # type: ignore[override]
+        time_ranges.check_time(self.column)
+        look = local_times.Look(self.run, self.column, self.decision.kept_table, self._render)
+        return self._by_clock.with_local_times(self.run, self.column, look)
+
+    @cached_property
+    def _windows(self) -> Sequence[Window]:  # type: ignore[override]
+        return [self.batch] if self.later else self._due.windows
 
 
 class Batch(_Windows):
@@ -108,8 +138,8 @@ class Batch(_Windows):
     def __init__(self, due: Schedule, position: int, run: Run, decision: Decision, lock: RunLock) -> None:
         if decision.mode == "full_refresh":
             raise IncrementalError("the table or the query changed during the run.", "Run it again.", retryable=True)
-        super().__init__(run, decision, lock, due, [due.windows[position]])
-        self._upcoming = due.windows[position + 1 : position + 1 + _WINDOWS_AHEAD]
+        self._due, self._windows = due, [due.windows[position]]
+        super().__init__(run, decision, lock, due.windows[position])
 
     @property
     def needs_whole_table(self) -> bool:
@@ -127,15 +157,31 @@ class Batch(_Windows):
                 "the query's is_incremental() branch leaves out rows of this window, which a batch would then delete.",
                 "Remove that filter: microbatch reads only the windows that are due.",
             )
+        emptying.check_staged(stage, self.decision, self.window)
+        if not stage.size and self.window != time_ranges.between(self.column, self.batch.start, self.batch.end):
+            self.run.log.warn(
+                f"The query has no row in the part of the batch {self.batch} that was asked for. A total over the "
+                f"batch is replaced only by a window that holds its {self.column.name.label}."
+            )
         if not self.query.key:
             return None
         with self.run.log.step("compare keys"):
-            self._reread_later_versions(stage, table)
-            unread = stage.unread_in(table, self.window)
-            if not (unread and self._upcoming):
-                return unread
-            stage.reread(unread, self._origins(self._upcoming))
-            return stage.unread("gone", f"table {unread.relation}")
+            return self._follow_keys(stage, table)
+
+    def _follow_keys(self, stage: Stage, table: Table) -> KeyList | None:
+        """Stage the newest rows that other windows have of this one's keys, and list the keys that have none."""
+        grid, due = self._grid, self._due
+        end = max(due.windows[-1].end, *(grid.window_at(moment).end for moment in (due.now, due.highest or due.now)))
+        search = KeySearch(stage, grid, self.batch, self.window, self._render)
+        # Each has moved, or its later row wins.
+        if later := self._stored_later(stage, table):
+            search.stage_newest(later, self.batch.start, end)
+        if unread := stage.unread_in(table, self.window):
+            start = min(schedule.first_window(self.run.options).start, self.batch.start)
+            unread = search.stage_newest(unread, start, end)
+        if due.within:
+            outside.spare_merged(stage, table, time_ranges.of_backfill(self.column, due.within, grid.zone))
+        return unread
 
     def _count_unfiltered(self, stage: Stage, row_filter: RowFilter) -> int:
         """How many rows a first load would put in the window, if its query is another."""
@@ -145,27 +191,14 @@ class Batch(_Windows):
         with stage.open(rendered) as reader:
             return reader.copy(row_filter, [self.column], {}, Into.temporary(temporary("unfiltered")))
 
-    def _reread_later_versions(self, stage: Stage, table: Table) -> None:
-        """Look again for staged keys that are stored in a later window: each has moved, or its later row wins."""
-        session, query, name, later = self.run.session, self.query, self.column.name, temporary("later")
+    def _stored_later(self, stage: Stage, table: Table) -> KeyList | None:
+        """List the staged keys that are stored in a later window."""
+        session, query, name = self.run.session, self.query, self.column.name
         end = typed(self.window.before or "", self.column)
-        if not session.value(f"select max({name}) >= {end} from {table.relation}"):
-            return
-        outputs, key = stage.key if name in query.key else f"{stage.key}, {name}", query.named(query.key)
-        stored = keys.listed(session, stage.rows, key).rows_in(table.relation, outputs, f"{DEST}.{name} >= {end}")
-        if session.execute(Into.temporary(later).filled_by(stored)):
-            windows, _ = time_ranges.occupied(
-                session, later, self.column, schedule.grid_of(self.run.options), MAX_WINDOWS
-            )
-            stage.reread(keys.listed(session, later, key), self._origins(windows))
-
-    def _origins(self, windows: Sequence[Window]) -> list[tuple[Rendered, str]]:
-        """Where to find the rows of other batches. Those that render alike are read together."""
-        alike: dict[str, tuple[Rendered, list[str]]] = {}
-        for window in windows:
-            rendered = self._render(window)
-            alike.setdefault(rendered.sql, (rendered, []))[1].append(self._range_of(window).condition())
-        return [(rendered, f"({' or '.join(conditions)})") for rendered, conditions in alike.values()]
+        if name in query.key or not session.value(f"select max({name}) >= {end} from {table.relation}"):
+            return None
+        staged = keys.listed(session, stage.rows, query.named(query.key))
+        return stage.list_keys("later", staged.rows_in(table.relation, stage.key, f"{DEST}.{name} >= {end}"))
 
 
 class AfterBatches(NoRows):

@@ -98,6 +98,10 @@ class Source(ABC):
         """What ``{{ checkpoint }}`` prints, for a value as Postgres prints it from that column of the target."""
         return typed(text, column)
 
+    def open_another(self, query: Rendered, zone: str | None) -> Reader:
+        """Describe a further rendering of the model's query. One transaction may need thousands."""
+        return self.open(query, "other", zone=zone)
+
     @abstractmethod
     def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
         """

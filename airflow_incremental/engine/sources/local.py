@@ -31,13 +31,22 @@ class Local(Source):
             session.later(f"set local timezone = {literal(zone)}")
         with user_sql.ending_with(query, f"create temporary view {view} as") as statement:
             session.execute(statement)
-        return _View(session, view, literals.noted(session, query, catalog.existing(session, view).columns, stored))
+        return _Query(session, view, literals.noted(session, query, catalog.existing(session, view).columns, stored))
+
+    def open_another(self, query: Rendered, zone: str | None) -> Reader:
+        """Read it as a subquery: a view that is dropped, unlike one rolled back, keeps its locks until the commit."""
+        session = self._session
+        with session.savepoint(keep=False):
+            columns = self.open(query, "other", zone=zone).columns
+        if zone:
+            session.later(f"set local timezone = {literal(zone)}")
+        return _Query(session, f"({user_sql.query_text(query)}\n)", columns)
 
 
-class _View(Reader):
-    """Reads the user's query through a view, so that the statements that read it are ours alone."""
+class _Query(Reader):
+    """Reads the user's query through a view, so that the statements that read it are ours alone, or as a subquery."""
 
-    def __init__(self, session: Session, view: Relation, columns: dict[Name, Column]) -> None:
+    def __init__(self, session: Session, view: Relation | str, columns: dict[Name, Column]) -> None:
         self._session = session
         self._view = view
         self.columns = columns
@@ -61,4 +70,5 @@ class _View(Reader):
 
     def close(self) -> None:
         # It would outlive the transaction, and stand in the way of changes to the target.
-        self._session.later(f"drop view {self._view}")
+        if isinstance(self._view, Relation):
+            self._session.later(f"drop view {self._view}")

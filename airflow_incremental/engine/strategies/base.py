@@ -55,9 +55,10 @@ class Strategy(ABC):
         if not query.meta.columns:
             return delete(run, changes, gone)
         marks = commas(f"{column.name} = {moment(changes.clock, column)}" for column in query.named(query.provided))
+        is_due = f"{query.is_live(DEST)} and {changes.replaceable}"
         with joins.steered(run, changes, gone.null_patterns, gone.size):
             return sum(
-                run.session.execute(f"update {table} {DEST} set {marks} where {query.is_live(DEST)} and {condition}")
+                run.session.execute(f"update {table} {DEST} set {marks} where {is_due} and {condition}")
                 for condition in gone.conditions()
             )
 
@@ -99,7 +100,8 @@ def delete(run: Run, changes: ChangeSet, keys: KeyList) -> int:
     if not keys.null_patterns:
         return 0
     with joins.steered(run, changes, keys.null_patterns, keys.size):
-        return deletes.delete_rows(run.session, changes.table, keys.rows_in(changes.table.relation, "tableoid, ctid"))
+        rows = keys.rows_in(changes.table.relation, "tableoid, ctid", changes.replaceable)
+        return deletes.delete_rows(run.session, changes.table, rows)
 
 
 def predicates(run: Run, changes: ChangeSet) -> list[str]:

@@ -36,6 +36,6 @@ def _ctids(changes: ChangeSet, picked: str, limits: list[str]) -> str:
     outer = "".join(f" and {limit}" for limit in limits if SOURCE not in limit.lower())
     return " union all ".join(
         f"""select tableoid, ctid from {changes.table.relation} {DEST}
-            where {pattern.found_in(changes.rows, picked + inner)} {outer}"""
+            where {pattern.found_in(changes.rows, picked + inner)} and {changes.replaceable} {outer}"""
         for pattern in changes.null_patterns
     )

@@ -54,16 +54,10 @@ class Merge(Strategy):
         return removed
 
     def apply(self, run: Run, changes: ChangeSet) -> Counts:
-        is_not_older = "true"
-        if changes.window and (name := changes.query.checkpoint):
-            is_new = f"{SOURCE}.{name} >= {DEST}.{name}"
-            is_not_older = f"({is_new} or {DEST}.{name} is null or not {changes.query.is_live(DEST)})"
-        return merge(run, changes, changes.query.updatable, predicates(run, changes), is_not_older)
+        return merge(run, changes, changes.query.updatable, predicates(run, changes))
 
 
-def merge(
-    run: Run, changes: ChangeSet, updatable: list[Name], limits: Sequence[str] = (), may_update: str = "true"
-) -> Counts:
+def merge(run: Run, changes: ChangeSet, updatable: list[Name], limits: Sequence[str] = ()) -> Counts:
     """Merge the rows into the table. ``limits`` are conditions that a stored row must meet to count as a match."""
     table, session = changes.table.relation, run.session
     names = [column.name for column in changes.columns]
@@ -80,7 +74,7 @@ def merge(
         # In key order, the look-ups walk the index instead of jumping about in it.
         statement = f"""
             merge into {table} {DEST} using ({source} order by {commas(changes.query.key)}) {SOURCE} on {matches}
-            {_when_matched(changes, updatable, may_update)}
+            {_when_matched(changes, updatable)}
             when not matched then insert ({commas(names)}) overriding system value
                 values ({commas(names, f"{SOURCE}.")})"""
         with joins.steered(run, changes, [pattern]):
@@ -111,7 +105,7 @@ def identified(run: Run, changes: ChangeSet) -> ChangeSet | None:
     return None
 
 
-def _when_matched(changes: ChangeSet, updatable: list[Name], may_update: str) -> str:
+def _when_matched(changes: ChangeSet, updatable: list[Name]) -> str:
     # An identity column may refuse even its own value.
     fixed = [column.name for column in changes.columns if column.identity and column.name in changes.query.key]
     changing = [column.name for column in changes.compared if column.name in updatable and column.name not in fixed]
@@ -119,7 +113,7 @@ def _when_matched(changes: ChangeSet, updatable: list[Name], may_update: str) ->
         return ""
     written = [*changing, changes.query.stamp] if changes.query.stamp else changing
     assignments = commas(f"{name} = {SOURCE}.{name}" for name in written)
-    return f"when matched and {may_update} and {differ(changing)} then update set {assignments}"
+    return f"when matched and {differ(changing)} then update set {assignments}"
 
 
 def _conflict(query: Query, occur: str, sample: str) -> IncrementalError:

@@ -2,26 +2,42 @@
 
 from __future__ import annotations
 
-from datetime import datetime, time
+from datetime import datetime
 
 from airflow_incremental.engine.sources.filters import ColumnRange
 from airflow_incremental.engine.sources.watermarks import ordering
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.windows import Grid, Window
+from airflow_incremental.model.windows import Grid, Window, wall_clock
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import literal
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.types import TIMESTAMPTZ
 
+Span = tuple[datetime, datetime]
+
 
 def between(column: Column, start: datetime, end: datetime) -> ColumnRange:
     check_time(column)
-    if column.type.family == "date" and (start.time(), end.time()) != (time(), time()):
-        raise IncrementalError(
-            f"{column.name.label} is a date, so its windows cannot start or end within a day.",
-            "Use whole days, or a column that is a timestamp.",
-        )
     return ColumnRange(column, str(start), str(end))
+
+
+def of_windows(column: Column, grid: Grid, span: Window, within: Span | None = None) -> ColumnRange:
+    """The range of some whole windows, or of as much of them as lies ``within`` a backfill's span."""
+    if column.type.family == "date" and grid.unit == "hour":
+        raise _within_a_day(column)
+    if within is None:
+        return between(column, span.start, span.end)
+    start, end = _fitted(column, within, grid.zone)
+    order = wall_clock if is_zoneless(column) else lambda moment: moment
+    return between(column, max(span.start, start, key=order), min(span.end, end, key=order))
+
+
+def of_backfill(column: Column, span: Span, zone: str) -> ColumnRange:
+    return between(column, *_fitted(column, span, zone))
+
+
+def is_zoneless(column: Column) -> bool:
+    return column.type.family != TIMESTAMPTZ.family
 
 
 def check_stored(span: ColumnRange, table: Table) -> None:
@@ -50,11 +66,25 @@ def is_in_calendar(column: Column) -> str:
 def occupied(session: Session, rows: object, column: Column, grid: Grid, limit: int) -> tuple[list[Window], bool]:
     """The windows in which there are rows, and whether some row is in none: NULL, infinite or beyond the calendar."""
     name, unit = column.name, literal(grid.unit)
-    is_instant = column.type.family == TIMESTAMPTZ.family
-    start = (
-        f"date_trunc({unit}, {name}, {literal(grid.zone)})" if is_instant else f"date_trunc({unit}, {name}::timestamp)"
-    )
+    start = f"date_trunc({unit}, {name}{'::timestamp' if is_zoneless(column) else f', {literal(grid.zone)}'})"
     found = session.rows(f"""
         select distinct case when {is_in_calendar(column)} then {start} end from {rows}
         order by 1 nulls first limit {limit}""")
-    return [grid.window_at(moment) for (moment,) in found if moment], any(row[0] is None for row in found)
+    return [grid.window_of(moment) for (moment,) in found if moment], any(row[0] is None for row in found)
+
+
+def _fitted(column: Column, span: Span, zone: str) -> Span:
+    """A date stands for the start of its day, so a span that ends within a day holds that date."""
+    if column.type.family != "date":
+        return span
+    first, last = map(Grid("day", zone).window_at, span)
+    if first.start != span[0]:
+        raise _within_a_day(column)
+    return first.start, last.start if last.start == span[1] else last.end
+
+
+def _within_a_day(column: Column) -> IncrementalError:
+    return IncrementalError(
+        f"{column.name.label} is a date, so its windows cannot start within a day.",
+        "Use whole days, or a column that is a timestamp.",
+    )

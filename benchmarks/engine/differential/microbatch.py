@@ -50,7 +50,11 @@ ORDINARY = [
     ),
     Case("microbatch_carried_on", batched(), [Step(events(), by_dbt=True), *LIFE]),
     Case("microbatch_backfill_days", batched(BOUNDS, batch_size="day", begin="2024-01-01"), BACKFILLS),
-    Case("microbatch_backfill_months", batched(BOUNDS, batch_size="month", begin="2024-01-01"), BACKFILLS),
+    Case(
+        "microbatch_backfill_months",
+        batched(BOUNDS, batch_size="month", begin="2024-01-01"),
+        [Step(HOURS, backfill=("2024-02-01", "2024-04-01")), Step(RAISE, backfill=("2024-03-01", "2024-04-01"))],
+    ),
 ]
 
 ALL = "(0) (1) (2) (3)"
@@ -113,6 +117,33 @@ DIFFERENCES = [
         probe=IDS,
         dbt=Outcome(f"(-1) {ALL} (4) (9)"),
         ours=Outcome(ALL),
+    ),
+    Difference(
+        "microbatch_part_of_a_batch",
+        batched(batch_size="month", begin="2024-01-01"),
+        [Step(HOURS, backfill=("2024-03-01", "2024-04-01")), Step(RAISE, backfill=("2024-03-02", "2024-03-03"))],
+        probe="select count(*) from $target where amount = 2",
+        dbt=Outcome("(23)"),
+        ours=Outcome("(4)"),
+    ),
+    Difference(
+        "microbatch_older_row_of_a_key",
+        batched(),
+        [
+            Step(events() + insert(f"(0, '{YEAR - 3}-06-01', 7)")),
+            Step("delete from $source where id = 0 and amount = 1"),
+        ],
+        probe="select amount from $target where id = 0",
+        dbt=Outcome("(1)"),
+        ours=Outcome("(7)"),
+    ),
+    Difference(
+        "rebuild_from_nothing",
+        model(SOURCE, unique_key="id"),
+        [Step(create("id int", "(1)")), Step("truncate $source", full_refresh=True)],
+        probe="select count(*) from $target",
+        dbt=Outcome("(0)"),
+        ours=Outcome("(1)", "allow_empty"),
     ),
 ]
 

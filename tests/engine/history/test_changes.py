@@ -29,7 +29,7 @@ def source(db):
         ("alter table src drop name", {"on_schema_change": "append_new_columns"}, False),
         ("alter table src drop name", {"on_schema_change": "sync_all_columns"}, True),
         ("select", {"full_refresh": True}, True),
-        ("truncate src", {"full_refresh": True}, True),
+        ("truncate src", {"full_refresh": True, "allow_empty": True}, True),
         ("create view above as table t", {"full_refresh": True}, False),
         ("truncate src, t", {}, False),
     ],

@@ -180,7 +180,9 @@ def test_microbatch(db, hook, run, plan):
     assert plan(sql, **options, full_refresh=True).reads.startswith(reads(2020, year))
     window = define(sql, **options, backfill=("2021-06-01", "2021-07-01"))
     assert (hook.dry_run(window).mode, hook.compile(window).mode) == ("backfill", "backfill")
-    assert hook.dry_run(window).reads == f"{reads(2021, 2021)} of one year"
+    assert hook.dry_run(window).reads == (
+        "at from 2021-06-01 00:00:00+00:00 up to 2021-07-01 00:00:00+00:00, in 1 batch of one year"
+    )
 
 
 def test_a_snapshot_is_never_rebuilt(run, plan):

@@ -122,7 +122,7 @@ def test_microbatch_snapshots_and_deletes_work_on_partitions(db, run):
     for change in ("select", "delete from src where id = 1; update src set at = '2024-05-05', v = 3"):
         db.execute(change)
         for target, options in models.items():
-            run(target=target, **options)
+            run(target=target, allow_empty=True, **options)
     assert db.rows("select * from batched") == db.rows("select * from pruned") == db.rows("select * from src")
     assert db.value("select count(*) from dated") == 3
 
