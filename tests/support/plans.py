@@ -16,7 +16,8 @@ def record_plans(monkeypatch):
     def fetch_with_plans(session, *arguments):
         notices = session._driver.notices = []
         found = fetch(session, *arguments)
-        plans.extend(json.loads(notice.partition("plan:")[2]) for notice in notices if "plan:" in notice)
+        # A statement that is only explained has no figures.
+        plans.extend(json.loads(notice.partition("plan:")[2]) for notice in notices if '"Actual Loops"' in notice)
         return found
 
     monkeypatch.setattr(Session, "_fetch", fetch_with_plans)

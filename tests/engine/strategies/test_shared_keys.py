@@ -35,10 +35,10 @@ def test_a_total_is_taken_over_all_rows_of_its_key_and_no_others(db, run, monkey
     db.execute("insert into src select n, 1, 0 from generate_series(10, 3000) n")
     db.execute("create index on src (cart); create index on src (v); analyze src")
     sql = f"select cart, count(*) as items, max(v) as v from ({OWN_FILTER}) s group by cart"
-    run(sql, **SHARED)
+    run(sql, lookback=0, **SHARED)
     db.execute("insert into src values (1, 3, 6)")
     plans = record_plans(monkeypatch)
-    run(sql, **SHARED)
+    run(sql, lookback=0, **SHARED)
     assert db.value("select items from t where cart = 1") == 3
     reads = [plan for plan in plans if any(node.get("Relation Name") == "src" for node in nodes(plan["Plan"]))]
     assert max(map(rows_handled, reads)) < 100
@@ -52,13 +52,13 @@ def test_a_branch_written_by_hand_keeps_its_own_values(db, run):
     assert db.column("select is_later from t where cart = 1") == [True] * 3
 
 
-def test_a_total_that_builds_on_the_stored_one_outlives_the_source_s_old_rows(db, run):
-    stored = "{% if is_incremental() %} + (select items from {{ this }} t where t.cart = s.cart) {% endif %}"
-    sql = f"select cart, count(*) {stored} as items, max(v) as v from ({OWN_FILTER}) s group by cart"
-    run(sql, **SHARED)
-    db.execute("truncate src; insert into src values (1, 3, 6)")
-    run(sql, **SHARED)
-    assert db.value("select items from t where cart = 1") == 3
+def test_a_value_that_builds_on_the_stored_one_outlives_the_source_s_old_rows(db, run):
+    stored = "{% if is_incremental() %}, (select first_v from {{ this }} t where t.cart = s.cart) {% endif %}"
+    sql = f"select cart, least(min(v) {stored}) as first_v, max(v) as v from ({OWN_FILTER}) s group by cart"
+    run(sql, lookback=0, **SHARED)
+    db.execute("delete from src where cart = 1; insert into src values (1, 3, 6)")
+    run(sql, lookback=0, **SHARED)
+    assert db.rows("select first_v, v from t where cart = 1") == [(1, 6)]
 
 
 @pytest.mark.repeat_remotely

@@ -90,6 +90,8 @@ def test_a_long_key_that_occurs_twice_still_fails_a_merge(db, run, runs_before):
     ],
 )
 def test_long_keys_are_looked_up_by_index(db, run, options, index):
+    # The margin behind the checkpoint would count too.
+    options = {**options, "lookback": 0}
     db.execute("create table work (touched bigint, written bigint); alter table src add note text default ''")
     db.execute("insert into src (url) select 'u' || n from generate_series(1, 5000) n")
     run(**options)
