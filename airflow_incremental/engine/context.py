@@ -124,14 +124,14 @@ class Run:
     def options(self) -> Options:
         return self.model.options
 
-    def lock(self, part: str | None = None) -> RunLock:
+    def lock(self, part: str | None = None, *, in_turn: bool = False) -> RunLock:
         """Wait for other runs on the target: all of them, or those that need this ``part`` or the whole table."""
         with self.log.step("wait for other runs"):
             counts = self.count_writes()
             if self.options.strategy == "auto":
-                locks.lock_run_before_snapshot(self.session, self.target, self.options.lock_wait)
+                locks.lock_run_before_snapshot(self.session, self.target, self.options.lock_wait, in_turn=in_turn)
             else:
-                locks.lock_run(self.session, self.target, self.options.lock_wait, part)
+                locks.lock_run(self.session, self.target, self.options.lock_wait, part, in_turn=in_turn)
             return RunLock(**vars(activity.now(self.session)), is_shared=part is not None, write_counts=counts)
 
     def count_writes(self) -> WriteCounts:

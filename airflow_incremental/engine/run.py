@@ -18,8 +18,11 @@ from airflow_incremental.engine.result import Counts, Result
 from airflow_incremental.engine.scopes.base import MAX_TRIES, NoRows, Scope, State, Unit
 from airflow_incremental.engine.table import grants, hooks
 from airflow_incremental.errors import IncrementalError, prefaced
-from airflow_incremental.postgres import planner
+from airflow_incremental.postgres import deadlocks, locks, planner
 from airflow_incremental.postgres.errors import DatabaseError
+
+# Each time another session gets its way, so this is reached only among many, or beside one that keeps coming back.
+_MAX_CONFLICTS = 20
 
 
 def materialize(run: Run) -> Result:
@@ -53,8 +56,12 @@ def run_unit(run: Run, unit: Unit) -> tuple[Scope, Counts]:
 def _try_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
     try:
         return _run_transaction(run, unit)
-    except DatabaseError as error:
-        if error.session is not run.session:
+    except IncrementalError as error:
+        if deadlocks.is_conflict(error) and unit.conflicts < _MAX_CONFLICTS:
+            run.log.say(f"Starting over after giving way: {error.cause}")
+            locks.give_way(run.session)
+            return replace(unit, setup=None, conflicts=unit.conflicts + 1)
+        if not isinstance(error, DatabaseError) or error.session is not run.session:
             raise
         if error.is_too_long_to_index and not unit.measures_values:
             run.log.say("Starting over, to index by hash the values that are too long for a btree")
@@ -70,7 +77,7 @@ def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
     """Take a unit from lock to commit. Or commit nothing, and return the unit to start over with."""
     with_whole_table = replace(unit, lock_part=None)
     with run.session.transaction():
-        lock = run.lock(unit.lock_part)
+        lock = run.lock(unit.lock_part, in_turn=unit.conflicts > 0)
         scope = unit.scope(run, lock)
         if lock.is_shared and scope.needs_whole_table:
             return _discarded(run, with_whole_table)

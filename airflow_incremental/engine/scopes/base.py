@@ -19,7 +19,7 @@ from airflow_incremental.engine.result import Counts, DryRun, SchemaChange, left
 from airflow_incremental.engine.scopes.schedule import Schedule
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter
-from airflow_incremental.engine.table import schema_diff
+from airflow_incremental.engine.table import hook_columns, schema_diff
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.engine.table.schema_change import Alteration
 from airflow_incremental.model.jinja.rendering import Rendered
@@ -86,7 +86,8 @@ class Scope:
         if not (table and table.is_table):
             return []
         policy = self.run.options.schema_policy if self.decision.kept_table else "full_refresh"
-        return schema_diff.compare(table.columns, query.columns, policy, query.stamp, query.provided)
+        stored = hook_columns.others(self.run, table, query.columns)
+        return schema_diff.compare(stored, query.columns, policy, query.stamp, query.provided)
 
     @property
     def window(self) -> ColumnRange | None:
@@ -239,6 +240,7 @@ class Unit:
     :param earlier: what the run's earlier units have committed.
     :param setup: what must be committed before its transaction begins.
     :param tries: how often it has begun.
+    :param conflicts: how often it has given way to another session, which ``tries`` leaves out.
     :param measures_values: an earlier try found one too long for an index.
     """
 
@@ -247,4 +249,5 @@ class Unit:
     earlier: Counts = field(default_factory=Counts)
     setup: Callable[[], None] | None = None
     tries: int = 1
+    conflicts: int = 0
     measures_values: bool = False
