@@ -11,19 +11,24 @@ from psycopg2 import errorcodes
 from airflow_incremental.engine import batches, failure, scopes
 from airflow_incremental.engine.context import Run, RunLock
 from airflow_incremental.engine.extract import long_values
-from airflow_incremental.engine.history import store
-from airflow_incremental.engine.planning import mode
+from airflow_incremental.engine.history import aim, store
+from airflow_incremental.engine.planning import default_append, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
 from airflow_incremental.engine.scopes.base import MAX_TRIES, NoRows, Scope, State, Unit
 from airflow_incremental.engine.table import grants, hooks
 from airflow_incremental.errors import IncrementalError, prefaced
-from airflow_incremental.postgres import planner
+from airflow_incremental.postgres import deadlocks, locks, planner
 from airflow_incremental.postgres.errors import DatabaseError
+
+# Each time another session gets its way, so this is reached only among many, or beside one that keeps coming back.
+_MAX_CONFLICTS = 20
 
 
 def materialize(run: Run) -> Result:
     """Bring the target up to date. Most runs are one unit of work; one that has batches adds a unit for each."""
+    # A refusal is not recorded: the history is that of the other runs' table.
+    aim.check(run)
     with _failure_recorded(run):
         store.ensure(run.session, run.target, run.options.lock_wait)
         _run_hooks_before(run)
@@ -33,7 +38,7 @@ def materialize(run: Run) -> Result:
     run.log.summary(has_checkpoint=bool(run.options.checkpoint_column))
     result = run.log.result
     with prefaced("the rows are committed, but a post_hook outside the transaction failed"):
-        hooks.run_each(run, "post_hook", incremental=result.mode == "incremental", in_transaction=False)
+        hooks.run_each(run, "post_hook", incremental=run.log.is_incremental, in_transaction=False)
     return result
 
 
@@ -51,8 +56,12 @@ def run_unit(run: Run, unit: Unit) -> tuple[Scope, Counts]:
 def _try_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
     try:
         return _run_transaction(run, unit)
-    except DatabaseError as error:
-        if error.session is not run.session:
+    except IncrementalError as error:
+        if deadlocks.is_conflict(error) and unit.conflicts < _MAX_CONFLICTS:
+            run.log.say(f"Starting over after giving way: {error.cause}")
+            locks.give_way(run.session)
+            return replace(unit, setup=None, conflicts=unit.conflicts + 1)
+        if not isinstance(error, DatabaseError) or error.session is not run.session:
             raise
         if error.is_too_long_to_index and not unit.measures_values:
             run.log.say("Starting over, to index by hash the values that are too long for a btree")
@@ -68,7 +77,7 @@ def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
     """Take a unit from lock to commit. Or commit nothing, and return the unit to start over with."""
     with_whole_table = replace(unit, lock_part=None)
     with run.session.transaction():
-        lock = run.lock(unit.lock_part)
+        lock = run.lock(unit.lock_part, in_turn=unit.conflicts > 0)
         scope = unit.scope(run, lock)
         if lock.is_shared and scope.needs_whole_table:
             return _discarded(run, with_whole_table)
@@ -109,7 +118,10 @@ def _discarded(run: Run, again: Unit) -> Unit:
 
 def _first_scope(run: Run, lock: RunLock) -> Scope:
     decision = mode.decide_after_hooks(run)
-    return NoRows(run, decision, lock) if decision.already_applied else scopes.choose(run, decision, lock)
+    scope = NoRows(run, decision, lock) if decision.already_applied else scopes.choose(run, decision, lock)
+    default_append.check(scope)
+    run.log.is_incremental = scope.decision.is_incremental
+    return scope
 
 
 def _record(scope: Scope, counts: Counts, state: State) -> None:
@@ -125,7 +137,7 @@ def _record(scope: Scope, counts: Counts, state: State) -> None:
         made = hooks.made_earlier(run)
     else:
         grants.apply(run)
-        made = hooks.run_post_hooks(run, incremental=decision.mode == "incremental")
+        made = hooks.run_post_hooks(run, incremental=decision.is_incremental)
     store.record_success(run, store.Entry(state.resume, made, decision.rebuild_key, decision.applied_once))
 
 

@@ -14,6 +14,7 @@ from airflow.sdk import DAG, Context, XComArg
 
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.internals import is_unresolved
+from airflow_incremental.model import blind_append
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
 from airflow_incremental.model.options import (
@@ -46,14 +47,15 @@ Columns = str | Sequence[str]
 Hooks = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 
 # Options whose values Airflow renders, and which therefore may not be known when the DAG is parsed.
-TEMPLATED_OPTIONS = ("schema", "vars", "full_refresh", "source_conn_id")
+TEMPLATED_OPTIONS = ("schema", "vars", "full_refresh", "allow_empty", "source_conn_id")
 
 
 class IncrementalOperator(CancellableOperator):
     """
     Keep a Postgres table up to date from a SELECT, and return the run's figures.
 
-    An option that is left out comes from the query's ``config()``, or else has its default.
+    An option that is left out comes from the query's ``config()``, or else has its default. A model that would
+    then append every row on each run is refused, unless it sets ``incremental_strategy`` or ``materialized``.
 
     :param conn_id: an Airflow connection of type postgres.
     :param target: ``table`` or ``schema.table``.
@@ -71,6 +73,7 @@ class IncrementalOperator(CancellableOperator):
     :param on_schema_change: what to do when the query's columns differ from the table's.
     :param full_refresh: rebuild the table in every DAG run.
     :param allow_full_refresh: False protects the table from every rebuild.
+    :param allow_empty: let a backfill empty its window, or a rebuild the table. The DAG param does so for one run.
     :param batch_timestamp_column: a column that gets the time of the run on each row inserted or changed.
     :param indexes: for example ``[{"columns": ["email"], "unique": True}]``.
     :param grants: for example ``{"select": ["reporting"]}``.
@@ -78,6 +81,7 @@ class IncrementalOperator(CancellableOperator):
     :param post_hook: SQL to run after the rows are applied, in the same transaction.
     :param unlogged: make the table UNLOGGED.
     :param schema: where a target without a schema goes.
+    :param take_over: write a table outside ``schema`` although runs for another schema have built it.
     :param lock_wait: how long to try for a table lock that others hold.
     :param vars: values for ``var()``.
     :param source_conn_id: run the SELECT on this connection's database.
@@ -124,6 +128,7 @@ class IncrementalOperator(CancellableOperator):
         on_schema_change: OnSchemaChange | None = None,
         full_refresh: bool | str | None = None,
         allow_full_refresh: bool | None = None,
+        allow_empty: bool | str | None = None,
         batch_timestamp_column: str | None = None,
         indexes: Sequence[Mapping[str, Any]] | None = None,
         grants: Mapping[str, str | Sequence[str]] | None = None,
@@ -131,6 +136,7 @@ class IncrementalOperator(CancellableOperator):
         post_hook: Hooks | None = None,
         unlogged: bool | None = None,
         schema: str | None = None,
+        take_over: bool | None = None,
         lock_wait: timedelta | str | float | None = None,
         vars: Mapping[str, Any] | None = None,
         source_conn_id: str | None = None,
@@ -212,6 +218,8 @@ class IncrementalOperator(CancellableOperator):
         }
         asked = params.asks_to_rebuild(context, self.task_id, models)
         options["full_refresh"] = read_flag("full_refresh", options["full_refresh"] or False) or asked or None
+        allows = params.allows_empty(context)
+        options["allow_empty"] = read_flag("allow_empty", options["allow_empty"] or False) or allows or None
         template = Template.load(_resolved(self.sql, context), dag.get_template_env(force_sandboxed=True))
         backfill = params.window_to_backfill(context, self.task_id, models) or Backfill.read(rendered.get("backfill"))
         return Definition(template, rendered["target"], options, with_start(context), backfill=backfill)
@@ -255,6 +263,8 @@ class IncrementalOperator(CancellableOperator):
         parsed = parse(combine(config, known))
         if is_whole and not any(map(is_unresolved, options.values())):
             conflicts.check(parsed)
+            if template and blind_append.is_default(parsed):
+                blind_append.refuse_if_sure(parsed, [template])
         return config if is_whole else {}
 
 

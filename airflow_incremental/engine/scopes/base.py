@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from airflow_incremental.engine import strategies
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
-from airflow_incremental.engine.extract import deletes, whole_keys
+from airflow_incremental.engine.extract import deletes, emptying, whole_keys
 from airflow_incremental.engine.extract.describe import describe
 from airflow_incremental.engine.extract.normalize import normalize
 from airflow_incremental.engine.extract.stage import Stage
@@ -19,7 +19,7 @@ from airflow_incremental.engine.result import Counts, DryRun, SchemaChange, left
 from airflow_incremental.engine.scopes.schedule import Schedule
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter
-from airflow_incremental.engine.table import schema_diff
+from airflow_incremental.engine.table import hook_columns, schema_diff
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.engine.table.schema_change import Alteration
 from airflow_incremental.model.jinja.rendering import Rendered
@@ -86,7 +86,8 @@ class Scope:
         if not (table and table.is_table):
             return []
         policy = self.run.options.schema_policy if self.decision.kept_table else "full_refresh"
-        return schema_diff.compare(table.columns, query.columns, policy, query.stamp, query.provided)
+        stored = hook_columns.others(self.run, table, query.columns)
+        return schema_diff.compare(stored, query.columns, policy, query.stamp, query.provided)
 
     @property
     def window(self) -> ColumnRange | None:
@@ -129,8 +130,14 @@ class Scope:
             found.reads = f"{window.column.name.label} from {window.lowest} up to {window.before}"
         if flag:
             found.also.append(f"rows that have {flag.name.label} set count as deleted")
-        if options.on_hard_delete != "ignore" and self.decision.is_incremental:
+        if options.on_hard_delete != "ignore" and self.decision.mode == "incremental":
             found.also.append(f"all keys are compared with the source's, for hard_deletes={options.on_hard_delete!r}")
+
+    def foresee_emptying(self) -> None:
+        """Raise, for a dry run, if the run would fail for want of ``allow_empty``."""
+        run, query, window = self.run, self.query, self.window
+        gives_rows = partial(emptying.source_has_rows, run, query, query.rendered, window, self.zone)
+        emptying.check(run, self.decision, query, window, gives_rows)
 
     def extract(self, into: Into, alteration: Alteration | None) -> ChangeSet:
         """
@@ -145,6 +152,7 @@ class Scope:
             gone = self._read_changes(stage, table, row_filter)
         else:
             self._read(stage, row_filter)
+            emptying.check_staged(stage, self.decision)
         read, rows = max(stage.size, row_filter.examined), stage.rows
         changes = ChangeSet(
             self.query, stage.clock, rows, rows, read, stage.size, gone, self.window, self.always_loaded
@@ -232,6 +240,7 @@ class Unit:
     :param earlier: what the run's earlier units have committed.
     :param setup: what must be committed before its transaction begins.
     :param tries: how often it has begun.
+    :param conflicts: how often it has given way to another session, which ``tries`` leaves out.
     :param measures_values: an earlier try found one too long for an index.
     """
 
@@ -240,4 +249,5 @@ class Unit:
     earlier: Counts = field(default_factory=Counts)
     setup: Callable[[], None] | None = None
     tries: int = 1
+    conflicts: int = 0
     measures_values: bool = False

@@ -10,6 +10,7 @@ from typing import Any
 from jinja2 import Undefined
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model import blind_append
 from airflow_incremental.model.jinja.dbt.adapter import check_database
 from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Subject
@@ -34,6 +35,11 @@ class NodeNamespace(Namespace):
         self._project = project
         self._node = node
         self._auto = auto
+        # dbt has built a dbt project's tables under the same names.
+        self.adopts_tables = project.graph.root.file is not None
+
+    def schema(self, arguments: Mapping[str, Any]) -> str | None:
+        return str(self._project.target["schema"])
 
     def config(self, arguments: Mapping[str, Any]) -> Config:
         given = {name: value for name, value in arguments.items() if value is not None}
@@ -59,6 +65,8 @@ class NodeNamespace(Namespace):
             parsed = parse(options)
             if len(known) == len(node.config):
                 conflicts.check(parsed)
+                if blind_append.is_default(parsed):
+                    blind_append.refuse_if_sure(parsed, self._reached[0])
         except IncrementalError as error:
             named = [word for word in re.findall(r"\w+", error.cause) if word in OPTION_NAMES]
             error.cause = f"{node.place_of(named[0]) if named else node.file.label}: {error.cause}"
