@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from airflow_incremental.model.windows import backfill_windows
     from airflow_incremental.operators.group import IncrementalTaskGroup
     from airflow_incremental.operators.incremental import IncrementalOperator
+    from airflow_incremental.operators.replicate import ReplicateSchemaOperator
     from airflow_incremental.operators.schema_diff import SchemaDiffOperator
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "IncrementalHook",
     "IncrementalOperator",
     "IncrementalTaskGroup",
+    "ReplicateSchemaOperator",
     "Result",
     "SchemaDiff",
     "SchemaDiffOperator",
@@ -31,6 +33,7 @@ _HOMES = {
     "IncrementalHook": "hooks.incremental",
     "IncrementalOperator": "operators.incremental",
     "IncrementalTaskGroup": "operators.group",
+    "ReplicateSchemaOperator": "operators.replicate",
     "Result": "engine.result",
     "SchemaDiff": "engine.result",
     "SchemaDiffOperator": "operators.schema_diff",

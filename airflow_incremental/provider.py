@@ -16,6 +16,7 @@ def get_provider_info() -> dict[str, Any]:
                 "integration-name": integration,
                 "python-modules": [
                     "airflow_incremental.operators.incremental",
+                    "airflow_incremental.operators.replicate",
                     "airflow_incremental.operators.schema_diff",
                 ],
             }

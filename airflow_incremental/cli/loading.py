@@ -21,7 +21,21 @@ from airflow_incremental.operators.incremental import models_of
 
 
 def task_models(args: Namespace) -> list[tuple[str, Definition]]:
-    """Each model with its ``conn_id``. A mapped task has several, unless ``--map-index`` picks one."""
+    """Each model with its ``conn_id``. A mapped task has several, and so has a schema's copy."""
+    return models_in(task_instances(args))
+
+
+def models_in(instances: list[tuple[Any, Any]]) -> list[tuple[str, Definition]]:
+    found = []
+    for task, context in instances:
+        with _rendering(task):
+            own = task.definitions(context) if task.loads_many_tables else [task.define(context)]
+        found += [(task.conn_id, definition) for definition in own]
+    return found
+
+
+def task_instances(args: Namespace) -> list[tuple[Any, Any]]:
+    """The task as it would run, with its context. A mapped task has several, unless ``--map-index`` picks one."""
     dag = _load(args.dag_id, args.bundle_name)
     models = models_of(dag)
     if args.task_id not in models:
@@ -30,7 +44,7 @@ def task_models(args: Namespace) -> list[tuple[str, Definition]]:
     task = models[args.task_id]
     with _rendering(task):
         dag_run = internals.manual_run(dag, args.logical_date, _read_conf(args.conf))
-        return [define(task, dag_run, index) for index in _map_indexes(task, args.map_index)]
+        return [rendered(task, dag_run, index) for index in _map_indexes(task, args.map_index)]
 
 
 def folder_tasks(args: Namespace) -> tuple[list[Any], Any]:

@@ -10,12 +10,15 @@ from typing import Any
 
 from airflow_incremental.cli import console, formatting, loading
 from airflow_incremental.cli.console import Row
+from airflow_incremental.engine.replication.tables import Outcome
+from airflow_incremental.engine.result import DryRun
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.hooks.incremental import IncrementalHook
 from airflow_incremental.internals import suppress_logs_and_warning
 from airflow_incremental.model.model import Definition
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.operators.project import ProjectModelOperator, ProjectSqlOperator
+from airflow_incremental.postgres.names import readings, split_table
 
 _FOLDER_OPTIONS = ("conn_id", "schema", "select", "exclude", "vars", "target", "tests", "auto")
 
@@ -23,7 +26,7 @@ _FOLDER_OPTIONS = ("conn_id", "schema", "select", "exclude", "vars", "target", "
 class _Terminal:
     def info(self, message: str, /, *args: object) -> None:
         if message != "::endgroup::":
-            print(message.removeprefix("::group::") % args, file=sys.stderr)
+            print((message % args if args else message).removeprefix("::group::"), file=sys.stderr)
 
     def warning(self, message: str, /, *args: object) -> None:
         self.info(f"Warning: {message}", *args)
@@ -48,7 +51,7 @@ def compile(args: Namespace) -> None:
 
 @suppress_logs_and_warning
 def plan(args: Namespace) -> None:
-    plans = _each(args, lambda conn_id, definition: IncrementalHook(conn_id).dry_run(definition).to_json())
+    plans = _each(args, _dry_run)
     console.show(plans, args.output, as_text=formatting.plan)
     if any(each["failure"] for each in plans):
         raise SystemExit(1)
@@ -56,14 +59,40 @@ def plan(args: Namespace) -> None:
 
 @suppress_logs_and_warning
 def run(args: Namespace) -> None:
-    results, failed = _run_folder(args) if args.project_dir else (_each(args, _materialize), {})
+    results, failed = _run_folder(args) if args.project_dir else _run_task(args)
     console.show(results if args.output in ("json", "yaml") else formatting.figures(results), args.output)
     if failed:
         raise SystemExit("\n".join(["", *failed.values()]))
 
 
+def _dry_run(conn_id: str, definition: Definition) -> Row:
+    try:
+        return IncrementalHook(conn_id).dry_run(definition).to_json()
+    except IncrementalError as error:
+        if not definition.claim:
+            raise
+        # As in the run, one table of a schema does not stop the others.
+        label = ".".join(readings(part or "")[0].label for part in split_table(definition.target))
+        return DryRun(label, "incremental", "nothing else is known", failure=str(error)).to_json()
+
+
 def _materialize(conn_id: str, definition: Definition) -> Row:
     return _TerminalHook(conn_id).run(definition).to_json()
+
+
+@console.quietly_as_a_server()
+def _run_task(args: Namespace) -> tuple[list[Row], dict[str, str]]:
+    _check(args)
+    instances = loading.task_instances(args)
+    if not any(task.loads_many_tables for task, _ in instances):
+        return [_work_on(*model, args, _materialize) for model in loading.models_in(instances)], {}
+    outcomes: list[Outcome] = []
+    for task, context in instances:
+        with about(task.task_id), _TerminalHook(task.conn_id).schema_copy(task.replication(context)) as copy:
+            tables = [replace(table, definition=_as_asked(table.definition, args)) for table in copy.tables()]
+            copy.run(tables, None, outcomes.append)
+    failed = {each.error.model: str(each.error) for each in outcomes if each.error}
+    return [each.result.to_json() for each in outcomes if each.result], failed
 
 
 @console.quietly_as_a_server()
@@ -100,13 +129,18 @@ def _each(args: Namespace, work: Callable[[str, Definition], Row]) -> list[Row]:
 
 
 def _work_on(conn_id: str, found: Definition, args: Namespace, work: Callable[[str, Definition], Row]) -> Row:
+    asked = _as_asked(found, args)
+    with about(found.target):
+        return work(conn_id, asked)
+
+
+def _as_asked(found: Definition, args: Namespace) -> Definition:
     arguments = {**found.arguments, **{name: True for name in ("full_refresh", "allow_empty") if getattr(args, name)}}
     arguments = {**arguments, "take_over": True} if args.take_over else arguments
     bounds = (args.backfill_start, args.backfill_end) if args.backfill_start else None
-    # As from the Trigger form, the models of a folder that have no window just run.
-    backfill = Backfill.read(bounds, is_optional=bool(args.project_dir))
-    with about(found.target):
-        return work(conn_id, replace(found, arguments=arguments, backfill=backfill or found.backfill))
+    # As from the Trigger form, the models of a folder or a schema that have no window just run.
+    backfill = Backfill.read(bounds, is_optional=bool(args.project_dir or found.claim))
+    return replace(found, arguments=arguments, backfill=backfill or found.backfill)
 
 
 def _check(args: Namespace) -> None:

@@ -96,7 +96,7 @@ class IncrementalHook(BaseHook):
         """
         Copy the tables of a source's schema. If some fail, the others are committed before that is raised.
 
-        :param options: the other arguments of ``ReplicateSchemaOperator``.
+        :param options: the other arguments of ``ReplicateSchemaOperator``, and ``allow_empty``.
         """
         outcomes: list[Outcome] = []
         with about(schema):
@@ -143,15 +143,17 @@ class IncrementalHook(BaseHook):
         with self._started(definition, None) as run:
             return dry_run.compile_query(run)
 
-    def changes_since(self, moment: datetime | None, task: Task) -> changes.Changes | None:
-        """What has been done to the latest run's table since then."""
+    def changes_since(
+        self, moment: datetime | None, task: Task, table: Relation | None = None
+    ) -> changes.Changes | None:
+        """What has been done since then to the table, which by default is the latest run's."""
         with self._session() as session:
-            return changes.since(session, self.target, moment, task)
+            return changes.since(session, table or self.target, moment, task)
 
-    def inspect_target(self) -> tuple[str, catalog.Table]:
-        """The name of the database, and the latest run's table."""
+    def inspect_target(self, table: Relation | None = None) -> tuple[str, catalog.Table]:
+        """The name of the database, and the table, which by default is the latest run's."""
         with self._session() as session:
-            return session.info.dbname, catalog.existing(session, self.target)
+            return session.info.dbname, catalog.existing(session, table or self.target)
 
     def tables_read(self) -> list[catalog.Table]:
         """Those that the latest run's query names, if it ran in the target's database."""

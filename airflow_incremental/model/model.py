@@ -43,12 +43,10 @@ class Claim:
     What a model of a schema's copy asks of a target that exists.
 
     :param mark: a comment in its SQL, by which the history tells its runs from any other model's.
-    :param takes_over: it may replace a table that it did not build.
     :param as_of: the time of the source's snapshot by the target's clock, after which no other run may have ended.
     """
 
     mark: str
-    takes_over: bool
     as_of: datetime | None = None
 
 

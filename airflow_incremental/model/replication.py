@@ -13,7 +13,7 @@ from airflow_incremental.model import fingerprint
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Claim, Definition
 from airflow_incremental.model.options import OPTION_NAMES, combine, is_inert, parse
-from airflow_incremental.model.options.values import listed, read_flag
+from airflow_incremental.model.options.values import listed
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.postgres.names import Name, Relation
 
@@ -73,9 +73,10 @@ class Replication:
     include: Names | None = None
     exclude: Names | None = None
     overrides: Mapping[str, Mapping[str, Any]] | None = None
-    take_over: Names | None = None
+    take_over: Names | bool | None = None
     concurrent_tables: int = 4
     single_snapshot: bool = True
+    allow_empty: bool = False
     rebuilt: Sequence[str] = ()
     backfills: Mapping[str, Backfill] = field(default_factory=dict)
     context: Mapping[str, Any] = field(default_factory=dict)
@@ -91,8 +92,8 @@ class Replication:
             )
         for name in ("source_conn_id", "schema", *(["source_schema"] if self.source_schema is not None else [])):
             _check_text(name, getattr(self, name))
-        for name in ("include", "exclude", "take_over"):
-            _names(name, getattr(self, name))
+        for name, given in (("include", self.include), ("exclude", self.exclude), ("take_over", self._taken_over)):
+            _names(name, given)
         if self.include is not None and not self.include:
             raise IncrementalError("include is empty.", "Name some tables, or leave it out to copy them all.")
         if type(self.concurrent_tables) is not int or not 1 <= self.concurrent_tables <= _MAX_CONCURRENCY:
@@ -121,29 +122,33 @@ class Replication:
         windows = {
             table: w for entry, w in self.backfills.items() for table in _all_named("the backfill", entry, chosen)
         }
-        rebuilt = _all_named("the full refresh", self.rebuilt, chosen)
-        taken = _all_named("take_over", self.take_over, known)
+        flagged = {
+            "full_refresh": _all_named("the full refresh", self.rebuilt, chosen),
+            "take_over": _all_named("take_over", self._taken_over, known),
+            "allow_empty": chosen if self.allow_empty else set(),
+        }
         found = []
         for table in sorted((each for each in tables if each.name in chosen), key=lambda each: (-each.size, each.name)):
             given: dict[str, Any] = {}
             for entry in entries:
                 given |= (self.overrides or {})[entry] if table.name in overridden[entry] else {}
-            is_rebuilt = table.name in rebuilt or read_flag("full_refresh", given.get("full_refresh") or False)
-            given["full_refresh"] = is_rebuilt or None
-            found.append(self._copy(table, schema, given, windows.get(table.name), table.name in taken))
+            given |= {flag: True for flag, names in flagged.items() if table.name in names}
+            found.append(self._copy(table, schema, given, windows.get(table.name)))
         _check_distinct(found)
         return found
 
-    def _copy(
-        self, table: SourceTable, schema: Name, given: dict[str, Any], backfill: Backfill | None, takes_over: bool
-    ) -> TableCopy:
+    @property
+    def _taken_over(self) -> Names | None:
+        return ["*"] * self.take_over if isinstance(self.take_over, bool) else self.take_over
+
+    def _copy(self, table: SourceTable, schema: Name, given: dict[str, Any], backfill: Backfill | None) -> TableCopy:
         target = Relation(schema, Name(given.pop("target", table.name)))
         # A digest, since the history hides any word that is also a password.
         mark = f"/* copy {_MARK_VERSION}:{fingerprint.digest([self.source_conn_id, table.schema, table.name])[:16]} */"
         # As a string for Jinja, so that braces in a name are not taken for a template.
         sql = given.pop("sql", f"select * from {{{{ {table.rows!a} }}}}")
         options = {**_defaults(table, given), **given, "source_conn_id": self.source_conn_id}
-        template, claim = Template.load(f"{mark} {sql}"), Claim(mark, takes_over)
+        template, claim = Template.load(f"{mark} {sql}"), Claim(mark)
         definition = Definition(template, str(target), options, self.context, self.on_env_var, backfill, claim=claim)
         return TableCopy(table, target, definition)
 

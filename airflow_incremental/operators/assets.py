@@ -48,10 +48,16 @@ class Outlet:
             task.outlets = [*task.outlets, self._asset or alias]
 
     def announce(
-        self, task: BaseOperator, context: Mapping[str, Any], hook: IncrementalHook, identity: Task, result: Result
+        self,
+        task: BaseOperator,
+        context: Mapping[str, Any],
+        hook: IncrementalHook,
+        identity: Task,
+        result: Result,
+        table: Relation,
     ) -> None:
         """Send an asset event if the table changed. Airflow sends one for each outlet left when the task succeeds."""
-        asset, events = _asset_of(hook.conn_id, hook.target), context["outlet_events"]
+        asset, events = _asset_of(hook.conn_id, table), context["outlet_events"]
         listed = next((outlet for outlet in task.outlets if _is_same(outlet, asset)), None)
         try:
             until = _announced_until(listed or asset)
@@ -59,7 +65,7 @@ class Outlet:
             # Airflow 3.2 cannot list an event whose DAG run is still queued. That must not fail a load.
             task.log.warning("Could not read the asset's events, so only changes during this DAG run count")
             until = context["dag_run"].start_date
-        changes = hook.changes_since(until, identity)
+        changes = hook.changes_since(until, identity, table)
         task.log.info("Asset %s: %s", asset.name, "changed" if changes else "not changed")
         if self._asset and not (changes and self._asset == asset):
             task.outlets = [outlet for outlet in task.outlets if not _is_same(outlet, self._asset)]
@@ -68,7 +74,8 @@ class Outlet:
             events[listed].extra = {**extra, **events[listed].extra}
         elif changes:
             alias = _alias_of(task.dag_id, task.task_id)
-            task.outlets = [*task.outlets, alias]
+            if alias not in task.outlets:
+                task.outlets = [*task.outlets, alias]
             events[alias].add(asset, extra)
 
 

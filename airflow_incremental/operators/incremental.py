@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import date, timedelta
 from difflib import get_close_matches
 from functools import cache
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import DAG, Context, XComArg
 
@@ -29,14 +29,8 @@ from airflow_incremental.model.options import (
 from airflow_incremental.model.options.values import read_flag
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.operators import assets, metrics, params
-from airflow_incremental.operators.link import TableLink
-from airflow_incremental.operators.task import (
-    CancellableOperator,
-    PermanentError,
-    failing_clearly,
-    identify,
-    with_start,
-)
+from airflow_incremental.operators.load import LoadOperator
+from airflow_incremental.operators.task import identify, with_start
 from airflow_incremental.postgres.names import split_table
 
 if TYPE_CHECKING:
@@ -50,7 +44,7 @@ Hooks = str | Mapping[str, Any] | Sequence[str | Mapping[str, Any]]
 TEMPLATED_OPTIONS = ("schema", "vars", "full_refresh", "allow_empty", "source_conn_id")
 
 
-class IncrementalOperator(CancellableOperator):
+class IncrementalOperator(LoadOperator):
     """
     Keep a Postgres table up to date from a SELECT, and return the run's figures.
 
@@ -104,10 +98,6 @@ class IncrementalOperator(CancellableOperator):
 
     # `sql` is not among them: is_incremental() is known only once the run holds its lock.
     template_fields: Sequence[str] = ("conn_id", "target", *TEMPLATED_OPTIONS, "backfill", "compiled_sql")
-    template_fields_renderers: ClassVar[dict[str, str]] = {"compiled_sql": "sql", "vars": "json"}
-    overwrite_rtif_after_execution = True
-    operator_extra_links = (TableLink(),)
-    ui_color = "#cfe8f5"
 
     _finished: tuple[IncrementalHook, Result] | None = None
 
@@ -160,7 +150,7 @@ class IncrementalOperator(CancellableOperator):
         # The options are spelt out above because default_args and .partial() see only named parameters.
         options = {name: value for name, value in locals().items() if name in OPTION_NAMES}
         with about(target if isinstance(target, str) else kwargs.get("task_id", "")):
-            super().__init__(**_operator_arguments(type(self), kwargs))
+            super().__init__(**operator_arguments(type(self), kwargs))
             self.conn_id = conn_id
             self.target = target
             self.sql = sql
@@ -177,7 +167,7 @@ class IncrementalOperator(CancellableOperator):
 
     @classmethod
     def partial(cls, **kwargs: Any) -> Any:
-        """Check a mapped task and declare its params and outlet. Airflow builds its operator only when it runs."""
+        """Check a mapped task, since Airflow builds its operator only when it runs."""
         with about(str(kwargs.get("target", kwargs.get("task_id")))):
             parse(combine({}, known_at_parse_time(kwargs)))
             for name in ("sql", *OPTION_NAMES):
@@ -186,22 +176,7 @@ class IncrementalOperator(CancellableOperator):
                     raise IncrementalError(
                         f"partial() cannot take {name} from another task.", "Pass it through expand_kwargs()."
                     )
-            mapped = super().partial(**_operator_arguments(cls, kwargs))
-        if mapped.kwargs.get("dag"):
-            params.declare(mapped.kwargs["dag"])
-            assets.declare_mapped(mapped.kwargs)
-        return mapped
-
-    def execute(self, context: Context) -> dict[str, Any]:
-        try:
-            with failing_clearly(self.target):
-                return self._materialize(context)
-        except BaseException as error:
-            metrics.failed(self.dag_id, self.task_id)
-            # Airflow 3.2 cannot store the fields of a try that is to be retried, and would log that as a second error.
-            is_last_try = isinstance(error, PermanentError) or context["ti"].try_number > context["ti"].max_tries
-            self.overwrite_rtif_after_execution = is_last_try
-            raise
+            return super().partial(**operator_arguments(cls, kwargs))
 
     def define(self, context: Mapping[str, Any], rendered: Mapping[str, Any] | None = None) -> Definition:
         """
@@ -213,31 +188,27 @@ class IncrementalOperator(CancellableOperator):
         models = models_of(dag)
         rendered = rendered or {name: getattr(self, name) for name in ("target", *TEMPLATED_OPTIONS, "backfill")}
         options = {
-            name: rendered[name] if name in rendered else _resolved(getattr(self, name), context)
+            name: rendered[name] if name in rendered else resolved(getattr(self, name), context)
             for name in OPTION_NAMES
         }
         asked = params.asks_to_rebuild(context, self.task_id, models)
         options["full_refresh"] = read_flag("full_refresh", options["full_refresh"] or False) or asked or None
         allows = params.allows_empty(context)
         options["allow_empty"] = read_flag("allow_empty", options["allow_empty"] or False) or allows or None
-        template = Template.load(_resolved(self.sql, context), dag.get_template_env(force_sandboxed=True))
+        template = Template.load(resolved(self.sql, context), dag.get_template_env(force_sandboxed=True))
         backfill = params.window_to_backfill(context, self.task_id, models) or Backfill.read(rendered.get("backfill"))
         return Definition(template, rendered["target"], options, with_start(context), backfill=backfill)
-
-    def prepare_template(self) -> None:
-        """Declare the params and the outlet. Airflow calls this once the whole DAG file has run."""
-        self._declare()
 
     def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:
         from airflow_incremental.operators import lineage
 
         return lineage.describe(*self._finished) if self._finished else None
 
-    def _declare(self) -> None:
-        params.declare(self.dag)
-        self._outlet.declare(self)
+    @property
+    def _subject(self) -> str:
+        return self.target
 
-    def _materialize(self, context: Context) -> dict[str, Any]:
+    def _load(self, context: Context) -> dict[str, Any]:
         definition, task = self.define(context), identify(context, self.task_id)
         with self.hook_for(self.conn_id) as hook, hook.connected():
             try:
@@ -245,7 +216,7 @@ class IncrementalOperator(CancellableOperator):
             finally:
                 self.compiled_sql = hook.compiled_sql
             self._finished = hook, result
-            self._outlet.announce(self, context, hook, task, result)
+            self._outlet.announce(self, context, hook, task, result, hook.target)
         metrics.succeeded(self.dag_id, self.task_id, result)
         return result.to_json()
 
@@ -271,10 +242,10 @@ class IncrementalOperator(CancellableOperator):
 def models_of(dag: DAG) -> dict[str, Any]:
     """The DAG's incremental tasks by id, with mapped ones, which are not instances of their operator class."""
     tasks = [task for task in dag.tasks if isinstance(task.operator_class, type)]
-    return {task.task_id: task for task in tasks if issubclass(task.operator_class, IncrementalOperator)}
+    return {task.task_id: task for task in tasks if issubclass(task.operator_class, LoadOperator)}
 
 
-def _resolved(value: Any, context: Mapping[str, Any]) -> Any:
+def resolved(value: Any, context: Mapping[str, Any]) -> Any:
     return value.resolve(context) if is_unresolved(value) else value
 
 
@@ -288,7 +259,7 @@ def known_at_parse_time(options: Mapping[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in options.items() if name in OPTION_NAMES and is_known(name, value)}
 
 
-def _operator_arguments(cls: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
+def operator_arguments(cls: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
     """Drop dbt's inert keys, and refuse unknown ones with a better hint than Airflow's."""
     known = _parameter_names(cls)
     kept = {name: value for name, value in arguments.items() if not is_inert(name, value)}

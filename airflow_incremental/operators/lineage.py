@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 from airflow.providers.openlineage.extractors import OperatorLineage
@@ -11,6 +12,7 @@ from openlineage.client.event_v2 import InputDataset, OutputDataset
 from openlineage.client.facet_v2 import lifecycle_state_change_dataset as lifecycle
 from openlineage.client.facet_v2 import output_statistics_output_dataset, schema_dataset, sql_job
 
+from airflow_incremental.engine.replication.tables import Outcome
 from airflow_incremental.engine.result import Result
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.hooks.incremental import IncrementalHook
@@ -27,27 +29,48 @@ def describe(hook: IncrementalHook, result: Result) -> OperatorLineage[Any, Any]
     _, info = _database(hook.conn_id)
     namespace, (database, target) = SQLParser.create_namespace(info), hook.inspect_target()
 
-    def named(table: Table) -> tuple[str, str]:
-        return namespace, f"{database}.{table.relation.schema.text}.{table.relation.name.text}"
-
     inputs: list[Any] = []
     if hook.source_conn_id:
         inputs = _parsed_inputs(hook.source_conn_id, hook.compiled_sql)
     elif hook.compiled_sql:
         try:
             read = [table for table in hook.tables_read() if table.relation != target.relation]
-            inputs = [InputDataset(*named(table), facets=_schema(table)) for table in read]
+            inputs = [InputDataset(namespace, _name(database, table), facets=_schema(table)) for table in read]
         except IncrementalError as error:
             # The query may need a temporary table that its pre_hook made.
             hook.log.warning("The lineage has no inputs: %s", error.cause)
+    outputs = [_output(namespace, database, target, result)]
+    return OperatorLineage(inputs, outputs, job_facets={"sql": sql_job.SQLJobFacet(hook.compiled_sql)})
+
+
+def describe_copies(conn_id: str, source_conn_id: str, outcomes: Sequence[Outcome]) -> OperatorLineage[Any, Any]:
+    """The source tables of a schema's copy, and the targets that were committed."""
+    hook, namespace = IncrementalHook(conn_id), SQLParser.create_namespace(_database(conn_id)[1])
+    with hook.connected():
+        outputs = [
+            _output(namespace, *hook.inspect_target(each.copy.target), each.result) for each in outcomes if each.result
+        ]
+    inputs: list[Any] = []
+    _, info = _database(source_conn_id)
+    for table in (each.copy.source for each in outcomes if info and each.result):
+        name = ".".join(filter(None, (info.database, table.schema, table.name)))
+        inputs.append(InputDataset(SQLParser.create_namespace(info), name))
+    sql = ";\n".join(each.compiled_sql for each in outcomes if each.result)
+    return OperatorLineage(inputs, outputs, job_facets={"sql": sql_job.SQLJobFacet(sql)})
+
+
+def _name(database: str, table: Table) -> str:
+    return f"{database}.{table.relation.schema.text}.{table.relation.name.text}"
+
+
+def _output(namespace: str, database: str, target: Table, result: Result) -> Any:
     facets = _schema(target)
     if result.mode in _STATE_CHANGES:
         facets["lifecycleStateChange"] = lifecycle.LifecycleStateChangeDatasetFacet(_STATE_CHANGES[result.mode])
     written = output_statistics_output_dataset.OutputStatisticsOutputDatasetFacet(
         rowCount=result.rows_inserted + result.rows_updated
     )
-    output = OutputDataset(*named(target), facets=facets, outputFacets={"outputStatistics": written})
-    return OperatorLineage(inputs, [output], job_facets={"sql": sql_job.SQLJobFacet(hook.compiled_sql)})
+    return OutputDataset(namespace, _name(database, target), facets=facets, outputFacets={"outputStatistics": written})
 
 
 def _database(conn_id: str) -> tuple[Any, Any]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -17,7 +18,8 @@ _TEXT = {"type": ["string", "integer", "null"]}
 _TASK_IDS = {
     "type": ["array", "null"],
     "items": {"type": "string"},
-    "description": "Task ids or model names, one per line. Write orders+ to include everything downstream of orders.",
+    "description": "Task ids or model names, one per line. Write orders+ to include everything downstream of orders, "
+    "and app/orders for one table of a task that copies a schema.",
 }
 _PARAMS: dict[str, dict[str, Any]] = {
     "full_refresh": {
@@ -58,6 +60,23 @@ def asks_to_rebuild(context: Mapping[str, Any], task_id: str, models: Mapping[st
     return everything if selected is None else task_id in selected
 
 
+def tables_to_rebuild(context: Mapping[str, Any], task_id: str, models: Mapping[str, Any]) -> list[str]:
+    """The names or patterns that the DAG run asks to rebuild, among the tables of a task that copies a schema."""
+    if asks_to_rebuild(context, task_id, models):
+        return ["*"]
+    return _tables_of(task_id, _selected("full_refresh_models", _given(context), models))
+
+
+def tables_to_backfill(context: Mapping[str, Any], task_id: str, models: Mapping[str, Any]) -> dict[str, Backfill]:
+    """Likewise the windows. A table that is not named itself, and has no windows, just runs."""
+    whole = window_to_backfill(context, task_id, models)
+    found = {"*": replace(whole, is_optional=True)} if whole else {}
+    for table in _tables_of(task_id, _selected("backfill_models", _given(context), models)):
+        if window := window_to_backfill(context, f"{task_id}/{table}", models):
+            found[table] = window
+    return found
+
+
 def window_to_backfill(context: Mapping[str, Any], task_id: str, models: Mapping[str, Any]) -> Backfill | None:
     given = _given(context)
     bounds = [None if given.get(name) == "" else given.get(name) for name in ("backfill_start", "backfill_end")]
@@ -73,6 +92,10 @@ def window_to_backfill(context: Mapping[str, Any], task_id: str, models: Mapping
 
 def allows_empty(context: Mapping[str, Any]) -> bool:
     return read_flag("the param allow_empty", _given(context).get("allow_empty") or False)
+
+
+def _tables_of(task_id: str, selected: Mapping[str, bool] | None) -> list[str]:
+    return [entry.partition("/")[2] for entry in selected or () if entry.startswith(f"{task_id}/")]
 
 
 def _given(context: Mapping[str, Any]) -> dict[str, Any]:
@@ -91,6 +114,10 @@ def _selected(param: str, given: Mapping[str, Any], models: Mapping[str, Any]) -
     entries = [entry.strip() for line in ([listed] if isinstance(listed, str) else listed) for entry in line.split(",")]
     selected: dict[str, bool] = {}
     for entry in filter(None, entries):
+        task = models.get(entry.partition("/")[0])
+        if "/" in entry and task and task.operator_class.loads_many_tables:
+            selected[entry] = True
+            continue
         selector = _Selector(param, entry.removesuffix("+"), models)
         downstream = selector.downstream() if entry.endswith("+") else ()
         selected = {**dict.fromkeys(downstream, False), **selected, **dict.fromkeys(selector.named(), True)}

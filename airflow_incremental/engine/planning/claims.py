@@ -22,7 +22,7 @@ def is_taken_over(run: Run, claim: Claim, existing: Table) -> bool:
         )
     if is_own or (is_own is None and existing.is_table and catalog.is_empty(run.session, run.target)):
         return False
-    if claim.takes_over:
+    if run.options.take_over:
         return True
     raise IncrementalError(
         "the target exists, and no recorded run built it."
@@ -37,10 +37,8 @@ def _by_history(run: Run, claim: Claim) -> tuple[bool | None, bool]:
     history = store.table_for(run.target)
     if not catalog.exists(run.session, history):
         return None, False
-    runs, is_marked = (
-        f"{history} where target = {literal(run.target.name.text)}",
-        f"strpos(compiled_sql, '{claim.mark}') > 0",
-    )
+    runs = f"{history} where target = {literal(run.target.name.text)}"
+    is_marked = f"strpos(compiled_sql, {literal(claim.mark)}) > 0"
     as_of = literal(claim.as_of.isoformat() if claim.as_of else "infinity")
     last = f"select ({is_marked}) is true, finished_at > {as_of} from {runs} and status = 'success' order by id desc"
     if found := run.session.rows(f"{last} limit 1"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import dataclass, replace
@@ -170,7 +170,7 @@ class _TableLog:
             self._log.warn(str(outcome.error))
 
 
-def raise_failures(outcomes: list[Outcome]) -> None:
+def raise_failures(outcomes: Sequence[Outcome]) -> None:
     """Raise one error for all the tables that failed, if any did."""
     if errors := [outcome.error for outcome in outcomes if outcome.error]:
         lines = [f"{len(errors):,} of {len(outcomes):,} tables failed.", *map(str, errors)]
