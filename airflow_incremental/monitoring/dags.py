@@ -16,14 +16,20 @@ from airflow_incremental.internals import DagModel, SerializedDagModel, serializ
 _TARGET_FIELDS = ("conn_id", "target", "schema")
 # A serialized task does not name its base classes, but a subclass inherits these template fields.
 _MODEL_FIELDS = {*_TARGET_FIELDS, "compiled_sql"}
+_COPY_FIELDS = {"conn_id", "source_schema", "compiled_sql"}
 
 
 @dataclass(frozen=True)
 class ModelTask:
-    """A task that loads a table, with its connection, target and schema as the DAG gives them, templates and all."""
+    """
+    A task that loads a table, with its connection, target and schema as the DAG gives them, templates and all.
+
+    :param copies_schema: it has no target, and finds its tables when it runs.
+    """
 
     task_id: str
     arguments: Mapping[str, Any]
+    copies_schema: bool = False
 
 
 @dataclass(frozen=True)
@@ -60,10 +66,11 @@ def paused_dags(session: Session) -> set[str]:
 
 
 def _describe(dag: Mapping[str, Any]) -> Dag:
-    models = [
-        # A mapped task has its arguments only once it runs: what it expands over can replace those of partial().
-        ModelTask(task["task_id"], {} if is_mapped else {name: task.get(name) for name in _TARGET_FIELDS})
-        for task, is_mapped in serialized_tasks(dag)
-        if _MODEL_FIELDS.issubset(task.get("template_fields", ()))
-    ]
+    models = []
+    for task, is_mapped in serialized_tasks(dag):
+        fields = set(task.get("template_fields", ()))
+        if fields >= _MODEL_FIELDS or fields >= _COPY_FIELDS:
+            # A mapped task has its arguments only once it runs: what it expands over can replace those of partial().
+            arguments = {} if is_mapped else {name: task.get(name) for name in _TARGET_FIELDS}
+            models.append(ModelTask(task["task_id"], arguments, copies_schema="target" not in fields))
     return Dag(dag["dag_id"], json.dumps(dag["timetable"], sort_keys=True), models)

@@ -28,7 +28,7 @@ _HARMLESS_ACTIONS = ("add", "keep", "widen", "fit")
 @dataclass(frozen=True)
 class Writer:
     """
-    A task that loads a table. See ``Load`` for its instances.
+    A task that loads a table. See ``Load`` for its instances and its part.
 
     :param guards: its DAG's schema-diff tasks that have failed of late.
     """
@@ -39,6 +39,7 @@ class Writer:
     named_by: Instance | None
     is_paused: bool
     guards: list[Instance]
+    part: str | None = None
 
     @property
     def only_backfills(self) -> bool:

@@ -24,12 +24,13 @@ RECENT_RUNS = 20
 
 @dataclass(frozen=True)
 class TaskFilter:
-    """Which tasks to look at. A run and a map index pick among the tables of a task that loads several."""
+    """Which tasks to look at. A run, a map index and a part pick among the tables of a task that loads several."""
 
     dag_id: str | None = None
     task_id: str | None = None
     run_id: str | None = None
     map_index: int | None = None
+    part: str | None = None
 
 
 @dataclass(frozen=True)
@@ -103,9 +104,11 @@ def _writers(
         picked = [each for each in named[key] or recent[key] if wanted.map_index in (None, each.map_index)]
         if picked and (wanted.run_id or wanted.map_index is not None):
             loads = _narrowed(loads, targets.loads(task, picked, successes))
+        dag, is_paused, failed = dags[dag_id], dag_id in paused, guards.get(dag_id, [])
         found += [
-            (target, Writer(dags[dag_id], task.task_id, instance, named_by, dag_id in paused, guards.get(dag_id, [])))
-            for target, instance, named_by in loads
+            (target, Writer(dag, task.task_id, instance, named_by, is_paused, failed, part))
+            for target, instance, named_by, part in loads
+            if wanted.part in (None, part)
         ]
     return found
 

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.monitoring.dags import ModelTask
-from airflow_incremental.monitoring.instances import Instance
+from airflow_incremental.monitoring.instances import FAILED_STATES, Instance
 from airflow_incremental.postgres.names import readings, split_table
 
 # Signs of a template, of an object or a callable that Airflow stored as its repr, and of a value that it masked.
@@ -39,15 +40,19 @@ class Load(NamedTuple):
 
     :param target: None if nothing has shown yet which table it is.
     :param named_by: an instance that tells this table from the task's others. None if the DAG alone names it.
+    :param part: tells it from the other tables of one instance. An address can hold this, since it names nothing.
     """
 
     target: Target | None
     instance: Instance | None
     named_by: Instance | None
+    part: str | None = None
 
 
 def are_known(task: ModelTask, instances: Sequence[Instance]) -> bool:
     """Whether ``loads`` can do without the task's earlier successes."""
+    if task.copies_schema:
+        return bool(instances) and all(_copies(task, instance) for instance in instances)
     return bool(_declared(task) or (instances and all(_reported(task, instance) for instance in instances)))
 
 
@@ -58,6 +63,8 @@ def loads(task: ModelTask, instances: Sequence[Instance], successes: Sequence[In
     :param successes: earlier instances, newest first. Only a success reports its table in full.
     """
     candidates: Sequence[Instance | None] = instances or [None]
+    if task.copies_schema:
+        return [load for instance in candidates for load in _find_copies(task, instance, [*instances, *successes])]
     earlier = [Load(target, None, success) for success in successes if (target := _reported(task, success))]
     return [load._replace(instance=instance) for instance in candidates for load in _find(task, instance, earlier)]
 
@@ -79,12 +86,37 @@ def _find(task: ModelTask, instance: Instance | None, earlier: list[Load]) -> li
     return found or [Load(None, None, instance)]
 
 
+def _find_copies(task: ModelTask, instance: Instance | None, others: list[Instance]) -> list[Load]:
+    """The tables that the instance lists. If it did not get that far, it stands for those that were listed last."""
+    if instance and (own := _copies(task, instance)):
+        return own
+    index = instance.map_index if instance else -1
+    listing = [other for other in others if index in (-1, other.map_index) and other.result.get("tables")]
+    found = [load for other in listing if other.run_id == listing[0].run_id for load in _copies(task, other)]
+    return [load._replace(instance=instance) for load in found] or [Load(None, instance, instance)]
+
+
+def _copies(task: ModelTask, instance: Instance) -> list[Load]:
+    listed, found = instance.result.get("tables"), []
+    for entry in listed if isinstance(listed, list) else ():
+        if isinstance(entry, dict) and (target := _target(_conn_id(task, instance), entry.get("target"), None)):
+            # One table that fails the task does not fail the others.
+            is_spared = instance.state in FAILED_STATES and entry.get("status") == "success"
+            own = replace(instance, state="success") if is_spared else instance
+            found.append(Load(target, own, instance, hashlib.sha256(target.label.encode()).hexdigest()[:16]))
+    return found
+
+
+def _conn_id(task: ModelTask, instance: Instance) -> str | None:
+    return _literal(task.arguments.get("conn_id")) or _literal(instance.rendered.get("conn_id"))
+
+
 def _declared(task: ModelTask) -> Target | None:
     return _with_schema(_from_fields(task.arguments))
 
 
 def _reported(task: ModelTask, instance: Instance) -> Target | None:
-    conn_id = _literal(task.arguments.get("conn_id")) or _literal(instance.rendered.get("conn_id"))
+    conn_id = _conn_id(task, instance)
     return _target(conn_id, instance.result.get("target"), None) or _with_schema(_from_fields(instance.rendered))
 
 

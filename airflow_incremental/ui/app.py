@@ -62,12 +62,13 @@ def tables_of_task(
     task_id: str,
     run_id: Text = "",
     map_index: int | None = None,
+    part: Text = "",
     status: Literal["failed"] | None = None,
     before: Annotated[int | None, Query(ge=0, lt=2**63)] = None,
     search: Text = "",
     health: Health | None = None,
 ) -> HTMLResponse:
-    wanted = TaskFilter(dag_id, task_id, run_id or None, map_index)
+    wanted = TaskFilter(dag_id, task_id, run_id or None, map_index, part or None)
     tables = overview.tables(viewer.audience, wanted)
     if len(tables) != 1:
         return _list_page(viewer, wanted, tables, search, health)

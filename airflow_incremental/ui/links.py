@@ -24,7 +24,7 @@ def page(path: str = "/", **query: object) -> str:
 def table(writer: Writer, **query: object) -> str:
     named_by = writer.named_by
     which = {"run_id": named_by.run_id, "map_index": named_by.map_index} if named_by else {}
-    return page(_path("dags", writer.dag.dag_id, "tasks", writer.task_id), **which, **query)
+    return page(_path("dags", writer.dag.dag_id, "tasks", writer.task_id), **which, part=writer.part, **query)
 
 
 def task(dag_id: str, task_id: str) -> str:
