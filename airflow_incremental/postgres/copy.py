@@ -50,8 +50,12 @@ class Pipe:
         finally:
             self._inlet.close()
 
-    def receive(self, session: Session, statement: str, sending: Job[None]) -> int:
-        """Run a COPY FROM STDIN to the end, or stop both sides and raise the error of the one that failed first."""
+    def receive(self, session: Session, statement: str, sending: Job[None], meanwhile: Callable[[], object]) -> int:
+        """
+        Run a COPY FROM STDIN to the end, or stop both sides and raise the error of the one that failed first.
+
+        :param meanwhile: what to do first, while the sender is at work.
+        """
 
         def copy(cursor: Any) -> int:
             self._selector.register(self._outlet, selectors.EVENT_READ)
@@ -60,6 +64,7 @@ class Pipe:
             return int(cursor.rowcount)
 
         try:
+            meanwhile()
             # Without notices, the server speaks during a COPY only to say that it failed.
             settings.override(session, client_min_messages="'error'")
             rows = session.call(copy, self._abandon)

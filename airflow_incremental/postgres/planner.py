@@ -44,6 +44,11 @@ def without(session: Session, methods: tuple[str, ...]) -> AbstractContextManage
     return settings.overridden(session, **dict.fromkeys(methods, "'off'"))
 
 
+def grouping_by_hash(session: Session) -> AbstractContextManager[None]:
+    """For groups by an expression, which the planner takes to be as many as the rows, and so would sort."""
+    return settings.overridden(session, work_mem=_WORK_MEMORY, enable_sort="'off'")
+
+
 def sample(session: Session, table: Relation, columns: list[Name] | None) -> None:
     """Gather just enough statistics to look rows up. With columns named, autovacuum still does the full job later."""
     if columns != []:

@@ -57,14 +57,11 @@ class AffectedRows(Scope):
 
     @property
     def rebuild_reason(self) -> str | None:
-        table, columns = self.decision.kept_table, self._described.reader.columns
+        table = self.decision.kept_table
         if not (table and self.run.options.allow_full_refresh):
             return None
-        # A table that was refilled in place keeps its order, so that is asked only of a new query.
-        has_moved = [name for name in table.columns if name in columns] != list(columns)
-        differs = any(change.action == "rebuild" for change in self.schema_changes)
-        is_due = differs or (has_moved and not self._choice.is_same)
-        return "the query's columns have changed" if is_due else None
+        changes = self.schema_changes
+        return schema_diff.why_rebuilt_exactly(table, self._described, changes, lambda: self.checks_all_rows)
 
     @property
     def checks_all_rows(self) -> bool:

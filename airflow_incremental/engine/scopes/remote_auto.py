@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+from datetime import datetime
 from functools import cached_property
 
 from airflow_incremental.engine.auto.deltas import Saved, Workspace
 from airflow_incremental.engine.auto.extract import Extracted, Extractor
 from airflow_incremental.engine.changeset import ChangeSet
-from airflow_incremental.engine.compare.narrowing import Comparison, narrow
+from airflow_incremental.engine.compare.narrowing import Comparison, Narrowed, narrow
 from airflow_incremental.engine.extract.normalize import normalize
 from airflow_incremental.engine.history import store
-from airflow_incremental.engine.result import SchemaChange
+from airflow_incremental.engine.result import DryRun, Method, SchemaChange
 from airflow_incremental.engine.scopes.base import Scope, State
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.table import schema_diff
 from airflow_incremental.engine.table.schema_change import Alteration
 from airflow_incremental.model.fingerprint import digest
 from airflow_incremental.postgres import planner
+from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.postgres.names import Name, temporary
+from airflow_incremental.sql import stamps
 
 _FORMAT_VERSION = 1
 
@@ -31,37 +35,43 @@ class DifferingParts(Scope):
 
     @property
     def rebuild_reason(self) -> str | None:
-        table, columns = self.decision.kept_table, self.query.reader.columns
+        table = self.decision.kept_table
         if not (table and self.run.options.allow_full_refresh):
             return None
-        has_moved = [name for name in table.columns if name in columns] != list(columns)
-        differs = any(change.action == "rebuild" for change in self.schema_changes)
-        return "the query's columns have changed" if differs or (has_moved and self.checks_all_rows) else None
+        return schema_diff.why_rebuilt_exactly(table, self.query, self.schema_changes, lambda: self.checks_all_rows)
 
     @cached_property
     def checks_all_rows(self) -> bool:
         entry = store.last_success(self.run.session, self.run.target) if self.decision.kept_table else None
         return not (entry and entry.resume and entry.resume.get("compared") == self._resume)
 
+    def describe(self, found: DryRun) -> None:
+        super().describe(found)
+        if table := self._compared_table:
+            found.method, found.reason = _method(self._narrow(table, Into.temporary(temporary("stage")), reads=False))
+            reads = {"skipped": "nothing but hashes", "partial": "hashes, and the rows of the parts that differ"}
+            found.reads = reads.get(found.method, found.reads)
+        else:
+            found.method = "full"
+
     def extract(self, into: Into, alteration: Alteration | None) -> ChangeSet:
-        run, query, table = self.run, self.query, self.decision.kept_table
+        run, query, table = self.run, self.query, self._compared_table
         if not (table and alteration):
             run.log.method("full", self.decision.reason, {})
             return super().extract(into, alteration)
-        names = [name for name in query.columns if name != query.stamp]
-        columns, constants = list(query.columns.values()), query.constants(self.lock.clock)
         with run.log.step("read"):
-            parts = narrow(
-                run, Comparison(query.reader, table, names, query.key, "true", "false", columns, constants), into
-            )
-        run.log.method("full", parts.why_whole or "", {})
+            parts = self._narrow(table, into, reads=True)
+            query.reader.close()
+        method, reason = _method(parts)
+        run.log.method(method, reason, {})
+        found = Extracted(parts.size, Saved(into.relation, parts.size))
         planner.begin_bulk_work(run.session)
         if query.key and self.checks_all_rows:
             self.strategy.deduplicate(run, into.relation, query, [])
-        with run.log.step("compare"):
-            staged = Extracted(parts.size, Saved(into.relation, parts.size))
-            extractor = Extractor(run.session, query, into, self.lock.clock)
-            found = extractor.less_stored(staged, parts.stored, set(), Workspace(run.session))
+        if method != "skipped":
+            with run.log.step("compare"):
+                extractor = Extractor(run.session, query, into, self.lock.clock)
+                found = extractor.less_stored(found, parts.stored, self._stamps, Workspace(run.session))
         rows, obsolete = found.rows.table, found.obsolete and found.obsolete.select()
         changes = ChangeSet(query, self.lock.clock, rows, rows, found.read, found.rows.size, obsolete=obsolete)
         return normalize(run, changes, self.strategy, alteration, None)
@@ -70,10 +80,43 @@ class DifferingParts(Scope):
         return State({"compared": self._resume})
 
     @property
+    def _compared_table(self) -> Table | None:
+        return self.decision.kept_table if self.decision.mode == "incremental" else None
+
+    def _narrow(self, table: Table, into: Into, *, reads: bool) -> Narrowed:
+        query = self.query
+        stamped = [name for name in query.columns if name in self._stamps or name == query.stamp]
+        comparison = Comparison(
+            query.reader,
+            table,
+            names=[name for name in query.columns if name not in stamped and name in table.columns],
+            key=query.key,
+            # Any time will do for a stamp, but the lack of one will not.
+            suspect=" or ".join(f"{name} is null" for name in stamped if name in table.columns) or "false",
+            columns=list(query.columns.values()),
+            constants=query.constants(self.lock.clock),
+        )
+        why = "the table has yet to be compared under this model's columns, key and checks"
+        return narrow(self.run, comparison, into, why_whole=why if self.checks_all_rows else None, reads=reads)
+
+    @cached_property
+    def _stamps(self) -> set[Name]:
+        rendered = self.query.rendered
+        started = rendered.context.get("run_started_at")
+        is_used = "run_started_at" in self.run.model.names
+        run_time = [str(started), started.isoformat()] if is_used and isinstance(started, datetime) else []
+        return stamps.named_in(self.run.source.quoting.as_postgres(rendered.sql), run_time) - set(self.query.key)
+
+    @property
     def _resume(self) -> dict[str, object]:
         """Hashes need no state. This only tells whether the stored rows have met the same key and checks."""
-        query = self.query
-        return {
-            "version": _FORMAT_VERSION,
-            "signature": digest([list(query.columns), query.key, self.run.options.checks]),
-        }
+        signature = digest([list(self.query.columns), self.query.key, self.run.options.checks])
+        return {"version": _FORMAT_VERSION, "signature": signature}
+
+
+def _method(parts: Narrowed) -> tuple[Method, str]:
+    if parts.why_whole:
+        return "full", parts.why_whole
+    if parts.differing:
+        return "partial", f"the hashes of {parts.differing:,} of {parts.count:,} parts differ from the source's"
+    return "skipped", "the hashes of all parts are the same as the source's"

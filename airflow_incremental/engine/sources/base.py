@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from datetime import timedelta
 from functools import partial
 
 from airflow_incremental.engine.sources import checksums
 from airflow_incremental.engine.sources.filters import Constants, RowFilter, typed
+from airflow_incremental.engine.sources.hashes import HashPair
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.model.jinja.quoting import POSTGRES, Quoting
 from airflow_incremental.model.jinja.rendering import Rendered
@@ -38,6 +40,22 @@ class Into:
 
     def filled_by(self, select: str) -> str:
         return f"{self.create} as {select}" if self.create else f"insert into {self.relation} {select}"
+
+
+@dataclass(frozen=True)
+class Sums:
+    """
+    A ``total`` for each ``part`` of a query's rows. Both are in the source's SQL, and fit a bigint.
+
+    :param is_plain: the query groups and ranks nothing itself.
+    """
+
+    part: str
+    total: str
+    is_plain: bool
+
+    def over(self, rows: str) -> str:
+        return f"select {self.part} as part, {self.total} as total from {rows} group by 1"
 
 
 class Reader(ABC):
@@ -74,6 +92,18 @@ class Reader(ABC):
         """What ``checksums.select_list`` gives for integer columns of the selected rows."""
         sums = checksums.select_list(list(map(str, names)))
         return self.examine(row_filter, lambda session, rows: session.row(f"select {sums} from {rows} as r"))
+
+    @abstractmethod
+    def hashes(self) -> HashPair | None:
+        """SQL for hashes of its rows and of stored ones, under new seeds. None if hashing would save nothing."""
+
+    @abstractmethod
+    def copy_sums(self, row_filter: RowFilter, sums: Sums, table: Relation, meanwhile: Callable[[], object]) -> None:
+        """Add the sums of the selected rows to a table. The target does ``meanwhile`` while the source works."""
+
+    def one_instant(self) -> AbstractContextManager[None]:
+        """Have another database answer all reads within the block from one snapshot."""
+        return nullcontext()
 
     @abstractmethod
     def candidate_watermark(

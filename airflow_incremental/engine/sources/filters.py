@@ -60,7 +60,9 @@ class Keys:
 @dataclass(frozen=True)
 class RowFilter:
     """
-    All rows, unless one of ``span``, ``flagged``, ``listed`` and ``unless`` is given. In a key, NULL matches NULL.
+    All rows, unless one of ``span``, ``flagged``, ``listed``, ``unless`` and ``condition`` is given.
+
+    In a key, NULL matches NULL.
 
     :param whole_keys: also read the rows that share a key with ``any`` row of the span, or with an ``unstamped``
         one, whose column is NULL.
@@ -69,6 +71,7 @@ class RowFilter:
         If they are few, a reader puts the ``Keys`` themselves in the table's place.
     :param unless: leaves out each row ``SOURCE`` for which this SQL is true. Only for the target's own database.
     :param examined: how many rows that is asked of.
+    :param condition: on the query's columns, in the source's own SQL.
     """
 
     span: ColumnRange | None = None
@@ -78,6 +81,7 @@ class RowFilter:
     listed: Relation | Keys | None = None
     unless: str = ""
     examined: int = 0
+    condition: str = ""
 
 
 ALL_ROWS = RowFilter()
@@ -101,6 +105,8 @@ def rows(query: object, names: Iterable[Name], row_filter: RowFilter) -> str:
     :param query: the name of a view, or a SELECT in parentheses; ``names`` are its columns.
     """
     outputs, span, key = commas(names), row_filter.span, row_filter.key
+    if row_filter.condition:
+        return f"(select {outputs} from {query} as query where {row_filter.condition})"
     if row_filter.flagged:
         return f"(select {outputs} from {query} as query where {is_set(row_filter.flagged)})"
     if row_filter.unless:

@@ -1,4 +1,4 @@
-"""The connection to a source, which holds nothing between uses and so can be replaced."""
+"""The connection to a source, which as a rule holds nothing between uses and so can be replaced."""
 
 from __future__ import annotations
 
@@ -25,10 +25,11 @@ class LazyConnection(Generic[T]):
         self._opening: Job[T] | None = None
         self._stack = ExitStack()
         self._last_used = 0.0
+        self.is_held = False
 
     def start(self) -> Job[T]:
         """Start connecting, in a thread: a host that does not answer must not keep the run from being cancelled."""
-        if self._opening is None or time.monotonic() - self._last_used > IDLE_SECONDS:
+        if self._opening is None or (time.monotonic() - self._last_used > IDLE_SECONDS and not self.is_held):
             self.close()
             worker, opened = Worker(), ExitStack()
             self._stack.callback(worker.close, opened.close)
@@ -44,8 +45,17 @@ class LazyConnection(Generic[T]):
             raise
         self._last_used = time.monotonic()
 
+    @contextmanager
+    def held(self) -> Iterator[None]:
+        """Keep the connection that is in use however long it idles, since it has a transaction open."""
+        self.is_held = True
+        try:
+            yield
+        finally:
+            self.is_held = False
+
     def close(self) -> None:
-        self._opening = None
+        self._opening, self.is_held = None, False
         self._stack.close()
 
     def _open(self, opened: ExitStack) -> T:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 from airflow_incremental.engine.sources import filters, listed_keys, literals, user_sql, watermarks
-from airflow_incremental.engine.sources.base import Into, Reader, Source
+from airflow_incremental.engine.sources.base import Into, Reader, Source, Sums
 from airflow_incremental.engine.sources.filters import Constants, RowFilter
+from airflow_incremental.engine.sources.hashes import Hashes, HashPair
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import catalog
@@ -62,6 +63,14 @@ class _Query(Reader):
 
     def examine(self, row_filter: RowFilter, question: Callable[[Session, str], T]) -> T:
         return question(self._session, self.peek(row_filter))
+
+    def hashes(self) -> HashPair:
+        both = Hashes()
+        return HashPair(both, both)
+
+    def copy_sums(self, row_filter: RowFilter, sums: Sums, table: Relation, meanwhile: Callable[[], object]) -> None:
+        meanwhile()
+        self._session.execute(Into(table).filled_by(sums.over(f"{self.peek(row_filter)} as model")))
 
     def candidate_watermark(
         self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint

@@ -105,19 +105,26 @@ class RemoteReader(Reader):
     def _transfer(self, row_filter: RowFilter, columns: list[Column], constants: Constants, table: Relation) -> int:
         """Have the source send the rows to a table that is ready for them, by way of ``_stream``."""
 
-    def _stream(self, table: Relation, options: str, start: Callable[[Pipe], Job[None]]) -> int:
+    def _stream(
+        self,
+        table: Relation,
+        options: str,
+        start: Callable[[Pipe], Job[None]],
+        meanwhile: Callable[[], object] = lambda: None,
+        noun: str = "rows",
+    ) -> int:
         """COPY rows into the table. ``start`` sets the source's thread to ``send`` them through the pipe."""
         pipe, log = Pipe(), self._context.log
-        log.detail = lambda: f"{pipe.rows:,} rows and {pipe.bytes:,} bytes"
+        log.detail = lambda: f"{pipe.rows:,} {noun} and {pipe.bytes:,} bytes"
         try:
-            rows = pipe.receive(self._context.session, f"copy {table} from stdin ({options})", start(pipe))
+            rows = pipe.receive(self._context.session, f"copy {table} from stdin ({options})", start(pipe), meanwhile)
         except DatabaseError as error:
             if error.session is not self._context.session:
                 error.line = pipe.rows + 1
             raise
         finally:
             log.detail = None
-        log.say(f"Read {rows:,} rows and {pipe.bytes:,} bytes from {self._context.conn_id}")
+        log.say(f"Read {rows:,} {noun} and {pipe.bytes:,} bytes from {self._context.conn_id}")
         return rows
 
     def _if_sorted_alike(self, candidate: Candidate, column: Column, highest: list[str]) -> Candidate:

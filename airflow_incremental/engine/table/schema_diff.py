@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import Action, SchemaChange
 from airflow_incremental.model.options import OnSchemaChange
-from airflow_incremental.postgres.catalog import Column
+from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name
 
 
@@ -64,6 +64,17 @@ def compare_exactly(table: Mapping[Name, Column], query: Query) -> list[SchemaCh
         if name in query.columns and name not in listed and not (stored.generated or stored.identity)
         if stored.type_sql != query.columns[name].type_sql
     ]
+
+
+def why_rebuilt_exactly(
+    table: Table, query: Query, changes: list[SchemaChange], is_new_query: Callable[[], bool]
+) -> str | None:
+    """Why a table that must have just the query's columns cannot be kept, given what ``compare_exactly`` found."""
+    columns = query.reader.columns
+    # A table that was refilled in place keeps its order, so that is asked only of a new query.
+    has_moved = [name for name in table.columns if name in columns] != list(columns)
+    is_due = any(change.action == "rebuild" for change in changes) or (has_moved and is_new_query())
+    return "the query's columns have changed" if is_due else None
 
 
 def can_widen(stored: Column, incoming: Column) -> bool:

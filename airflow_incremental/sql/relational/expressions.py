@@ -94,7 +94,7 @@ class Expressions:
             _equated(tree),
             makes_rows=self.makes_rows(tree),
             reads_clock=self._reads_clock(tree),
-            is_stamp=self._is_stamp(syntax.uncast(tree, ("timestamp", "timestamptz", "text"))),
+            is_stamp=is_stamp(tree, self.catalog.run_time),
         )
 
     def _tests(self, link: Tree, is_condition: bool) -> list[Watch]:
@@ -119,15 +119,18 @@ class Expressions:
         return (
             any(name in CLOCK_FUNCTIONS for name in _functions(tree))
             or any(each["op"].startswith(_TIMES) for each in parser.find(tree, "SQLValueFunction"))
-            or any(self._is_stamp({"A_Const": each}) for each in parser.find(tree, "A_Const"))
+            or any(is_stamp({"A_Const": each}, self.catalog.run_time) for each in parser.find(tree, "A_Const"))
         )
 
-    def _is_stamp(self, tree: Tree) -> bool:
-        return (
-            syntax.function_name(tree) in CLOCK_FUNCTIONS
-            or "TIMESTAMP" in tree.get("SQLValueFunction", {}).get("op", "")
-            or tree.get("A_Const", {}).get("sval", {}).get("sval") in self.catalog.run_time
-        )
+
+def is_stamp(tree: Tree, run_time: Collection[str]) -> bool:
+    """Whether it is just the time of the run, which as a constant is written in one of the ``run_time`` ways."""
+    tree = syntax.uncast(tree, ("timestamp", "timestamptz", "text"))
+    return (
+        syntax.function_name(tree) in CLOCK_FUNCTIONS
+        or "TIMESTAMP" in tree.get("SQLValueFunction", {}).get("op", "")
+        or tree.get("A_Const", {}).get("sval", {}).get("sval") in run_time
+    )
 
 
 def links_in(tree: Tree | list[Tree]) -> Iterator[Node]:

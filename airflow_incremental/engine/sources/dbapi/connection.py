@@ -27,7 +27,7 @@ _INTERRUPT_SECONDS = 3
 
 
 class DbapiConnection:
-    """A connection on which every statement is a transaction of its own, and runs as written."""
+    """A connection on which statements run as written, each a transaction of its own unless one was started."""
 
     def __init__(self, context: SourceContext, dialect: Dialect, connect: Callable[[], Any]) -> None:
         self.context = context

@@ -45,6 +45,8 @@ class FilterBuilder:
     def rows(self, row_filter: RowFilter) -> str:
         """SQL, to stand after FROM, for the selected rows."""
         span, everything = row_filter.span, f"{self.query} as q"
+        if row_filter.condition:
+            return self._where(row_filter.condition)
         if flag := row_filter.flagged:
             test = "is not null" if flag.type.is_time else "<> 0"
             return self._where(f"{self.dialect.quote(flag.name)} {test}")

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from datetime import datetime, timezone
 from functools import partial
 from typing import Any
 
 from airflow_incremental.engine.sources import checksums, user_sql, watermarks
-from airflow_incremental.engine.sources.base import Reader, Source
-from airflow_incremental.engine.sources.dbapi import select_list
+from airflow_incremental.engine.sources.base import Reader, Source, Sums
+from airflow_incremental.engine.sources.dbapi import mysql_hashes, select_list
 from airflow_incremental.engine.sources.dbapi.connection import DbapiConnection
 from airflow_incremental.engine.sources.dbapi.dialect import Dialect, Output
 from airflow_incremental.engine.sources.dbapi.filters import FilterBuilder, as_constants
 from airflow_incremental.engine.sources.filters import Constants, RowFilter
+from airflow_incremental.engine.sources.hashes import HashPair
 from airflow_incremental.engine.sources.lazy_connection import LazyConnection
 from airflow_incremental.engine.sources.remote import (
     SAMPLE_SIZE,
@@ -81,6 +82,24 @@ class _Query(RemoteReader):
         sums, rows = checksums.select_list(list(map(self._dialect.quote, names))), self._filters.rows(row_filter)
         with self._connection.use() as connection:
             return tuple(map(int, connection.rows(f"select {sums} from {rows}")[0]))
+
+    def hashes(self) -> HashPair | None:
+        return None if self._dialect.is_file else mysql_hashes.pair(self._dialect, self._outputs)
+
+    @contextmanager
+    def one_instant(self) -> Iterator[None]:
+        with self._connection.use() as connection, self._connection.held():
+            connection.rows("set transaction isolation level repeatable read")
+            connection.rows("start transaction with consistent snapshot")
+            yield
+            connection.rows("commit")
+
+    def copy_sums(self, row_filter: RowFilter, sums: Sums, table: Relation, meanwhile: Callable[[], object]) -> None:
+        line = self._dialect.line(["coalesce(part, 'NULL')", "','", "total", self._dialect.string("\n")])
+        select = f"select {line} from ({sums.over(self._filters.rows(row_filter))}) as sums"
+        with self._connection.use() as connection:
+            self._stream(table, _CSV, partial(connection.send, select), meanwhile, "hashes")
+            self._dialect.check_read(connection)
 
     def candidate_watermark(
         self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint

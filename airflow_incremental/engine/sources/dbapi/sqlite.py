@@ -63,6 +63,7 @@ class SQLite(Dialect):
         r"""(?P<blank>\s+|--[^\n]*|/\*.*?(?:\*/|\Z))|'[^']*'?|"[^"]*"?|`[^`]*`?|\[[^]]*]?|[\w$]+|.""", re.DOTALL
     )
     same = "is"
+    is_file = True
     misread_offset = re.compile(r"\d:\d\d[+-]\d\d:\d\d")
     clock = "strftime('%Y-%m-%d %H:%M:%f', 'now')"
 

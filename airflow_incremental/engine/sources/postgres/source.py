@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from datetime import timedelta
 from functools import partial
 
 from psycopg2 import errorcodes
 
 from airflow_incremental.engine.sources import filters, literals, user_sql, watermarks
-from airflow_incremental.engine.sources.base import Reader, Source
+from airflow_incremental.engine.sources.base import Reader, Source, Sums
 from airflow_incremental.engine.sources.filters import Constants, RowFilter
+from airflow_incremental.engine.sources.hashes import Hashes, HashPair
 from airflow_incremental.engine.sources.lazy_connection import LazyConnection
 from airflow_incremental.engine.sources.postgres import bad_values, snapshots
 from airflow_incremental.engine.sources.postgres.types import Mapped, map_columns
@@ -19,7 +20,7 @@ from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, RemoteReader,
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
-from airflow_incremental.postgres import activity, catalog, fields
+from airflow_incremental.postgres import activity, catalog, fields, planner
 from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.copy import Pipe
@@ -65,20 +66,24 @@ class Postgres(Source):
         self._connection.close()
 
     @contextmanager
-    def transaction(self, zone: str | None = None, *, for_candidate: bool = False) -> Iterator[Session]:
-        """Open a short read-only transaction for one step, so that the source is not held while the target works."""
-        snapshot = self.snapshot and (self.snapshot.earlier if for_candidate else self.snapshot.id)
-        with self._connection.use() as session:
-            session.begin("repeatable read" if snapshot else "read committed")
-            if snapshot:
-                session.later(f"set transaction snapshot {literal(snapshot)}")
-            # Dates and intervals printed in these styles are read the same under any.
-            session.later("set transaction read only; set local datestyle = iso; set local intervalstyle = postgres")
-            if zone:
-                session.later(f"set local timezone = {literal(zone)}")
+    def transaction(
+        self, zone: str | None = None, *, for_candidate: bool = False, holds: bool = False
+    ) -> Iterator[Session]:
+        """
+        Open a short read-only transaction for one step, so that the source is not held while the target works.
+
+        :param holds: the steps within the block share this transaction, and its snapshot.
+        """
+        snapshot = (self.snapshot.earlier if for_candidate else self.snapshot.id) if self.snapshot else None
+        is_within, is_repeatable = self._connection.is_held, holds or bool(snapshot)
+        with self._connection.use() as session, self._connection.held() if holds else nullcontext():
+            if not is_within:
+                _begin(session, zone, snapshot, is_repeatable=is_repeatable)
             try:
                 yield session
-                if snapshot and (table := activity.changed_since_snapshot(session)):
+                if is_within:
+                    return
+                if is_repeatable and (table := activity.changed_since_snapshot(session)):
                     raise self.context.error(f"{table} was replaced or truncated as it was read.", "", retryable=True)
                 session.execute("commit")
             except DatabaseError as error:
@@ -118,6 +123,29 @@ class _Query(RemoteReader):
         with self._source.transaction(self._zone) as session:
             return question(session, self._rows(row_filter))
 
+    def hashes(self) -> HashPair:
+        with self._source.transaction() as session:
+            encodings = {each.info.parameter_status("server_encoding") for each in (session, self._context.session)}
+        # SQL_ASCII is no encoding: such a database sends its bytes as they are.
+        both = Hashes(recodes=bool(len(encodings) > 1 and encodings - {"UTF8", "SQL_ASCII"}))
+        return HashPair(both, both)
+
+    @contextmanager
+    def one_instant(self) -> Iterator[None]:
+        with self._source.transaction(self._zone, holds=True) as session:
+            # It idles while the target hashes. A filter of many ranges would take long to compile.
+            session.later("set local idle_in_transaction_session_timeout = 0; set local jit = off")
+            self._check_fields(session)
+            yield
+
+    def copy_sums(self, row_filter: RowFilter, sums: Sums, table: Relation, meanwhile: Callable[[], object]) -> None:
+        select = f"select part::bigint, total::bigint from ({sums.over(f'{self._rows(row_filter)} as model')}) sums"
+        with (
+            self._source.transaction(self._zone) as session,
+            planner.grouping_by_hash(session) if sums.is_plain else nullcontext(),
+        ):
+            self._stream(table, "format binary", _sender(session, select, "format binary"), meanwhile, "hashes")
+
     def candidate_watermark(
         self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
     ) -> Candidate:
@@ -152,9 +180,7 @@ class _Query(RemoteReader):
     def _send(self, row_filter: RowFilter, columns: list[Column], constants: Constants, table: Relation) -> int:
         with self._source.transaction(self._zone) as session:
             session.later(_IN_ORDER)
-            # From here on the source's tables are locked against changes of type, which binary data would not show.
-            if _fields(session, self._query) != self._fields:
-                raise self._context.changed_meanwhile()
+            self._check_fields(session)
             # A newer server has values, such as an infinite interval, that an older one refuses only as text.
             is_binary = session.info.server_version // 10000 <= self._context.session.info.server_version // 10000
             is_binary &= all(
@@ -166,15 +192,31 @@ class _Query(RemoteReader):
             # As text, a constant needs no type, which the source may lack.
             sent = [c if is_binary else Column(c.name, TEXT) for c in columns]
             options = f"format {'binary' if is_binary else 'text'}"
-            statement = f"copy ({filters.select(self._rows(row_filter), sent, constants)}) to stdout ({options})"
+            select = filters.select(self._rows(row_filter), sent, constants)
+            return self._stream(table, options, _sender(session, select, options))
 
-            def start(pipe: Pipe) -> Job[None]:
-                return session.start(lambda cursor: pipe.send(partial(cursor.copy_expert, statement)))
-
-            return self._stream(table, options, start)
+    def _check_fields(self, session: Session) -> None:
+        # From here on the source's tables are locked against changes of type, which binary data would not show.
+        if _fields(session, self._query) != self._fields:
+            raise self._context.changed_meanwhile()
 
     def _rows(self, row_filter: RowFilter) -> str:
         return filters.rows(self._sql, self.columns, row_filter)
+
+
+def _begin(session: Session, zone: str | None, snapshot: str | None, *, is_repeatable: bool) -> None:
+    session.begin("repeatable read" if is_repeatable else "read committed")
+    if snapshot:
+        session.later(f"set transaction snapshot {literal(snapshot)}")
+    # Dates and intervals printed in these styles are read the same under any.
+    session.later("set transaction read only; set local datestyle = iso; set local intervalstyle = postgres")
+    if zone:
+        session.later(f"set local timezone = {literal(zone)}")
+
+
+def _sender(session: Session, select: str, options: str) -> Callable[[Pipe], Job[None]]:
+    statement = f"copy ({select}) to stdout ({options})"
+    return lambda pipe: session.start(lambda cursor: pipe.send(partial(cursor.copy_expert, statement)))
 
 
 def _fields(session: Session, query: Rendered) -> list[Field]:
