@@ -29,6 +29,7 @@ class ChangeSet:
     :param replaceable: what a stored row ``DEST`` must meet to go with its key, if a backfill spares some of them.
     :param always_loaded: the columns that no stored row is older than.
     :param read_before: the checkpoint value below which the rows were read only to find those that are missing.
+    :param corrects: it has rows that our runs wrote to the query's tables behind the checkpoint.
 
     The rest is known only of rows for a table that stays:
 
@@ -50,6 +51,7 @@ class ChangeSet:
     obsolete: str | None = None
     replaceable: str = "true"
     read_before: str | None = None
+    corrects: bool = False
     alteration: Alteration | None = None
     null_patterns: Sequence[NullPattern] = ()
     flagged: KeyList | None = None

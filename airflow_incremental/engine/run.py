@@ -107,7 +107,7 @@ def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
             for operation in plan.operations:
                 counts += operation.apply(run, changes) or Counts()
             planner.end_bulk_work(run.session)
-        _record(scope, counts, scope.state(changes))
+        _record(scope, counts, scope.state(changes), scope.note(changes, counts))
     return scope, counts
 
 
@@ -124,21 +124,21 @@ def _first_scope(run: Run, lock: RunLock) -> Scope:
     return scope
 
 
-def _record(scope: Scope, counts: Counts, state: State) -> None:
+def _record(scope: Scope, counts: Counts, state: State, note: str | None) -> None:
     """Write the history row. The run's last unit first sets the grants and runs ``post_hook``."""
     run, decision = scope.run, scope.decision
     run.log.totals(counts, state.checkpoint)
     if not scope.is_last:
         if decision.existing is None:
             grants.apply(run)
-        store.record_progress(run, state.resume)
+        store.record_progress(run, state.resume, note)
         return
     if decision.already_applied:
         made = hooks.made_earlier(run)
     else:
         grants.apply(run)
         made = hooks.run_post_hooks(run, incremental=decision.is_incremental)
-    store.record_success(run, store.Entry(state.resume, made, decision.rebuild_key, decision.applied_once))
+    store.record_success(run, store.Entry(state.resume, made, decision.rebuild_key, decision.applied_once), note)
 
 
 def _run_hooks_before(run: Run) -> None:

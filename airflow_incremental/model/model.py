@@ -150,6 +150,10 @@ class Model:
     @cached_property
     def fingerprint(self) -> str:
         """Changes when the model could store other rows from the same source."""
+        return self.fingerprint_with(self.options.checkpoint_column or "")
+
+    def fingerprint_with(self, checkpoint: str) -> str:
+        """The fingerprint, given that rows are read in the order of this column, on which a ceiling may thus rise."""
 
         def sql(*, incremental: bool) -> str:
             context = self._context_for(incremental, "null" if incremental else None, self._any_window)
@@ -166,8 +170,7 @@ class Model:
         written = {word for template in self._templates for word in fingerprint.words(template.source)}
 
         def choosing(sql: str) -> list[str]:
-            as_postgres, column = self._source_quoting.as_postgres(sql), self.options.checkpoint_column or ""
-            return fingerprint.row_choosing_words(sql, as_postgres, column, written)
+            return fingerprint.row_choosing_words(sql, self._source_quoting.as_postgres(sql), checkpoint, written)
 
         words = choosing(sql(incremental=False))
         # The incremental branch adds its values. It may well rely on the database, and so fail without one.

@@ -39,11 +39,16 @@ def lock_run(
     """
     locks = f"select pg_advisory_xact_lock{'_shared' if part else ''}({RUN_LOCK_CLASS}, {lock_key(str(relation))})"
     if part:
-        locks += f"; select pg_advisory_xact_lock({_PART_CLASS}, {lock_key(f'{relation} {part}')})"
+        locks += f"; {part_lock(relation, part)}"
     if in_turn:
         locks += f"; select pg_advisory_xact_lock({deadlocks.TURN_KEY})"
     with settings.overridden(session, statement_timeout="'0'"):
         session.later(f"set local lock_timeout = 0; {locks}; {_timeout(lock_wait)}")
+
+
+def part_lock(relation: Relation, part: str) -> str:
+    """SQL that waits for the transactions which have named the same part of the relation."""
+    return f"select pg_advisory_xact_lock({_PART_CLASS}, {lock_key(f'{relation} {part}')})"
 
 
 def lock_run_before_snapshot(

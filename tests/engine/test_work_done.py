@@ -120,7 +120,7 @@ def test_a_small_run_takes_few_round_trips(add_rows, run, monkeypatch, model):
     monkeypatch.setattr(Session, "_fetch", lambda *arguments: trips.append(arguments[-1]) or fetch(*arguments))
     assert run(**options).rows_inserted == 10
     # Waiting for others' transactions depends on what else the server is doing.
-    assert len([sql for sql in trips if "pg_sleep" not in sql and "pg_locks" not in sql]) <= 25
+    assert len([sql for sql in trips if "pg_sleep" not in sql and "pg_locks" not in sql]) <= 26
 
 
 def test_the_user_s_query_and_hooks_are_planned_as_the_user_set(db, run):

@@ -20,12 +20,14 @@ TABLE_NAME = "_incremental_runs"
 FORMAT_VERSION = 1
 # For ``change``, one element of a row's schema_changes.
 ALTERS_TABLE = f"change->>'action' in ({commas(map(literal, ALTERING_ACTIONS))})"
+# The key in ``resume`` that is for the models which read the table, and not for its own next run.
+NOTE = "note"
 
 # Rows that keep a clear of an old task from appending or rebuilding a second time are never pruned.
 _PRUNABLE = "not applied_once and rebuild_key is null"
 # The key in ``resume`` of the schema that the run was given.
 _AIM = "aim"
-_RETENTION = "90 days"
+RETENTION = "90 days"
 # A task is not told which Airflow backfill it is part of, so runs this close together count as the same one.
 _BACKFILL_GAP = "24 hours"
 
@@ -142,8 +144,12 @@ def has_appended(session: Session, target: Relation, task: Task) -> bool:
     return _has_succeeded(session, target, condition)
 
 
-def record_success(run: Run, entry: Entry) -> None:
-    """Add the run's row, and prune older ones. The new row holds the resume point, so that is never lost."""
+def record_success(run: Run, entry: Entry, note: str | None) -> None:
+    """
+    Add the run's row, and prune older ones. The new row holds the resume point, so that is never lost.
+
+    :param note: SQL for what the row tells the models that read the table.
+    """
     run.log.stop_clock()
     prune = f"delete from {table_for(run.target)} where target = {literal(run.target.name.text)}"
     values = {"status": "success", **run.log.result.to_json(), **asdict(entry)}
@@ -151,17 +157,23 @@ def record_success(run: Run, entry: Entry) -> None:
     if (refresh := {name: values.pop(name) for name in ("method", "source_changes")})["method"]:
         values["resume"] = {**(entry.resume or {}), **refresh}
     run.session.execute(f"""
-        {_insert(run, values)};
-        {prune} and status = 'progress' and reason = {literal(_batch_of(run))};
-        {prune} and {_PRUNABLE} and finished_at < now() - interval '{_RETENTION}'""")
+        {_in_order(run)}; {_insert(run, values, note)};
+        delete from {batches_of(run)};
+        {prune} and {_PRUNABLE} and finished_at < now() - interval '{RETENTION}'""")
 
 
-def record_progress(run: Run, resume: dict[str, Any] | None) -> None:
+def record_progress(run: Run, resume: dict[str, Any] | None, note: str | None) -> None:
     """Keep a batch's figures and resume point, until its run succeeds and takes them over."""
     result = run.log.result.to_json()
     values = {name: result[name] for name in (*COUNTS, "schema_changes")} | asdict(Entry(resume))
     values |= {"status": "progress", "attempt": str(uuid4()), "reason": _batch_of(run), "compiled_sql": None}
-    run.session.later(_insert(run, values))
+    run.session.later(f"{_in_order(run)}; {_insert(run, values, note)}")
+
+
+def batches_of(run: Run) -> str:
+    """SQL, to stand after FROM, for the rows of the run's batches."""
+    return f"""{table_for(run.target)}
+        where target = {literal(run.target.name.text)} and status = 'progress' and reason = {literal(_batch_of(run))}"""
 
 
 def last_progress(session: Session, target: Relation) -> dict[str, Any] | None:
@@ -181,7 +193,12 @@ def record_failure(session: Session, run: Run, message: str) -> bool:
         return session.execute(f"set local lock_timeout = '3s'; {insert} on conflict (attempt) do nothing") == 1
 
 
-def _insert(run: Run, values: dict[str, Any]) -> str:
+def _in_order(run: Run) -> str:
+    """SQL by which a table's rows get their ids in the order of their commits, although batches run side by side."""
+    return locks.part_lock(run.target, "history")
+
+
+def _insert(run: Run, values: dict[str, Any], note: str | None = None) -> str:
     options, table = run.options, table_for(run.target)
     row = {
         **(asdict(run.task) if run.task else {}),
@@ -195,8 +212,9 @@ def _insert(run: Run, values: dict[str, Any]) -> str:
     }
     if (aim := run.model.aim) and row["status"] != "failed":
         row["resume"] = {**(row["resume"] or {}), _AIM: {"version": 1, "schema": aim.text}}
-    return f"""insert into {table} ({commas(row)})
-        select {commas(row)} from json_populate_record(null::{table}, {literal(json.dumps(row, ensure_ascii=False))})"""
+    noted = {"resume": f"coalesce(resume, '{{}}') || jsonb_build_object('{NOTE}', {note})"} if note else {}
+    return f"""insert into {table} ({commas(row)}) select {commas(noted.get(name, name) for name in row)}
+        from json_populate_record(null::{table}, {literal(json.dumps(row, ensure_ascii=False))})"""
 
 
 def _batch_of(run: Run) -> str:
@@ -215,7 +233,7 @@ def _latest_row(session: Session, target: Relation, *statuses: str) -> Row | Non
     if not _exists(session, table):
         return None
     of_each = " union all ".join(
-        f"""(select id, format_version, resume, hook_objects from {table}
+        f"""(select id, format_version, resume - '{NOTE}', hook_objects from {table}
             where target = {literal(target.name.text)} and status = '{status}' order by id desc limit 1)"""
         for status in statuses
     )

@@ -22,6 +22,7 @@ from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, Ro
 from airflow_incremental.engine.table import hook_columns, schema_diff
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.engine.table.schema_change import Alteration
+from airflow_incremental.engine.upstream import notes
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres.catalog import Table
@@ -167,6 +168,10 @@ class Scope:
         """What to store for the next run, now that the changes, if there were any, are applied."""
         return State()
 
+    def note(self, changes: ChangeSet | None, counts: Counts) -> str | None:
+        """SQL for what the history is to tell the models that read the target."""
+        return notes.of_rows(self.run, self.decision, changes, counts, self.span) if changes else None
+
     def restart(self, unit: Unit, changes: ChangeSet | None) -> Unit | None:
         """The unit to start over with, if this one cannot go on. It is asked before extracting, and after."""
         return None
@@ -219,6 +224,9 @@ class ViewDefinition(Scope):
     def extract(self, into: Into, alteration: Alteration | None) -> ChangeSet:
         self.query.reader.close()
         return ChangeSet(self.query, self.lock.clock, self.run.target, self.run.target)
+
+    def note(self, changes: ChangeSet | None, counts: Counts) -> str | None:
+        return notes.of_view(self.run, self.query)
 
 
 class NoRows(Scope):

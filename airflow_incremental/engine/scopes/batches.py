@@ -10,8 +10,8 @@ from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract import emptying, index_advice
 from airflow_incremental.engine.extract.stage import Stage
-from airflow_incremental.engine.result import DryRun
-from airflow_incremental.engine.scopes import local_times, outside, schedule
+from airflow_incremental.engine.result import Counts, DryRun
+from airflow_incremental.engine.scopes import local_times, outside, rewritten, schedule
 from airflow_incremental.engine.scopes.base import NoRows, Scope, State
 from airflow_incremental.engine.scopes.key_search import KeySearch
 from airflow_incremental.engine.scopes.schedule import Schedule
@@ -19,6 +19,7 @@ from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import DEST, ColumnRange, RowFilter, typed
 from airflow_incremental.engine.table import keys, time_ranges
 from airflow_incremental.engine.table.keys import KeyList
+from airflow_incremental.engine.upstream import Upstream, notes
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.windows import Window
@@ -94,7 +95,8 @@ class DueBatches(_Windows):
         super().describe(found)
         (start, end), count = self._due.span, self._due.in_words(self.run.options)
         found.reads = f"{self.column.name.label} from {start} up to {end}, in {count}"
-        found.warnings += filter(None, [self._due.left_out])
+        found.reason = self._reason
+        found.warnings += filter(None, [self._due.left_out, *self._upstream.warnings])
         found.warnings += index_advice.warnings(self.query, self.window, "model.batch")
 
     def foresee_emptying(self) -> None:
@@ -112,7 +114,9 @@ class DueBatches(_Windows):
         if self.later is None:
             return super().announce()
         log, (start, end) = self.run.log, self.later.span
-        log.mode(self.decision.mode, self.decision.reason)
+        log.mode(self.decision.mode, self._reason)
+        for warning in self._upstream.warnings:
+            log.warn(warning)
         log.result.checkpoint_before = self.later.highest
         log.say(f"Strategy: microbatch, {self.later.in_words(self.run.options)} from {start} to {end}")
         if self.later.left_out:
@@ -123,7 +127,26 @@ class DueBatches(_Windows):
     def _due(self) -> Schedule:  # type: ignore[override]
         time_ranges.check_time(self.column)
         look = local_times.Look(self.run, self.column, self.decision.kept_table, self._render)
-        return self._by_clock.with_local_times(self.run, self.column, look)
+        due = self._by_clock.with_local_times(self.run, self.column, look)
+        again = sorted({*due.windows, *self._rewritten[0]}, key=lambda window: window.start)
+        return replace(due, windows=again, upstream_now=self._upstream.state)
+
+    @cached_property
+    def _upstream(self) -> Upstream:
+        return Upstream(self.query, self.decision.existing, self._by_clock.upstream, self._grid.unit)
+
+    @cached_property
+    def _rewritten(self) -> tuple[set[Window], str]:
+        """The settled windows that are due again, and why."""
+        reach, settled = self._by_clock.reach, self._by_clock.settled
+        if not (reach and reach[0] < (end := min(reach[1], settled[1]))):
+            return set(), ""
+        return rewritten.windows(self.run, self._upstream, self.column, self._grid, (reach[0], end))
+
+    @property
+    def _reason(self) -> str:
+        reason, cause = self.decision.reason, self._rewritten[1]
+        return f"{reason}; older windows are loaded again, because {cause}" if cause else reason
 
     @cached_property
     def _windows(self) -> Sequence[Window]:  # type: ignore[override]
@@ -213,3 +236,6 @@ class AfterBatches(NoRows):
 
     def state(self, changes: ChangeSet | None) -> State:
         return self._batches.state(None)
+
+    def note(self, changes: ChangeSet | None, counts: Counts) -> str | None:
+        return notes.of_batches(self.run)

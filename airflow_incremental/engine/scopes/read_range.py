@@ -12,6 +12,7 @@ from airflow_incremental.engine.history import store
 from airflow_incremental.engine.scopes.margin import Margin, collated
 from airflow_incremental.engine.sources.filters import ColumnRange, typed
 from airflow_incremental.engine.sources.watermarks import ResumePoint, Watermark, highest, ordering
+from airflow_incremental.engine.upstream import Upstream
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import commas, match
@@ -25,6 +26,7 @@ class Stored:
 
     :param storage: that of the table, to notice when something else has filled it anew.
     :param always_loaded: the columns that every run since the first has loaded.
+    :param upstream: what the run saw behind the query.
     """
 
     column: str
@@ -35,6 +37,7 @@ class Stored:
     point: str | None
     pending: list[tuple[str, list[str]]]
     margin: dict[str, Any] | None = None
+    upstream: dict[str, Any] | None = None
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class ReadRange:
     :param why_all: why everything is read, if it is.
     :param span: all from the watermark less the lookback, or from further back.
     :param usual_start: the watermark less the lookback. Below it, the run only looks for rows that are missing.
+    :param why_back: why it holds rows that our runs wrote at or behind the watermark, if it does.
     """
 
     why_all: str
@@ -52,6 +56,7 @@ class ReadRange:
     resume: ResumePoint = field(default_factory=ResumePoint)
     span: ColumnRange | None = None
     usual_start: str | None = None
+    why_back: str = ""
 
     @property
     def margin(self) -> Margin:
@@ -72,6 +77,21 @@ class ReadRange:
             is_lower = f"{collated(value, span.column)} < {typed(span.lowest, span.column)}"
             return replace(self, span=replace(span, lowest=value)) if session.value(f"select {is_lower}") else self
         return self
+
+    def with_writes(self, session: Session, upstream: Upstream, column: Column) -> ReadRange:
+        """The range that also holds what our runs have written to the query's tables since the last run."""
+        behind = upstream.behind(session, column, self.resume.watermark.text) if self.resume.watermark else None
+        if behind is None:
+            return self
+        found = replace(self, why_back=behind.reason)
+        return found.unbounded(behind.reason) if behind.lowest is None else found.back_to(session, behind.lowest)
+
+    def explained(self, reason: str) -> str:
+        """The reason of an incremental run, with why it reads more than usual."""
+        if self.span is None:
+            return f"{reason}; all rows are read, because {self.why_all}"
+        is_wider = self.why_back and self.span.lowest != self.usual_start
+        return f"{reason}; older rows are read again, because {self.why_back}" if is_wider else reason
 
 
 def find(run: Run, table: Table) -> ReadRange:

@@ -37,6 +37,7 @@ class _Stored:
     :param highest: the table's latest event time, to notice when its newest rows are gone.
     :param read_at: when the last run began that finished all its windows.
     :param begun: the starts of older windows that hold only the part that a backfill asked for.
+    :param upstream: what the last run that finished all its windows saw behind the query.
     """
 
     grid: str
@@ -46,6 +47,7 @@ class _Stored:
     highest: str | None
     read_at: str | None = None
     begun: Sequence[str] = ()
+    upstream: dict[str, Any] | None = None
 
 
 @dataclass
@@ -59,6 +61,7 @@ class Schedule:
     :param read_at: as stored before the run. So is ``begun``, to which a backfill adds.
     :param within: the span that a backfill asks for, which may cut its first window and its last.
     :param left_out: says what part of that span the model has no windows for.
+    :param upstream: as stored before the run, and ``upstream_now`` as it is to be once all the windows are done.
     """
 
     windows: list[Window]
@@ -70,6 +73,8 @@ class Schedule:
     begun: list[datetime] = field(default_factory=list)
     within: Span | None = None
     left_out: str = ""
+    upstream: dict[str, Any] | None = None
+    upstream_now: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
         self._undone, self._lock = dict.fromkeys(self.windows), Lock()
@@ -101,6 +106,7 @@ class Schedule:
             top.isoformat() if top else None,
             read_at.isoformat() if read_at else None,
             [each.isoformat() for each in begun],
+            self.upstream_now if self.upstream is None or (self.reach and not first_undone) else self.upstream,
         )
         return {"batches": asdict(stored)}, top
 
@@ -147,6 +153,7 @@ def due(run: Run, decision: Decision, now: datetime) -> Schedule:
     known = Schedule(
         [], settled, None, highest, now, read_at, [*map(datetime.fromisoformat, last.begun if last else ())]
     )
+    known.upstream = last.upstream if last else None
     if (backfill := run.model.definition.backfill) and decision.mode == "backfill":
         return _backfill(run, known, column, backfill.moments(grid.zone))
     if begin >= current.end:

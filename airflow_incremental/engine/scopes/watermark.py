@@ -22,6 +22,7 @@ from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, Ro
 from airflow_incremental.engine.sources.watermarks import Candidate, Watermark, highest, ordering
 from airflow_incremental.engine.table import schema_diff
 from airflow_incremental.engine.table.schema_change import Alteration
+from airflow_incremental.engine.upstream import Upstream
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import activity, catalog
 from airflow_incremental.postgres.catalog import Column, Table
@@ -43,7 +44,10 @@ class SinceWatermark(Scope):
         query, narrow = self._describe(), self._range
         check_lookback(_checkpoint_of(query), self.run.options.lookback)
         with self.run.log.step("checkpoint"):
-            self._range = self._widen(query)
+            self._upstream = Upstream(query, self.decision.existing, narrow.stored.upstream if narrow.stored else None)
+            self._range = self._widen(query).with_writes(self.run.session, self._upstream, _checkpoint_of(query))
+        if self.decision.is_incremental:
+            self.decision = replace(self.decision, reason=self._range.explained(self.decision.reason))
         if self._range.span == narrow.span or "checkpoint" not in self.run.model.names:
             return query
         query.reader.close()
@@ -65,13 +69,14 @@ class SinceWatermark(Scope):
             found.reads = f"{self.span.column.name.label} >= {self.span.lowest}, and NULLs"
         else:
             found.reads = f"{found.reads}, because {self._range.why_all}"
-        found.warnings += index_warnings(self.run, self.query, self.span)
+        found.warnings += [*self._upstream.warnings, *index_warnings(self.run, self.query, self.span)]
 
     def extract(self, into: Into, alteration: Alteration | None) -> ChangeSet:
         query = self.query
         with self.run.log.step("checkpoint"):
             self._candidate = self._candidate or self._fix_candidate(query, self.row_filter)
-        return replace(super().extract(into, alteration), read_before=self._range.usual_start)
+        changes = super().extract(into, alteration)
+        return replace(changes, read_before=self._range.usual_start, corrects=bool(self._range.why_back))
 
     def state(self, changes: ChangeSet | None) -> State:
         assert changes
@@ -93,6 +98,8 @@ class SinceWatermark(Scope):
         found, table = self._range, self.decision.kept_table
         if table and found.span and not _sorts_alike(query, table):
             return found.all_rows("the checkpoint column sorts differently in the table and in the query")
+        if found.span and (edit := self._upstream.edit):
+            return found.all_rows(edit)
         if table and found.span and query.key and self._replaces_a_column(query, table):
             return found.all_rows("a column is dropped and another added, so one may have been renamed")
         # A lookback of zero says that no row is ever late.
@@ -136,6 +143,8 @@ class SinceWatermark(Scope):
                 "The query reads its own table. A filter on it runs as written, so rows that it leaves out "
                 "(ties, late commits) never reach checkpoint_column. Remove such a filter."
             )
+        for warning in self._upstream.warnings:
+            run.log.warn(warning)
         run.log.result.checkpoint_before = watermark.value if watermark else None
         reads = f"everything, because {self._range.why_all}"
         if span:
@@ -163,7 +172,7 @@ class SinceWatermark(Scope):
         stored = Stored(
             column.name.text, ordering(column), run.model.fingerprint, table.storage, loaded, text, pending, behind
         )
-        return State(asdict(stored), value)
+        return State(asdict(replace(stored, upstream=self._upstream.state)), value)
 
     def _highest_read(self, table: Table, rows_read: object, column: Column, limit: str) -> Watermark | None:
         """The highest value that was read, passing over rows that are dated in the future."""

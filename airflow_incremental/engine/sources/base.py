@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,6 +16,7 @@ from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.dependencies import Dependencies
 from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.postgres.session import Row, Session
 from airflow_incremental.postgres.worker import T
@@ -79,6 +81,18 @@ class Reader(ABC):
         self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
     ) -> Candidate:
         """Fix the candidate for the next watermark, just before the selected rows are read."""
+
+    @abstractmethod
+    def dependencies(self, neighbour: str) -> Dependencies:
+        """
+        Look up what stands behind the query. Only Postgres lists the relations.
+
+        :param neighbour: the name of a table to look for beside each.
+        """
+
+    def session(self) -> AbstractContextManager[Session]:
+        """A session in the database that has those relations, with the query's settings."""
+        raise NotImplementedError
 
     @abstractmethod
     def close(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 from airflow_incremental.engine.sources import filters, listed_keys, literals, user_sql, watermarks
@@ -10,9 +11,10 @@ from airflow_incremental.engine.sources.base import Into, Reader, Source
 from airflow_incremental.engine.sources.filters import Constants, RowFilter
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.model.jinja.rendering import Rendered
-from airflow_incremental.postgres import catalog
+from airflow_incremental.postgres import catalog, dependencies
 from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.dependencies import Dependencies
 from airflow_incremental.postgres.names import Name, Relation, literal, temporary
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.worker import T
@@ -67,6 +69,12 @@ class _Query(Reader):
         self, instant: Instant, row_filter: RowFilter, column: Column, start: ResumePoint
     ) -> Candidate:
         return watermarks.candidate_watermark(self._session, instant, self.peek(row_filter), column, start)
+
+    def dependencies(self, neighbour: str) -> Dependencies:
+        return dependencies.find(self._session, f"select {literal(str(self._view))}::regclass::oid", neighbour)
+
+    def session(self) -> AbstractContextManager[Session]:
+        return nullcontext(self._session)
 
     def close(self) -> None:
         # It would outlive the transaction, and stand in the way of changes to the target.

@@ -11,7 +11,8 @@ from airflow_incremental.engine.strategies.by_value import IS_UNMATCHED, UNMATCH
 from airflow_incremental.engine.strategies.rows import extreme
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column
-from airflow_incremental.postgres.names import Name, commas, literal
+from airflow_incremental.postgres.names import Name, commas, literal, temporary
+from airflow_incremental.postgres.tables import deletes
 
 
 class Append(Strategy):
@@ -31,10 +32,25 @@ class Append(Strategy):
         stored = f"({checkpoint} >= {literal(lowest)} or {checkpoint} is null)"
         maybe_stored = by_value.maybe_stored(run, changes)
         by_value.find_unmatched(run, changes, stored, maybe_stored, changes.compared)
+        deleted = _remove_corrected_rows(run, changes) if changes.corrects else 0
         if changes.read_before not in (None, lowest):
             _pass_over_changed_rows(run, changes.read_before)
         _refuse_changed_rows(run, changes, checkpoint)
-        return Counts(inserted=session.execute(by_value.insert_new(changes, maybe_stored)))
+        return Counts(inserted=session.execute(by_value.insert_new(changes, maybe_stored)), deleted=deleted)
+
+
+def _remove_corrected_rows(run: Run, changes: ChangeSet) -> int:
+    """Delete the stored rows that differ, at each checkpoint value where as many others, or more, take their place."""
+    corrected = temporary("corrected")
+    found = run.session.execute(f"""
+        create temporary table {corrected} on commit drop as
+        select table_oid, row_ctid from (
+            select *, sum(case when stored then -1 else 1 end) over (partition by checkpoint) as gain from {UNMATCHED}
+        ) counted where stored and gain >= 0""")
+    if not found:
+        return 0
+    run.session.later(f"delete from {UNMATCHED} where (table_oid, row_ctid) in (table {corrected})")
+    return deletes.delete_rows(run.session, changes.table, f"select * from {corrected}")
 
 
 def _pass_over_changed_rows(run: Run, before: str | None) -> None:

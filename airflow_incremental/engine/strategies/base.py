@@ -106,8 +106,8 @@ def delete(run: Run, changes: ChangeSet, keys: KeyList) -> int:
 
 def predicates(run: Run, changes: ChangeSet) -> list[str]:
     """``incremental_predicates``, each in parentheses so that an OR in one stays inside it."""
-    # They are written for recent rows, and would hide those of a window from it.
-    texts = [] if changes.window else run.options.incremental_predicates
+    # They are written for recent rows, and would hide the older ones that are to be replaced.
+    texts = [] if changes.window or changes.corrects else run.options.incremental_predicates
     # A marked row is found wherever it lies, or its key could not come back.
     marked = f" or not {changes.query.is_live(DEST)}" if changes.query.meta.columns else ""
     rendered = (run.model.render_option("incremental_predicates", text, incremental=True).sql for text in texts)

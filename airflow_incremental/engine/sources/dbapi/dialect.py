@@ -69,6 +69,7 @@ class Dialect(Quoting, ABC):
     :ivar same: the operator by which NULL equals NULL.
     :ivar misread_offset: finds a time with an offset that would be compared otherwise than in Postgres.
     :ivar clock: SQL for the time in UTC.
+    :ivar definitions: a SELECT of the name and the text of each view and function that one of the ``{words}`` names.
     """
 
     url: str
@@ -76,6 +77,7 @@ class Dialect(Quoting, ABC):
     same: str
     misread_offset: re.Pattern[str]
     clock: str
+    definitions: str
 
     def tokens(self, sql: str) -> Iterator[Token]:
         return (Token(found[0], found.start()) for found in self.lexicon.finditer(sql) if not found["blank"])

@@ -73,6 +73,14 @@ class MySQL(Dialect):
     same = "<=>"
     misread_offset = re.compile(r"\d:\d\d(?!\+00:00)[+-]\d\d:\d\d")
     clock = "cast(utc_timestamp(6) as char)"
+    # A view's text is empty without SHOW VIEW, and a function's unless it is the user's own. Then its time stands in.
+    definitions = """
+        select concat(table_schema, '.', table_name), view_definition from information_schema.views
+        where table_name in ({words}) and (table_schema = database() or table_schema in ({words}))
+        union all
+        select concat(routine_schema, '.', routine_name, '()'), coalesce(routine_definition, cast(created as char))
+        from information_schema.routines
+        where routine_name in ({words}) and (routine_schema = database() or routine_schema in ({words}))"""
 
     def __init__(self, client: str | None) -> None:
         self._is_connector = client == "mysql-connector-python"

@@ -10,7 +10,7 @@ from typing import Any
 
 from airflow_incremental.engine.sources import checksums, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Reader, Source
-from airflow_incremental.engine.sources.dbapi import select_list
+from airflow_incremental.engine.sources.dbapi import definitions, select_list
 from airflow_incremental.engine.sources.dbapi.connection import DbapiConnection
 from airflow_incremental.engine.sources.dbapi.dialect import Dialect, Output
 from airflow_incremental.engine.sources.dbapi.filters import FilterBuilder, as_constants
@@ -27,6 +27,7 @@ from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.dependencies import Dependencies
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name, Relation, commas, readings
 from airflow_incremental.postgres.planner import Outline
@@ -103,6 +104,10 @@ class _Query(RemoteReader):
         if column.type.is_time or column.type.is_number:
             return candidate
         return self._if_sorted_alike(candidate, column, highest)
+
+    def dependencies(self, neighbour: str) -> Dependencies:
+        with self._connection.use() as connection:
+            return Dependencies(definitions.behind(connection, self._dialect, self._query))
 
     def _transfer(self, row_filter: RowFilter, columns: list[Column], constants: Constants, table: Relation) -> int:
         dialect, rows = self._dialect, self._filters.rows(row_filter)

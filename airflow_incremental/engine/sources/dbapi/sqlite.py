@@ -65,6 +65,7 @@ class SQLite(Dialect):
     same = "is"
     misread_offset = re.compile(r"\d:\d\d[+-]\d\d:\d\d")
     clock = "strftime('%Y-%m-%d %H:%M:%f', 'now')"
+    definitions = "select name, sql from sqlite_master where type = 'view' and name collate nocase in ({words})"
 
     def __init__(self) -> None:
         # Inferring types reads all of the query's rows, and a run may open one query many times.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from functools import partial
 
 from psycopg2 import errorcodes
@@ -18,10 +18,11 @@ from airflow_incremental.engine.sources.remote import SAMPLE_SIZE, RemoteReader,
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
-from airflow_incremental.postgres import activity, catalog, fields
+from airflow_incremental.postgres import activity, catalog, dependencies, fields
 from airflow_incremental.postgres.activity import Instant
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.copy import Pipe
+from airflow_incremental.postgres.dependencies import Dependencies
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.fields import Field
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
@@ -122,6 +123,14 @@ class _Query(RemoteReader):
                 select top::text from (select distinct {column.name} as top from {rows} as r) t
                 where top is not null order by t.top desc limit {SAMPLE_SIZE}""")
         return self._if_sorted_alike(candidate, column, [value for (value,) in highest])
+
+    def dependencies(self, neighbour: str) -> Dependencies:
+        with self.session() as session:
+            session.later(f"select from {self._sql} as query limit 0")
+            return dependencies.find(session, dependencies.LOCKED, neighbour, self._query.sql)
+
+    def session(self) -> AbstractContextManager[Session]:
+        return self._source.transaction(self._zone)
 
     def _transfer(self, row_filter: RowFilter, columns: list[Column], constants: Constants, table: Relation) -> int:
         try:

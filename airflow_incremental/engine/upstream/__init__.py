@@ -1,0 +1,168 @@
+"""What has happened behind a query since its last run: edited views and functions, and our runs on its tables."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from airflow_incremental.engine.history import store
+from airflow_incremental.engine.query import Query
+from airflow_incremental.engine.sources.filters import typed
+from airflow_incremental.engine.upstream import runs
+from airflow_incremental.engine.upstream.rows import Affected, Locator
+from airflow_incremental.engine.upstream.runs import History, Position
+from airflow_incremental.model.fingerprint import digest, words
+from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.dependencies import Dependencies, Read
+from airflow_incremental.postgres.names import Name, Relation, commas
+from airflow_incremental.postgres.session import Session
+from airflow_incremental.sql import origins
+
+_VERSION = 1
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """
+    What a run found behind its query, before it read any row.
+
+    :param definitions: by name, hashes of each. It is unchanged while one of them is.
+    :param positions: how far the history of each table of ours went.
+    :param oldest_xid: what was written later has this transaction id or a higher one.
+    """
+
+    definitions: dict[str, list[str]] = field(default_factory=dict)
+    positions: dict[str, Position] = field(default_factory=dict)
+    oldest_xid: int = 0
+    version: int = _VERSION
+
+
+class Upstream:
+    """
+    What stands behind a described query now, against what was ``stored`` of it.
+
+    With nothing stored, as by an earlier release, nothing counts as changed.
+
+    :param unit: that of the windows, if the query is loaded in batches.
+    """
+
+    def __init__(
+        self, query: Query, target: Table | None, stored: Mapping[str, Any] | None, unit: str | None = None
+    ) -> None:
+        self._query, self._unit = query, unit
+        self._last = _Seen(**stored) if stored and stored["version"] == _VERSION else None
+        self._found = found = query.reader.dependencies(store.TABLE_NAME)
+        own = target and (target.oid, target.relation)
+        self._relations = [e for e in found.relations.values() if e.root == e.oid and (e.oid, e.relation) != own]
+        self._histories: dict[int, History] = {}
+        if recorded := [each for each in self._relations if runs.can_be_read(each)]:
+            with query.reader.session() as session:
+                self._histories = runs.read(session, recorded, self._last.positions if self._last else {})
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """What to store once all that ``affected`` names has been read."""
+        positions = {
+            each.relation.label: history.position
+            for each in self._relations
+            if (history := self._histories.get(each.oid)) and not each.definition
+        }
+        return asdict(_Seen(self._definitions, positions, self._found.oldest_xid))
+
+    @property
+    def edit(self) -> str | None:
+        """Which view or function has been edited, in words."""
+        # One that only this run or only the last one found is behind an edited one, or in a branch of the template.
+        before = self._last.definitions if self._last else {}
+        edited = [name for name, now in self._definitions.items() if set(now).isdisjoint(before.get(name, now))]
+        if not edited:
+            return None
+        kind = "function" if edited[0].endswith("()") else "view"
+        others = f", and {len(edited) - 1} more," if edited[1:] else ""
+        return f"the {kind} {edited[0]}{others} behind the query changed since the last run"
+
+    def affected(self) -> list[Affected]:
+        """Where to look for the rows that our runs have written to the query's tables since."""
+        last = self._last
+        unseen = [(each, writes) for each in self._relations if last and (writes := self._unseen(each, last)) != []]
+        if not unseen:
+            return []
+        with self._query.reader.session() as session:
+            return [found for table, writes in unseen for found in self._locator.locate(session, table, writes)]
+
+    def behind(self, session: Session, column: Column, watermark: str) -> Affected | None:
+        """What reaches furthest behind the watermark, if anything does. The session is the target's."""
+        affected = self.affected()
+        if (anywhere := next((each for each in affected if each.lowest is None), None)) or not affected:
+            return anywhere
+        collate = f"collate {column.collation}" if column.collation else ""
+        listed = commas(f"({number}, {typed(each.lowest, column)} {collate})" for number, each in enumerate(affected))
+        first = session.value(f"""
+            select number from (values {listed}) written(number, lowest)
+            where lowest <= {typed(watermark, column)} order by lowest limit 1""")
+        return None if first is None else affected[first]
+
+    def oldest(self) -> str | None:
+        """The lowest value that the query's tables can still give the column that orders its rows."""
+        with self._query.reader.session() as session:
+            return self._locator.oldest(session)
+
+    @property
+    def role(self) -> str:
+        with self._query.reader.session() as session:
+            return Name(session.value("select current_user")).label
+
+    @cached_property
+    def _locator(self) -> Locator:
+        assert self._last
+        return Locator(self._query, self._found, self._last.oldest_xid, self._unit)
+
+    @property
+    def warnings(self) -> list[str]:
+        hidden = [each.relation for each in self._relations if runs.is_hidden(each)]
+        role = self.role if hidden else ""
+        return [
+            f"This role cannot read the history of {table.label}, so each run searches that table for new rows. "
+            f"As the owner, run: GRANT SELECT ON {store.table_for(table).label} TO {role};"
+            for table in hidden
+        ]
+
+    @property
+    def _definitions(self) -> dict[str, list[str]]:
+        hashes = {name: [digest(text)[:16]] for name, text in sorted(self._found.definitions.items())}
+        for view in self._relations:
+            if view.definition and view.rule:
+                hashes[view.relation.label] += [each[:16] for each in (view.rule, *self._fingerprints(view))]
+        return hashes
+
+    def _fingerprints(self, view: Read) -> list[str]:
+        """Those of the view's model. Its text may hold values of its run, which they leave out as for any model."""
+        history = self._histories.get(view.oid)
+        by_ceiling = history.fingerprints if history else {}
+        column = _only_origin(self._query, self._found, view) if by_ceiling.keys() - {""} else None
+        return [fingerprint for name, fingerprint in by_ceiling.items() if name in ("", column)]
+
+    def _unseen(self, table: Read, last: _Seen) -> list[runs.Write] | None:
+        """What runs have written to a table since, or None if no history tells."""
+        if table.definition:
+            return []
+        if history := self._histories.get(table.oid):
+            return history.unseen
+        return None if runs.is_hidden(table) or table.relation.label in last.positions else []
+
+
+def _only_origin(query: Query, found: Dependencies, view: Read) -> str | None:
+    """The view's column from which every row of the query has its checkpoint, if there is one."""
+
+    def find(name: Relation | Name) -> Read | None:
+        return replace(view, definition=None) if found.named(name) is view else found.named(name)
+
+    # Another branch could take the checkpoint past the view's ceiling.
+    above = [query.rendered.sql, *(each.definition or "" for each in found.relations.values() if each is not view)]
+    if view.oid in found.in_functions or any(word.lower() == "union" for sql in above for word in words(sql)):
+        return None
+    uses = origins.trace(query.rendered.sql, query.ordered_by.text if query.ordered_by else "", find)
+    own = [use.origins for use in uses if use.table == view.oid]
+    return next((each.column for each in own[0] if each.is_exact), None) if len(own) == 1 else None
