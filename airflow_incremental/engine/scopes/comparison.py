@@ -11,13 +11,11 @@ from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.scopes import margin
 from airflow_incremental.engine.sources import checksums
 from airflow_incremental.engine.sources.base import Reader
-from airflow_incremental.engine.sources.filters import ColumnRange, Keys, RowFilter, is_set, typed
+from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, Keys, RowFilter, is_set, typed
 from airflow_incremental.engine.sources.watermarks import ordering
 from airflow_incremental.engine.strategies.rows import row_hash
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, commas
-
-_LEAST = {"smallint": str(-(2**15)), "integer": str(-(2**31)), "bigint": str(-(2**63))}
 
 
 @dataclass(frozen=True)
@@ -43,19 +41,17 @@ class Comparison:
         both = [name for name in names if name in reader.columns and name in self.table.columns]
         return [name for name in both if ordering(reader.columns[name]) == ordering(self.table.columns[name])]
 
-    def lowest_missing(self, lowest: str | None, before: str, rows: int) -> str | None:
+    def lowest_missing(self, lowest: str, before: str, rows: int) -> str | None:
         """
         The lowest value in a range at which the source has a row that the table lacks.
 
         :param rows: about how many the table has there.
         """
         session, query, at = self.run.session, self.query, self.column.name
-        lowest = _LEAST.get(self.column.type.family) if lowest is None and self.column.type.is_integer else lowest
-        span = None if lowest is None else ColumnRange(self.column, lowest, before)
-        within = span.condition() if span else f"{at} < {typed(before, self.column)}"
-        row_filter, names = RowFilter(span), commas(self.identity)
+        span = ColumnRange(self.column, lowest, before)
+        row_filter, within, names = RowFilter(span), span.condition(), commas(self.identity)
         stored = f"from {self.table.relation} t where {within}"
-        if span and rows >= margin.MANY_ROWS and all(each.type.is_integer for each in query.named(self.identity)):
+        if rows >= margin.MANY_ROWS and all(each.type.is_integer for each in query.named(self.identity)):
             ours = session.row(f"select {checksums.select_list(list(map(str, self.identity)))} {stored}")
             if query.reader.checksum(row_filter, self.identity) == ours:
                 return None
@@ -81,18 +77,28 @@ class Comparison:
         within = f"{self.column.name} = {typed(value, self.column)}"
         return self._highest_shared(self.query.reader, row_filter, within, names) is not None
 
-    def highest_shared(self, top: str, names: Collection[Name]) -> str | None:
-        """The highest value, up to ``top``, at which the source still has a stored row. None if there is none near."""
-        run, reached = self.run, f"{self.column.name} <= {typed(top, self.column)}"
+    def resume_value(self, top: str, names: Collection[Name]) -> str | None:
+        """
+        The highest value, up to ``top``, at which the source still has a stored row. None if there is none near.
+
+        A source that has no row there at all, as when it is emptied after each load, leaves ``top`` as it is.
+        """
+        run, at = self.run, self.column.name
+        reached = f"{at} <= {typed(top, self.column)}"
         # The query's own filter would hide the very rows that are sought.
         with closing(run.source.open(run.model.render(incremental=False), "other", self.table)) as reader:
-            for rows in (margin.NEWEST_COMPARED, margin.MAX_ROWS) if self.alike(reader, [self.column.name]) else ():
+            if not self.alike(reader, [at]):
+                return None
+            for rows in (margin.NEWEST_COMPARED, margin.MAX_ROWS):
                 lowest = margin.nth_newest(run.session, self.table, self.column, top, rows)
                 span = None if lowest is None else ColumnRange(self.column, lowest)
                 within = f"{reached} and {span.condition()}" if span else reached
-                if (found := self._highest_shared(reader, RowFilter(span), within, names)) is not None or not span:
+                if (found := self._highest_shared(reader, RowFilter(span), within, names)) is not None:
                     return found
-        return None
+                if span is None:
+                    break
+            has_any = run.session.rows(f"select 1 from {reader.peek(ALL_ROWS, [at])} r where {reached} limit 1")
+        return None if has_any else top
 
     def _highest_shared(
         self, reader: Reader, row_filter: RowFilter, within: str, names: Collection[Name]

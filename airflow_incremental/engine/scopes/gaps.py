@@ -18,26 +18,24 @@ from airflow_incremental.postgres.session import Session
 Gaps = list[tuple[int, int]]
 
 _MAX_GAPS = 500
-_BELOW_ALL = -(2**63)
+_LEAST_BIGINT = -(2**63)
 
 
-def find(session: Session, table: Table, name: Name, lowest: int | None, top: int, rows: int) -> Gaps | None:
+def find(session: Session, table: Table, name: Name, lowest: int, top: int, rows: int) -> Gaps | None:
     """
-    The gaps between two stored ids, unless there are too many.
+    The gaps from ``lowest`` up to the stored id ``top``, unless there are too many.
 
-    :param rows: how many the table has from the lower one up to, but without, the higher.
+    :param rows: how many the table has there, without the top one.
     """
-    stored = f"from {table.relation} t where t.{name} <= {top}"
-    first = session.value(f"select min(t.{name}) {stored}") if lowest is None else lowest
-    below: Gaps = [(_BELOW_ALL, first)] if lowest is None else []
-    if rows == top - first:
-        return below
+    if rows == top - lowest:
+        return []
+    below = max(lowest - 1, _LEAST_BIGINT)
     found = session.rows(f"""
         select previous, id from (
-            select lag(t.{name}, 1, {first}) over (order by t.{name}) as previous, t.{name} as id
-            {stored} and t.{name} >= {first}) pairs
-        where previous::numeric + 1 < id limit {_MAX_GAPS + 1}""")
-    return [*below, *((low, high) for low, high in found)] if len(found) <= _MAX_GAPS else None
+            select lag(t.{name}::bigint, 1, {below}) over (order by t.{name}) as previous, t.{name} as id
+            from {table.relation} t where t.{name} between {lowest} and {top}) pairs
+        where previous + 1 < id limit {_MAX_GAPS + 1}""")
+    return [(low, high) for low, high in found] if len(found) <= _MAX_GAPS else None
 
 
 def are_empty(reader: Reader, name: Name, gaps: Gaps) -> bool:

@@ -33,16 +33,13 @@ def widened(comparison: Comparison, found: ReadRange, source_top: Callable[[], s
     if _can_compare(comparison, outline):
         missing = None if reach.compared == start else comparison.lowest_missing(reach.compared, start, margin.rows)
         return found if missing is None else found.back_to(session, missing)
-    if reach.read is None:
-        return found.unbounded("the first rows were loaded only just now, and others may come in behind them")
     return found.back_to(session, reach.read)
 
 
-def _outline(comparison: Comparison, lowest: str | None, before: str, rows: int) -> Outline:
+def _outline(comparison: Comparison, lowest: str, before: str, rows: int) -> Outline:
     reader, column = comparison.query.reader, comparison.column
     names = comparison.identity if column.type.is_time else list(reader.columns)
-    span = None if lowest is None else ColumnRange(column, lowest, before)
-    return reader.outline(RowFilter(span), names, rows)
+    return reader.outline(RowFilter(ColumnRange(column, lowest, before)), names, rows)
 
 
 def _can_compare(comparison: Comparison, outline: Outline) -> bool:
@@ -72,7 +69,7 @@ def _if_source_went_back(
             return None
     elif (limit := source_top()) and run.session.value(f"select {limit} >= {collated(top, column)}"):
         return None
-    shared = comparison.highest_shared(top, lasting)
+    shared = comparison.resume_value(top, lasting)
     if shared == top:
         return None
     if shared is None:

@@ -19,7 +19,7 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import commas
 from airflow_incremental.postgres.session import Session
-from airflow_incremental.postgres.types import TIMESTAMP
+from airflow_incremental.postgres.types import TEXT, TIMESTAMP
 
 VERSION = 1
 LATENESS = timedelta(minutes=15)
@@ -42,27 +42,27 @@ class Pass:
     The values that runs passed within one minute.
 
     :param until: the time, in seconds since 1970, up to which a row with such a value is sure to arrive.
-    :param lowest: the lowest of them, None if there is no bound.
+    :param lowest: the lowest of them.
     :param rows: how many rows the table had there, up to ``MAX_ROWS`` for each run.
     :param gaps: the ids that it lacked there, if they are few and the rows many.
     """
 
     until: int
-    lowest: str | None
+    lowest: str
     rows: int
     gaps: Gaps | None = None
 
 
 class Reach(NamedTuple):
     """
-    How far back a run looks. A value of None means all the way.
+    How far back a run looks.
 
     :param compared: if it can compare the source's rows there with the table's, which is cheap.
     :param read: if it must read them again. That is a value that the query has returned, so it splits no group.
     """
 
-    compared: str | None
-    read: str | None
+    compared: str
+    read: str
 
 
 @dataclass(frozen=True)
@@ -98,23 +98,17 @@ class Margin:
 
     def reach(self, session: Session, table: Table, column: Column, start: str) -> Reach:
         """How far to look back from ``start``, the lowest value that the run reads in any case."""
-        if any(each.lowest is None for each in self.passes):
-            return Reach(None, None)
         top = collated(start, column)
-        passed, stored = (
-            commas([top, *(collated(each.lowest, column) for each in self.passes)]),
-            _Values(table, column, top),
-        )
+        stored, passed = _Values(table, column, top), commas(collated(each.lowest, column) for each in self.passes)
         # Just above the next older row, since a great many may tie with it.
         compared = f"""coalesce((
             select case when value < {top} then {stored.next_after("older.value")} else value end
             from ({stored.newest(NEWEST_COMPARED)}) older), ({stored.lowest}))"""
-        read = (
-            f"greatest({collated(self.previous, column)}, coalesce(({stored.newest(_NEWEST_READ)}), ({stored.lowest})))"
-        )
+        newest = f"coalesce(({stored.newest(_NEWEST_READ)}), ({stored.lowest}))"
         # The clock keeps the watermark from times that lie ahead.
-        read = top if column.type.is_time else read
-        return Reach(*session.row(f"select least({passed}, {compared})::text, least({passed}, {read})::text"))
+        read = top if column.type.is_time else f"greatest({collated(self.previous, column)}, {newest})"
+        lowest = (f"least({top}, {passed or top}, {each})::text" for each in (compared, read))
+        return Reach(*session.row(f"select {commas(lowest)}"))
 
     def after_run(
         self, session: Session, table: Table, column: Column, began: datetime, before: str | None, after: str | None
@@ -123,31 +117,35 @@ class Margin:
         passes = [each for each in self.passes if each.until > began.timestamp()]
         if after is None or after == before:
             return replace(self, passes=passes)
-        span, top, start = _lateness(column), collated(after, column), collated(before, column)
-        stored, last = _Values(table, column, top), passes[-1] if passes else None
+        top, last = collated(after, column), passes[-1] if passes else None
         earlier = collated(last.lowest if last else None, column)
-        if column.type.is_time:
-            edge = f"({top} - interval '{span.total_seconds()} seconds')::{column.type.unconstrained}"
-            bound = f"coalesce(({_Values(table, column, edge).newest(0)}), {edge})"
-        else:
-            bound = f"({stored.newest(MAX_ROWS, start if before else None)})"
         # Not the run's start: a long read passes its values only when it ends.
         ended, lowest, joined, rows = session.row(f"""
-            with pass as materialized (select greatest({start}, {bound}) as lowest)
+            with pass as materialized (select {_lowest_passed(table, column, before, top)} as lowest)
             select clock_timestamp(), lowest::text, least(lowest, {earlier})::text,
                 (select count(*) from (
-                    select from {table.relation} t
-                    where t.{column.name} < {top} and t.{column.name} >= coalesce(lowest, ({stored.lowest}))
+                    select from {table.relation} t where t.{column.name} >= pass.lowest and t.{column.name} < {top}
                     limit {MAX_ROWS}) counted)
             from pass""")
-        new = Pass((int((ended + span).timestamp()) // 60 + 1) * 60, lowest, rows)
+        new = Pass((int((ended + _lateness(column)).timestamp()) // 60 + 1) * 60, lowest, rows)
         if column.type.is_integer and rows >= MANY_ROWS:
-            first = None if lowest is None else int(lowest)
-            new = replace(new, gaps=gaps.find(session, table, column.name, first, int(after), rows))
+            new = replace(new, gaps=gaps.find(session, table, column.name, int(lowest), int(after), rows))
         if last and last.until == new.until and last.gaps is None and new.gaps is None:
-            new = Pass(new.until, None if None in (lowest, last.lowest) else joined, last.rows + rows)
-            passes.pop()
+            new = Pass(new.until, joined, passes.pop().rows + rows)
         return Margin([*passes, new], before)
+
+
+def _lowest_passed(table: Table, column: Column, before: str | None, top: str) -> str:
+    """SQL for the lowest value that stays in the margin when the watermark moves up to ``top``."""
+    kind, start, stored = column.type, collated(before, column), _Values(table, column, top)
+    if kind.is_time:
+        edge = f"({top} - interval '{_lateness(column).total_seconds()} seconds')::{kind.unconstrained}"
+        return f"greatest({start}, coalesce(({_Values(table, column, edge).newest(0)}), {edge}))"
+    if before is not None:
+        return f"coalesce(({stored.newest(MAX_ROWS, start)}), {start})"
+    # A row may yet come in below all of a small first load.
+    zero = "0" if kind.is_number else "" if TEXT.holds(kind) else "0" * 32 if kind.base == "uuid" else None
+    return f"coalesce(({stored.newest(MAX_ROWS)}), least(({stored.lowest}), {collated(zero, column)}))"
 
 
 def epoch_now(session: Session, table: Table, column: Column, now: datetime, watermark: Any, top: Any) -> int | None:

@@ -1,6 +1,7 @@
 """Rows that turn up behind the checkpoint, with no lookback set."""
 
 from datetime import timedelta
+from functools import partial
 
 import pytest
 
@@ -140,7 +141,7 @@ def test_a_checksum_tells_late_ids_from_deleted_ones_with_the_same_sum(db, few_r
     assert load().rows_inserted == 2
 
 
-@pytest.mark.parametrize("late", [-5, 10, 29])
+@pytest.mark.parametrize("late", [0, 10, 29])
 @pytest.mark.parametrize("index", ["unique index on src (at)", "index on src (at)", "unique index on src (at, note)"])
 def test_the_gaps_of_a_large_load_stand_for_its_margin_only_if_ids_are_unique(
     db, few_rows, run, monkeypatch, index, late
@@ -152,7 +153,7 @@ def test_the_gaps_of_a_large_load_stand_for_its_margin_only_if_ids_are_unique(
     compared, compare = [], Comparison.lowest_missing
     monkeypatch.setattr(Comparison, "lowest_missing", lambda *given: compared.append(given[1]) or compare(*given))
     run(checkpoint_column="at")
-    assert compared == ["39" if index == "unique index on src (at)" else None]
+    assert compared == ["39" if index == "unique index on src (at)" else "0"]
     add(db, late, 41)
     db.execute("insert into src values (42, 5) on conflict do nothing")
     run(checkpoint_column="at")
@@ -261,6 +262,21 @@ def test_a_source_that_only_lost_its_newest_rows_carries_on(db, few_rows, load, 
     add(db, "n", 31)
     assert load(QUERIES[query]).rows_inserted == 1
     assert db.value("select count(*) from t") == 31
+
+
+@pytest.mark.parametrize("query", QUERIES)
+def test_a_source_that_is_emptied_after_each_load_keeps_its_checkpoint_until_its_ids_start_over(db, run, query):
+    load = partial(run, QUERIES[query], checkpoint_column="at", unique_key="id")
+    fill(db, "int", "n")
+    load()
+    db.execute("truncate src")
+    assert load().checkpoint_after == 30
+    add(db, "n", 31)
+    assert (load().checkpoint_before, db.value("select count(*) from t")) == (30, 31)
+    db.execute("truncate src")
+    close_margin(db)
+    add(db, "n - 100", 101, 103)
+    assert load().rows_inserted == 3
 
 
 def test_a_column_that_differs_on_every_run_is_no_sign_that_ids_started_over(db, run):

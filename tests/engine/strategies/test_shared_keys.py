@@ -55,9 +55,9 @@ def test_a_branch_written_by_hand_keeps_its_own_values(db, run):
 def test_a_value_that_builds_on_the_stored_one_outlives_the_source_s_old_rows(db, run):
     stored = "{% if is_incremental() %}, (select first_v from {{ this }} t where t.cart = s.cart) {% endif %}"
     sql = f"select cart, least(min(v) {stored}) as first_v, max(v) as v from ({OWN_FILTER}) s group by cart"
-    run(sql, lookback=0, **SHARED)
+    run(sql, **SHARED)
     db.execute("delete from src where cart = 1; insert into src values (1, 3, 6)")
-    run(sql, lookback=0, **SHARED)
+    run(sql, **SHARED)
     assert db.rows("select first_v, v from t where cart = 1") == [(1, 6)]
 
 
