@@ -11,7 +11,7 @@ from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract import emptying, index_advice
 from airflow_incremental.engine.extract.stage import Stage
 from airflow_incremental.engine.result import Counts, DryRun
-from airflow_incremental.engine.scopes import local_times, outside, rewritten, schedule
+from airflow_incremental.engine.scopes import local_times, missing_times, outside, rewritten, schedule
 from airflow_incremental.engine.scopes.base import NoRows, Scope, State
 from airflow_incremental.engine.scopes.key_search import KeySearch
 from airflow_incremental.engine.scopes.schedule import Schedule
@@ -126,6 +126,7 @@ class DueBatches(_Windows):
     @cached_property
     def _due(self) -> Schedule:  # type: ignore[override]
         time_ranges.check_time(self.column)
+        missing_times.refuse(self, self.column)
         look = local_times.Look(self.run, self.column, self.decision.kept_table, self._render)
         due = self._by_clock.with_local_times(self.run, self.column, look)
         again = sorted({*due.windows, *self._rewritten[0]}, key=lambda window: window.start)

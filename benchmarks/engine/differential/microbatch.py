@@ -16,9 +16,9 @@ def batched(query: str = SOURCE, **config: object) -> str:
 
 
 def events(kind: str = "timestamptz") -> str:
-    """Each id is its row's age in years. The row with no time, the future one and the oldest are in no batch."""
+    """Each id is its row's age in years. The future row and the oldest are in no batch."""
     rows = ", ".join(f"({age}, '{YEAR - age}-01-01', 1)" for age in range(-1, 5))
-    return create(f"id int, at {kind}, amount int", f"{rows}, (9, null, 1)")
+    return create(f"id int, at {kind}, amount int", rows)
 
 
 RAISE = "update $source set amount = amount + 1;"
@@ -69,6 +69,14 @@ DIFFERENCES = [
         probe=IDS,
         dbt=Outcome("(3)", "PARTIAL SUCCESS"),
         ours=Outcome(ALL),
+    ),
+    Difference(
+        "microbatch_null_time",
+        batched(),
+        [Step(events()), Step(insert("(9, null, 1)"))],
+        probe=IDS,
+        dbt=Outcome(ALL),
+        ours=Outcome(ALL, "belong to no batch"),
     ),
     Difference(
         "microbatch_row_leaves",
