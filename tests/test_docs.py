@@ -11,7 +11,7 @@ from airflow_incremental.internals import manual_run
 from airflow_incremental.model.options import OPTION_NAMES
 from tests.support.docs import code_blocks
 
-DAILY, JOINED, LATEST, FILTERED, STAMPED, FOLLOWING = code_blocks("docs/recipes.md", "sql")
+DAILY, JOINED, LATEST, FILTERED, FOLLOWING = code_blocks("docs/recipes.md", "sql")
 
 
 @pytest.fixture(autouse=True)
@@ -85,10 +85,16 @@ def test_put_the_checkpoint_s_filter_inside_a_query(db, run):
 
 
 def test_build_one_model_on_another(db, run):
-    run(STAMPED, target="orders")
+    orders = {
+        "sql": "table raw.orders",
+        "target": "orders",
+        "unique_key": "order_id",
+        "checkpoint_column": "updated_at",
+    }
+    run(**orders)
     run(FOLLOWING)
     db.execute("update raw.orders set amount = 100 where order_id = 1")
-    run(STAMPED, target="orders", lookback="1 week")
+    run(backfill=("2024-02-01", "2024-02-02"), **orders)
     assert run(FOLLOWING).rows_updated == 1
     assert_equals_a_first_load(db, run, FOLLOWING)
 
