@@ -59,6 +59,20 @@ def test_a_view_that_is_replaced_meanwhile_keeps_its_new_definition(db, run, tog
     assert db.rows("table v") == [(10000000000,)]
 
 
+@pytest.mark.parametrize("query", ["select n from t", "select 1 as first, n from t"])
+def test_a_view_model_whose_view_is_moved_meanwhile(db, run, together, query):
+    run("select 1 as n", **TABLE)
+    create = "create view v with (security_barrier) as table t; comment on view v is 'kept'"
+    db.execute(create)
+    widen = partial(
+        db.execute, f"drop view v; alter table t alter n type bigint; update t set n = 5000000000; {create}"
+    )
+    query = "{% if execute %}{% do run_query('select gate()') %}{% endif %}" + query
+    together(partial(run, query, target="v", materialized="view"), meanwhile=widen)
+    kept = "select n, obj_description(oid), reloptions from v, pg_class where relname = 'v'"
+    assert db.rows(kept) == [(5000000000, "kept", ["security_barrier=true"])]
+
+
 @pytest.mark.parametrize("names", ["ab", "abc"])
 def test_swaps_of_tables_that_read_each_other(db, run, together, log, names):
     for name in names:

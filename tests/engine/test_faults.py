@@ -195,7 +195,9 @@ def test_a_run_can_be_cancelled_while_it_waits_for_its_turn(db, hook, run, threa
 
 
 def test_a_task_that_is_killed_before_it_connects_does_not_run(db):
-    operator = IncrementalOperator(task_id="t", conn_id="warehouse", target="t", sql="select 1 as id")
+    operator = IncrementalOperator(
+        task_id="t", conn_id="warehouse", target="t", sql="select 1 as id", materialized="table"
+    )
     operator.on_kill()
     with pytest.raises(IncrementalError, match="cancelled"), operator.hook_for("warehouse") as hook:
         hook.materialize(sql=operator.sql, target=operator.target)

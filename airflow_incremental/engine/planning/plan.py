@@ -9,6 +9,7 @@ from airflow_incremental.engine.table import outdated_views
 from airflow_incremental.engine.write import in_place, incremental, swap, view
 from airflow_incremental.engine.write.operations import DropViews, Plan
 from airflow_incremental.postgres import catalog, locks
+from airflow_incremental.postgres.tables import views
 from airflow_incremental.postgres.tables.views import View
 
 
@@ -23,6 +24,10 @@ def plan_for(scope: Scope) -> Plan:
 
 def _choose(scope: Scope, leaving: list[View]) -> Plan:
     run, old = scope.run, scope.decision.existing
+    if old and old.is_view and old.owned and scope.lock.is_held:
+        # The run of a table under it may have made it again since it was looked at, and must not from here on.
+        views.hold(run.session, [run.target])
+        old = catalog.inspect(run.session, run.target)
     if run.options.materialized == "view":
         return view.plan(scope, old)
     if table := scope.decision.kept_table:

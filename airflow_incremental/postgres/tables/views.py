@@ -137,14 +137,19 @@ def set_aside(
             )
 
 
+def hold(session: Session, views: list[Relation]) -> None:
+    """From the next statement on, keep others from moving or replacing the views. Readers carry on."""
+    # LOCK TABLE would take the tables under a view too. Resetting an option that it lacks takes only the view.
+    session.later(";".join(f"alter table if exists {view} reset (no_option)" for view in views))
+
+
 def _held(session: Session, find: Callable[[], list[View]]) -> list[View]:
-    """List the views, and keep others from moving or replacing them. Readers carry on."""
+    """List the views, and hold them."""
     held: list[View] | None = None
     # While this run waits, another may make a view again, add one or drop one.
     while (views := find()) and views != held:
         check_movable(views)
-        # LOCK TABLE would take the tables under a view too. Resetting an option that it lacks takes only the view.
-        session.execute(";".join(f"alter table if exists {view.relation} reset (no_option)" for view in views))
+        hold(session, [view.relation for view in views])
         held = views
     return views
 
