@@ -70,6 +70,7 @@ class Dialect(Quoting, ABC):
     :ivar misread_offset: finds a time with an offset that would be compared otherwise than in Postgres.
     :ivar clock: SQL for the time in UTC.
     :ivar is_file: no network lies between it and the worker.
+    :ivar definitions: a SELECT of the name and the text of each view and function that one of the ``{words}`` names.
     """
 
     url: str
@@ -78,6 +79,7 @@ class Dialect(Quoting, ABC):
     misread_offset: re.Pattern[str]
     clock: str
     is_file = False
+    definitions: str
 
     def tokens(self, sql: str) -> Iterator[Token]:
         return (Token(found[0], found.start()) for found in self.lexicon.finditer(sql) if not found["blank"])
