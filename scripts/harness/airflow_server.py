@@ -21,7 +21,7 @@ import psutil
 
 from harness.airflow_api import AirflowApi
 from harness.network import LOOPBACK, free_port
-from harness.paths import DAGS
+from harness.paths import DAGS, ROOT
 from harness.postgres import throwaway_postgres
 from harness.waiting import TIMEOUT_SECONDS, wait_for
 
@@ -137,6 +137,8 @@ def _users(folder: Path, roles: Mapping[str, str], password: str) -> dict[str, s
 def _settings(home: Path, metadata_url: str) -> dict[str, str]:
     return {
         "AIRFLOW_HOME": str(home),
+        # The environment may have been installed from another checkout.
+        "PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")])),
         "TMPDIR": str(home),  # Killed processes leave their temporary files behind.
         "no_proxy": ",".join(filter(None, [LOOPBACK, os.environ.get("no_proxy")])),
         "AIRFLOW__API_AUTH__JWT_SECRET": secrets.token_hex(64),
