@@ -11,6 +11,7 @@ from airflow_incremental.cli import loading
 from airflow_incremental.internals import manual_run
 from airflow_incremental.operators import lineage
 from tests.support.cli import incremental
+from tests.support.docs import code_blocks
 
 APP = {"task_id": "app", "source_conn_id": "app", "conn_id": "warehouse", "schema": "raw"}
 UNSET = {
@@ -88,6 +89,17 @@ def test_plan_and_run_carry_on_past_a_table_that_fails(dag, db, capfd):
     db.execute("drop table raw.orders")
     rebuilt = incremental(capfd, "run", "copy", "app", "--full-refresh", "-o", "json")
     assert {row["mode"] for row in json.loads(rebuilt.out)} == {"create", "full_refresh"}
+
+
+def test_the_example_in_the_docs(db, postgres_app, monkeypatch, capfd):
+    postgres_app.execute("""
+        create table sessions (id int); create table events (event_id int primary key); insert into events values (5);
+        create table users (user_id int primary key, name text, password text)""")
+    exec(code_blocks("docs/replicate.md", "python")[0].replace("=1):", "=1) as dag:"), names := {})
+    monkeypatch.setattr(loading, "_load", lambda *_: names["dag"])
+    ran = json.loads(incremental(capfd, "run", "copy_shop", "app", "-o", "json").out)
+    assert {row["target"]: row["checkpoint_after"] for row in ran} == {"raw.events": 5, "raw.users": None}
+    assert list(db.types("raw.users")) == ["user_id", "name"]
 
 
 def test_the_lineage_has_each_table_on_both_sides(dag, db, postgres_app, hook):
