@@ -6,7 +6,7 @@ from dataclasses import asdict, astuple, dataclass, field
 from datetime import date
 from typing import Any, Literal
 
-Mode = Literal["create", "incremental", "full_refresh", "backfill"]
+Mode = Literal["create", "incremental", "full_refresh", "backfill", "repair"]
 Method = Literal["skipped", "partial", "full"]
 ChangeKind = Literal["added", "removed", "changed"]
 Action = Literal["add", "skip", "keep", "drop", "widen", "fit", "cast", "alter", "rebuild", "refuse"]

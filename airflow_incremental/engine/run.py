@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 
@@ -25,14 +25,19 @@ from airflow_incremental.postgres.errors import DatabaseError
 _MAX_CONFLICTS = 20
 
 
-def materialize(run: Run) -> Result:
-    """Bring the target up to date. Most runs are one unit of work; one that has batches adds a unit for each."""
+def materialize(run: Run, repair: Callable[[Run, RunLock], Scope] | None = None) -> Result:
+    """
+    Bring the target up to date. Most runs are one unit of work; one that has batches adds a unit for each.
+
+    :param repair: makes the scope, in place of the one that the model calls for.
+    """
     # A refusal is not recorded: the history is that of the other runs' table.
     aim.check(run)
     with _failure_recorded(run):
         store.ensure(run.session, run.target, run.options.lock_wait)
         _run_hooks_before(run)
-        scope, _ = run_unit(run, Unit(_first_scope, scopes.first_lock_part(run.options)))
+        first = Unit(repair) if repair else Unit(_first_scope, scopes.first_lock_part(run.options))
+        scope, _ = run_unit(run, first)
         if scope.later:
             batches.run_all(scope, scope.later, run_unit)
     run.log.summary(has_checkpoint=bool(run.options.checkpoint_column))

@@ -25,6 +25,8 @@ from airflow_incremental.engine.scopes import watermark
 from airflow_incremental.engine.sources import lineage
 from airflow_incremental.engine.sources.warehouse import SessionWarehouse
 from airflow_incremental.engine.task import Task
+from airflow_incremental.engine.verification import Verification
+from airflow_incremental.engine.verify.run import verify
 from airflow_incremental.errors import about
 from airflow_incremental.hooks import secrets
 from airflow_incremental.hooks.connection import connector
@@ -90,6 +92,16 @@ class IncrementalHook(BaseHook):
         with about(target):
             return self.diff(_define(sql, target, full_refresh, options))
 
+    def verify(self, *, sql: str | Path, target: str, repair: bool = False, **options: Any) -> Verification:
+        """
+        Compare the table with its whole query, by the model's own rules. A difference is returned, and not raised.
+
+        :param repair: rewrite the rows that are wrong, in one transaction.
+        :param options: those that the model runs with.
+        """
+        with about(target):
+            return self.verify_model(_define(sql, target, False, options), repair=read_flag("repair", repair))
+
     def replicate(
         self, *, source_conn_id: str, schema: str, full_refresh: bool = False, **options: Any
     ) -> list[Result]:
@@ -132,6 +144,13 @@ class IncrementalHook(BaseHook):
         """``diff_schema`` for operators."""
         with self._started(definition, task) as run:
             return dry_run.diff_schema(run)
+
+    def verify_model(self, definition: Definition, task: Task | None = None, *, repair: bool = False) -> Verification:
+        """``verify`` for operators. What the DAG run asks of the model's own task does not apply to it."""
+        ordinary = replace(definition, arguments={**definition.arguments, "full_refresh": False}, backfill=None)
+        with self._started(ordinary, task) as run:
+            self.target, self.source_conn_id = run.target, run.model.source_conn_id
+            return verify(run, repair=repair)
 
     def dry_run(self, definition: Definition) -> DryRun:
         """What ``run`` would do. Changes nothing, and waits for no other run."""

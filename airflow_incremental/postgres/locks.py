@@ -72,6 +72,11 @@ def lock_run_before_snapshot(
     session.later(f"select {each('xact_lock')}, {each('unlock')}; {_timeout(lock_wait)}")
 
 
+def pass_for_run(session: Session, lock_wait: timedelta) -> None:
+    """Let runs tell that this transaction writes to none of their sources. It keeps nobody waiting."""
+    session.later(f"select pg_advisory_xact_lock_shared({RUN_LOCK_CLASS}, -1); {_timeout(lock_wait)}")
+
+
 def hold_definition(session: Session, table: Table) -> None:
     """Keep others from altering the table, and send autovacuum away. Readers and writers carry on."""
     session.execute(f"lock table {table.relation} in share update exclusive mode")

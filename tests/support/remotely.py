@@ -45,5 +45,5 @@ def query_runs(request, monkeypatch):
 
         return call
 
-    for name in ("materialize", "diff_schema"):
+    for name in ("materialize", "diff_schema", "verify"):
         monkeypatch.setattr(IncrementalHook, name, through_the_source(getattr(IncrementalHook, name)))

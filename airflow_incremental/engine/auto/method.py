@@ -81,7 +81,7 @@ class Choice:
 
     @cached_property
     def is_idle(self) -> bool:
-        return bool(self.needs) and not self._why_unknown() and not any(self.source_changes.values())
+        return bool(self.needs) and not self.why_unknown() and not any(self.source_changes.values())
 
     @cached_property
     def hashed(self) -> list[Name]:
@@ -103,7 +103,7 @@ class Choice:
         if self._decision.mode != "incremental" and not self.earlier:
             later = f"; later runs will be full too, because {self.obstacle}" if self.obstacle else ""
             return "full", self._decision.reason + later
-        reason = self.obstacle or self._why_unknown() or self._why_slow(query)
+        reason = self.obstacle or self.why_unknown() or self._why_slow(query)
         return ("full", reason) if reason else ("partial", "the affected rows can be worked out from the changes")
 
     def _needs(self) -> dict[int, list[Name]]:
@@ -114,7 +114,7 @@ class Choice:
         # That anything has changed is all there is to know.
         return {source.oid: [] for source in self._found.catalog.sources if source.definition is None}
 
-    def _why_unknown(self) -> str | None:
+    def why_unknown(self) -> str | None:
         """Why the table is not known to equal the query but for the logged changes."""
         if self.earlier is None:
             return "no auto run has recorded what the table holds"

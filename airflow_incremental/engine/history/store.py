@@ -127,7 +127,7 @@ def tasks_that_built(session: Session, target: Relation) -> list[tuple[str, str]
     if not _exists(session, table):
         return []
     rows = session.rows(f"""select dag_id, task_id from {table}
-        where target = {literal(target.name.text)} and status <> 'failed' and dag_id is not null
+        where target = {literal(target.name.text)} and status in ('success', 'progress') and dag_id is not null
         group by 1, 2 order by max(id) desc""")
     return [(dag_id, task_id) for dag_id, task_id in rows]
 
@@ -157,7 +157,7 @@ def record_success(run: Run, entry: Entry, note: str | None) -> None:
     if (refresh := {name: values.pop(name) for name in ("method", "source_changes")})["method"]:
         values["resume"] = {**(entry.resume or {}), **refresh}
     run.session.execute(f"""
-        {_in_order(run)}; {_insert(run, values, note)};
+        {_in_order(run)}; {insert(run, values, note)};
         delete from {batches_of(run)};
         {prune} and {_PRUNABLE} and finished_at < now() - interval '{RETENTION}'""")
 
@@ -167,7 +167,7 @@ def record_progress(run: Run, resume: dict[str, Any] | None, note: str | None) -
     result = run.log.result.to_json()
     values = {name: result[name] for name in (*COUNTS, "schema_changes")} | asdict(Entry(resume))
     values |= {"status": "progress", "attempt": str(uuid4()), "reason": _batch_of(run), "compiled_sql": None}
-    run.session.later(f"{_in_order(run)}; {_insert(run, values, note)}")
+    run.session.later(f"{_in_order(run)}; {insert(run, values, note)}")
 
 
 def batches_of(run: Run) -> str:
@@ -189,16 +189,18 @@ def record_failure(session: Session, run: Run, message: str) -> bool:
     values = {name: result[name] for name in kept}
     values |= {"mode": result["mode"] if result["reason"] else None, **asdict(Entry())}
     with session.transaction():
-        insert = _insert(run, {"status": "failed", "error": shortened(run.log.redact(message)), **values})
-        return session.execute(f"set local lock_timeout = '3s'; {insert} on conflict (attempt) do nothing") == 1
+        failed = insert(run, {"status": "failed", "error": shortened(run.log.redact(message)), **values})
+        return session.execute(f"set local lock_timeout = '3s'; {failed} on conflict (attempt) do nothing") == 1
 
 
 def _in_order(run: Run) -> str:
     """SQL by which a table's rows get their ids in the order of their commits, although batches run side by side."""
-    return locks.part_lock(run.target, "history")
+    # The savepoint gives the row a higher xmin than any that the run wrote. By that a verify tells later edits.
+    return f"{locks.part_lock(run.target, 'history')}; savepoint recorded"
 
 
-def _insert(run: Run, values: dict[str, Any], note: str | None = None) -> str:
+def insert(run: Run, values: dict[str, Any], note: str | None = None) -> str:
+    """SQL that adds a row for the run."""
     options, table = run.options, table_for(run.target)
     row = {
         **(asdict(run.task) if run.task else {}),

@@ -16,7 +16,7 @@ from airflow_incremental.postgres.names import commas, null_test
 
 def around(scope: Scope, table: Table, writes: list[Operation]) -> list[Operation]:
     """The writes, and in a build or under auto what the hooks' columns need before and after them."""
-    run, is_kept = scope.run, scope.decision.mode in ("incremental", "backfill")
+    run, is_kept = scope.run, scope.run.options.keeps_rows and scope.decision.mode not in ("create", "full_refresh")
     if is_kept and not (run.options.strategy == "auto" and hook_columns.are_filled(run)):
         return writes
     columns = [c for c in hook_columns.find(run, table, scope.query.columns) if not (c.generated or c.identity)]
