@@ -135,7 +135,8 @@ class Run:
             return RunLock(**vars(activity.now(self.session)), is_shared=part is not None, write_counts=counts)
 
     def count_writes(self) -> WriteCounts:
-        return write_counts.read(self.session) if self.options.strategy == "auto" else {}
+        is_captured = self.options.strategy == "auto" and not self.model.source_conn_id
+        return write_counts.read(self.session) if is_captured else {}
 
     def is_read_by(self, query: Rendered) -> bool:
         """Whether the SQL, or a query that its template ran, reads the target under any name."""

@@ -15,6 +15,8 @@ def each_source(changes: SourceChanges | None) -> list[str]:
 
 def summary(method: str | None, reason: str | None, changes: SourceChanges | None) -> str:
     """Say in one line what led to the method. It is empty for a run that has none."""
+    if method == "partial" and not changes:
+        return reason or ""
     if method == "partial":
         return ", ".join(each_source({table: rows for table, rows in (changes or {}).items() if rows != 0}))
     return {"full": f"because {reason}", "skipped": "no source has changed"}.get(method or "", "")

@@ -49,6 +49,11 @@ def grouping_by_hash(session: Session) -> AbstractContextManager[None]:
     return settings.overridden(session, work_mem=_WORK_MEMORY, enable_sort="'off'")
 
 
+def grouping_by_sort(session: Session) -> AbstractContextManager[None]:
+    """For groups that are nearly as many as the rows, which a hash table would spill."""
+    return without(session, ("enable_hashagg",))
+
+
 def sample(session: Session, table: Relation, columns: list[Name] | None) -> None:
     """Gather just enough statistics to look rows up. With columns named, autovacuum still does the full job later."""
     if columns != []:

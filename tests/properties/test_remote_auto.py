@@ -5,6 +5,8 @@ from collections import Counter
 
 import pytest
 
+from airflow_incremental.engine.compare import narrowing
+
 NOTES = [None, "", " ", "a", "A", "a ", "N", "NULL", "x|", "é", "😀"]
 SIZES = [None, 0.0, 0.3, 0.30000000000000004, -1e300, 1e-300]
 STEPS = 6
@@ -34,7 +36,7 @@ def change(draw, database, table, serials, stride, *, has_key):
 
 @pytest.mark.parametrize("key", [None, "id", "code"])
 @pytest.mark.parametrize("app", ["postgres", "mariadb", "mysql", "sqlite"], indirect=True)
-def test_the_table_equals_the_source_and_equal_rows_stay(db, app, pull, key):
+def test_the_table_equals_the_source_and_equal_rows_stay(db, app, pull, key, monkeypatch):
     draw = random.Random(f"{app.kind} {key}")
     serials, stride = draw.sample(range(-1000, 1000), 2000), draw.choice([1, 7, 2**40])
     app.execute("create table src (id bigint, code varchar(9), note varchar(9), size double precision)")
@@ -44,6 +46,8 @@ def test_the_table_equals_the_source_and_equal_rows_stay(db, app, pull, key):
         for database, table in draw.choice([[(app, "src")], [(app, "src"), (db, "t")], [(db, "t")]]):
             change(draw, database, table, serials, stride, has_key=bool(key))
         wanted, stored = Counter(app.rows("select * from src")), Counter(db.rows("select * from t"))
+        for threshold in ("_WORTH_A_SAMPLE", "_WORTH_SIFTING"):
+            monkeypatch.setattr(narrowing, threshold, draw.choice([0, 10**6]))
         versions = set(db.rows("select ctid, xmin from t"))
         result = pull(incremental_strategy="auto", unique_key=key)
         assert Counter(db.rows("select * from t")) == wanted

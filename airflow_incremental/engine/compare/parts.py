@@ -33,6 +33,10 @@ class Parts(ABC):
     def number(self, side: Side) -> str:
         """SQL for a row's part, which fits a bigint or is NULL."""
 
+    @abstractmethod
+    def finest(self, side: Side) -> str:
+        """Postgres's SQL for a number, never NULL, that few rows share besides those of one key."""
+
     def holding(self, side: Side, numbers: Sequence[int | None]) -> str:
         """SQL that is true for the rows of these parts, which are in ascending order."""
         return f"{self.number(side)} in ({commas(numbers)})" if numbers else "false"
@@ -47,6 +51,9 @@ class Buckets(Parts):
 
     def number(self, side: Side) -> str:
         return f"abs({side.hash(self.positions)} % {self.count})"
+
+    def finest(self, side: Side) -> str:
+        return side.hash(self.positions)
 
 
 @dataclass(frozen=True)
@@ -63,6 +70,9 @@ class Ranges(Parts):
 
     def number(self, side: Side) -> str:
         return side.hashes.quotient(side.columns[self.position], self.width)
+
+    def finest(self, side: Side) -> str:
+        return f"coalesce({side.columns[self.position].name}, 0)"
 
     def holding(self, side: Side, numbers: Sequence[int | None]) -> str:
         value, whole = (

@@ -8,7 +8,7 @@ from functools import cached_property
 from airflow_incremental.engine.auto.deltas import Saved, Workspace
 from airflow_incremental.engine.auto.extract import Extracted, Extractor
 from airflow_incremental.engine.changeset import ChangeSet
-from airflow_incremental.engine.compare.narrowing import Comparison, Narrowed, narrow
+from airflow_incremental.engine.compare.narrowing import Comparison, Narrowed, foresee, narrow, whole
 from airflow_incremental.engine.extract.normalize import normalize
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.result import DryRun, Method, SchemaChange
@@ -19,10 +19,11 @@ from airflow_incremental.engine.table.schema_change import Alteration
 from airflow_incremental.model.fingerprint import digest
 from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.catalog import Table
-from airflow_incremental.postgres.names import Name, temporary
+from airflow_incremental.postgres.names import Name
 from airflow_incremental.sql import stamps
 
 _FORMAT_VERSION = 1
+_UNCHECKED = "the model's strategy, columns, key or checks are new to the table"
 
 
 class DifferingParts(Scope):
@@ -47,12 +48,13 @@ class DifferingParts(Scope):
 
     def describe(self, found: DryRun) -> None:
         super().describe(found)
-        if table := self._compared_table:
-            found.method, found.reason = _method(self._narrow(table, Into.temporary(temporary("stage")), reads=False))
+        found.method = "full"
+        if (table := self._compared_table) and self.checks_all_rows:
+            found.reason = _UNCHECKED
+        elif table:
+            found.method, found.reason = _method(foresee(self.run, self._comparison(table)))
             reads = {"skipped": "nothing but hashes", "partial": "hashes, and the rows of the parts that differ"}
             found.reads = reads.get(found.method, found.reads)
-        else:
-            found.method = "full"
 
     def extract(self, into: Into, alteration: Alteration | None) -> ChangeSet:
         run, query, table = self.run, self.query, self._compared_table
@@ -60,11 +62,12 @@ class DifferingParts(Scope):
             run.log.method("full", self.decision.reason, {})
             return super().extract(into, alteration)
         with run.log.step("read"):
-            parts = self._narrow(table, into, reads=True)
+            comparison = self._comparison(table)
+            parts = whole(comparison, into, _UNCHECKED) if self.checks_all_rows else narrow(run, comparison, into)
             query.reader.close()
         method, reason = _method(parts)
         run.log.method(method, reason, {})
-        found = Extracted(parts.size, Saved(into.relation, parts.size))
+        found = Extracted(parts.read, Saved(into.relation, parts.size))
         planner.begin_bulk_work(run.session)
         if query.key and self.checks_all_rows:
             self.strategy.deduplicate(run, into.relation, query, [])
@@ -83,10 +86,10 @@ class DifferingParts(Scope):
     def _compared_table(self) -> Table | None:
         return self.decision.kept_table if self.decision.mode == "incremental" else None
 
-    def _narrow(self, table: Table, into: Into, *, reads: bool) -> Narrowed:
+    def _comparison(self, table: Table) -> Comparison:
         query = self.query
         stamped = [name for name in query.columns if name in self._stamps or name == query.stamp]
-        comparison = Comparison(
+        return Comparison(
             query.reader,
             table,
             names=[name for name in query.columns if name not in stamped and name in table.columns],
@@ -95,9 +98,8 @@ class DifferingParts(Scope):
             suspect=" or ".join(f"{name} is null" for name in stamped if name in table.columns) or "false",
             columns=list(query.columns.values()),
             constants=query.constants(self.lock.clock),
+            may_split_keys=True,
         )
-        why = "the table has yet to be compared under this model's columns, key and checks"
-        return narrow(self.run, comparison, into, why_whole=why if self.checks_all_rows else None, reads=reads)
 
     @cached_property
     def _stamps(self) -> set[Name]:
@@ -115,8 +117,8 @@ class DifferingParts(Scope):
 
 
 def _method(parts: Narrowed) -> tuple[Method, str]:
-    if parts.why_whole:
-        return "full", parts.why_whole
-    if parts.differing:
-        return "partial", f"the hashes of {parts.differing:,} of {parts.count:,} parts differ from the source's"
+    if (tally := parts.tally) is None:
+        return "full", str(parts.why_whole)
+    if tally.differing:
+        return "partial", f"the hashes of {tally.differing:,} of {tally.parts:,} parts differ from the source's"
     return "skipped", "the hashes of all parts are the same as the source's"

@@ -9,8 +9,13 @@ import pytest
 
 from airflow_incremental import IncrementalError
 from airflow_incremental.engine.compare import narrowing
+from airflow_incremental.engine.compare.sums import PartSums
 from airflow_incremental.engine.sources import lazy_connection
+from airflow_incremental.engine.sources.postgres import source as postgres_source
+from airflow_incremental.model.jinja.template import Template
+from airflow_incremental.model.model import Definition
 from tests.support.apps import numbers
+from tests.support.docs import code_blocks
 
 ROWS = 20_000
 
@@ -36,6 +41,8 @@ def test_every_kind_of_change_arrives(db, app, auto, key):
     assert db.column("select extra from t") == [7, 7, 7]
     app.execute("delete from src")
     assert auto(unique_key=key).rows_deleted == 3
+    app.execute("insert into src values (5, 'e', 1)")
+    assert auto(unique_key=key).rows_inserted == 1
 
 
 def fill(app, key="n", kind="bigint"):
@@ -68,7 +75,7 @@ def crossed(log):
         ("postgres", "n", "bigint", "id"),
         ("postgres", "n * 1000003::bigint - 9000000000", "bigint", None),
         ("postgres", "md5(n::text)::uuid", "uuid", "id"),
-        ("postgres", "md5(n::text)", 'text collate "und-x-icu"', None),
+        ("postgres", "md5(n::text)", 'text collate "und-x-icu"', "id"),
         ("mariadb", "n + 18446744073709000000", "bigint unsigned", "id"),
         ("mariadb", "concat(if(n % 2, 'a', 'B'), n)", "varchar(9)", "id"),
     ],
@@ -123,13 +130,13 @@ def test_hashes_and_rows_are_of_one_instant(db, app, auto, monkeypatch):
     fill(app)
     auto()
     app.execute("update src set amount = 100 where id = 1")
-    expected, fetch = app.rows("select * from src"), narrowing._Comparer.fetch
+    expected, fetch = app.rows("select * from src"), PartSums.fetch
 
     def after_a_transfer(*arguments):
         app.execute(f"update src set amount = 50 where id in (1, {ROWS})")
         return fetch(*arguments)
 
-    monkeypatch.setattr(narrowing._Comparer, "fetch", after_a_transfer)
+    monkeypatch.setattr(PartSums, "fetch", after_a_transfer)
     monkeypatch.setattr(lazy_connection, "IDLE_SECONDS", 0)
     assert auto().method == "partial"
     assert sorted(db.rows("select * from t")) == sorted(expected)
@@ -190,8 +197,11 @@ def test_a_key_that_has_two_spellings_stays_one_key(db, source, auto):
     auto(unique_key="id")
     source.execute("update src set id = 3.0 where id = 3")
     result = auto(unique_key="id")
-    assert (result.method, result.rows_inserted, result.rows_deleted) == ("full", 0, 0)
+    assert (result.method, result.rows_inserted, result.rows_deleted) == ("partial", 0, 0)
     assert db.value("select id::text from t where id = 3") == "3.0"
+    source.execute("insert into src values (4.0, 2)")
+    with pytest.raises(IncrementalError, match="more than once"):
+        auto(unique_key="id")
 
 
 @pytest.mark.parametrize("columns", ["id::integer, amount, note", "id, note", "note, id, amount"])
@@ -210,3 +220,54 @@ def test_a_flawed_value_is_named(mariadb_app, auto):
     mariadb_app.execute("update src set day = '0000-00-00' where id = 9")
     with pytest.raises(IncrementalError, match="column day holds a zero or impossible date"):
         auto()
+
+
+def test_a_partitioned_table_of_many_columns_with_awkward_names(db, source, auto):
+    extra = ", ".join(f"n + {n} as c{n}" for n in range(900))
+    source.execute(f"""create table src as
+        select n as part, date '2024-01-01' + n as total, n::text as "a ""%", n as hash, n as size, {extra}
+        from generate_series(1, 100) n""")
+    options = {"partition_by": {"column": "total", "interval": "month"}}
+    auto(**options)
+    source.execute("update src set total = total + 400, c899 = 0 where part = 3")
+    assert auto(**options).method == "partial"
+    assert_equal(db, source)
+
+
+def test_a_plan_tells_the_method_and_reads_no_rows(db, hook, source, auto, log):
+    fill(source)
+    auto()
+    source.execute("delete from src where id = 77")
+    options = {"source_conn_id": "app", "incremental_strategy": "auto"}
+    log.clear()
+    found = hook.dry_run(Definition(Template.load("select * from src"), "t", options))
+    assert not any(" rows and " in line for line in log)
+    assert (found.method, found.failure) == ("partial", None)
+    assert db.value("select count(*) from t") == ROWS
+    assert auto().reason == found.reason
+
+
+def test_a_table_that_is_refilled_after_the_snapshot_is_not_taken_for_empty(db, source, auto, monkeypatch):
+    fill(source)
+    auto()
+    describe = postgres_source._Query._check_fields
+
+    def after_a_refill(reader, session):
+        session.execute("select")
+        source.execute("truncate src; insert into src values (1, 1, 'x')")
+        monkeypatch.setattr(postgres_source._Query, "_check_fields", describe)
+        describe(reader, session)
+
+    monkeypatch.setattr(postgres_source._Query, "_check_fields", after_a_refill)
+    with pytest.raises(IncrementalError, match="was replaced or truncated") as caught:
+        auto()
+    assert caught.value.retryable and db.value("select count(*) from t") == ROWS
+
+
+def test_the_example_in_the_docs(db, source):
+    source.execute("create table customers as select n as customer_id, 'a' as name from generate_series(1, 50) n")
+    example, names = code_blocks("docs/auto.md", "python")[0], {}
+    exec(example, names)
+    source.execute("update customers set name = 'b' where customer_id = 1; delete from customers where customer_id = 2")
+    exec(example, names)
+    assert (names["result"].method, names["result"].rows_updated, names["result"].rows_deleted) == ("partial", 1, 1)

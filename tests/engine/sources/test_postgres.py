@@ -282,5 +282,9 @@ def test_a_replica(db, pull, monkeypatch):
             assert standby.value("select pg_is_in_recovery()")
             standby.begin("select from src")
             results = [pull(unique_key="id", checkpoint_column="at", lookback="1 day") for _ in range(2)]
+            pull(target="mirror", incremental_strategy="auto")
+            db.execute("delete from mirror where id = 2")
+            repaired = pull(target="mirror", incremental_strategy="auto")
+    assert (repaired.method, repaired.rows_inserted) == ("partial", 1)
     assert [result.rows_read for result in results] == [3, 2]
     assert results[1].checkpoint_after == datetime(2024, 1, 5, tzinfo=timezone.utc)
