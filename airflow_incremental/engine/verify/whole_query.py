@@ -63,7 +63,7 @@ class WholeQuery(Scope):
             stage = Stage(run, query, into, self.lock.clock, self.zone)
             first, *rest = ((window, RowFilter(self._range(window, window))) for window in self._windows)
             stage.read(first[1], ((self._render(window), its_filter) for window, its_filter in rest))
-            parts = Narrowed(stage.size, f"select tableoid, ctid, * from {table.relation}")
+            parts = Narrowed(Comparison(query.reader, table, ()), stage.size, stage.size)
             return parts, _is_old(span, _earliest(span, run.session, str(SOURCE_ROWS)))
         shared = [name for name in names if name in table.columns]
         flag = query.flag
