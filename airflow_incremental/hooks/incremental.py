@@ -112,8 +112,7 @@ class IncrementalHook(BaseHook):
         """
         outcomes: list[Outcome] = []
         with about(schema):
-            rebuilt = ["*"] if read_flag("full_refresh", full_refresh) else []
-            with self.schema_copy(Replication(source_conn_id, schema, **options, rebuilt=rebuilt)) as copy:
+            with self.schema_copy(Replication.read(source_conn_id, schema, full_refresh, options)) as copy:
                 copy.run(copy.tables(), None, outcomes.append)
             raise_failures(outcomes)
         return [outcome.result for outcome in outcomes if outcome.result]

@@ -13,7 +13,7 @@ from airflow_incremental.model import fingerprint
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Claim, Definition
 from airflow_incremental.model.options import OPTION_NAMES, combine, is_inert, parse
-from airflow_incremental.model.options.values import listed
+from airflow_incremental.model.options.values import listed, read_flag
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.postgres.names import Name, Relation
 
@@ -22,6 +22,16 @@ Names = str | Sequence[str]
 _MARK_VERSION = 1
 _MAX_CONCURRENCY = 64
 _WILDCARD = re.compile(r"[*?\[]")
+_HOOK_OPTIONS = (
+    "source_schema",
+    "include",
+    "exclude",
+    "overrides",
+    "take_over",
+    "concurrent_tables",
+    "single_snapshot",
+    "allow_empty",
+)
 _OVERRIDE_KEYS = {*OPTION_NAMES, "target", "sql"} - {"schema", "source_conn_id"}
 
 
@@ -81,6 +91,13 @@ class Replication:
     backfills: Mapping[str, Backfill] = field(default_factory=dict)
     context: Mapping[str, Any] = field(default_factory=dict)
     on_env_var: Callable[[str, str], None] = lambda value, name: None
+
+    @classmethod
+    def read(cls, source_conn_id: str, schema: str, full_refresh: object, options: Mapping[str, Any]) -> Replication:
+        """From the hook's arguments."""
+        for name in options.keys() - _HOOK_OPTIONS:
+            raise IncrementalError(f"unknown option {name!r}.", did_you_mean(name, _HOOK_OPTIONS))
+        return cls(source_conn_id, schema, **options, rebuilt=["*"] * read_flag("full_refresh", full_refresh or False))
 
     def check(self, conn_id: str) -> None:
         """Refuse whatever is wrong whichever tables the source has. ``conn_id`` is the target's."""

@@ -22,6 +22,7 @@ from airflow_incremental.engine.sources.postgres.source import Postgres
 from airflow_incremental.engine.task import Task
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.model.replication import TableCopy
+from airflow_incremental.postgres.names import MAX_NAME_BYTES
 from airflow_incremental.postgres.session import Session
 
 _POLL_SECONDS = 0.25
@@ -127,6 +128,8 @@ class Queue:
         self, copy: TableCopy, connections: Connections, session: Session, source: Postgres | DbapiSource, log: RunLog
     ) -> Result:
         source.context.log = log
+        if len(copy.target.name.text.encode()) > MAX_NAME_BYTES:
+            raise IncrementalError("the name is too long for Postgres.", "Set a shorter target for it in overrides.")
         if copy.source.hides_rows:
             log.warn("Row security applies to the source's role, so the copy has only the rows that it may see.")
         shared = replace(connections, open_source=lambda *_: nullcontext(source))

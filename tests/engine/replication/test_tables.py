@@ -68,6 +68,13 @@ def test_a_key_that_select_leaves_out_is_no_key(db, mysql_app, replicate):
     assert db.rows("table raw.t") == [(1,)]
 
 
+def test_a_name_that_postgres_would_cut_needs_another(sqlite_app, replicate):
+    sqlite_app.execute(f"create table {'x' * 64} (id int)")
+    with pytest.raises(IncrementalError, match="Set a shorter target"):
+        replicate()
+    assert replicate(overrides={"x*": {"target": "x"}}).keys() == {"x"}
+
+
 def test_the_index_of_a_virtual_table_is_left_out(sqlite_app, replicate):
     sqlite_app.execute("""create virtual table search using fts5(body);
         create table t (id integer primary key autoincrement)""")
@@ -116,6 +123,7 @@ def test_mistakes_are_refused_before_any_table_is_copied(db, shop, replicate):
         ({"overrides": {"log_*": {"target": "log"}}}, "would be copied to raw.log"),
         ({"source_schema": "pubic"}, "no schema 'pubic'.\nDid you mean 'public'"),
         ({"source_conn_id": "warehouse"}, "a connection of its own"),
+        ({"exlude": "orders"}, "Did you mean 'exclude'"),
         ({"concurrent_tables": 0}, "concurrent_tables cannot be 0"),
     ]:
         with pytest.raises(IncrementalError, match=message):
