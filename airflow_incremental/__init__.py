@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from airflow_incremental.engine.result import Result, SchemaDiff
+    from airflow_incremental.engine.result import FreshnessError, Result, SchemaDiff
     from airflow_incremental.errors import IncrementalError
     from airflow_incremental.hooks.incremental import IncrementalHook
     from airflow_incremental.model.windows import backfill_windows
@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from airflow_incremental.operators.schema_diff import SchemaDiffOperator
 
 __all__ = [
+    "FreshnessError",
     "IncrementalError",
     "IncrementalHook",
     "IncrementalOperator",
@@ -29,6 +30,7 @@ __all__ = [
 
 # Airflow imports this package while it discovers providers, when importing Airflow back would be a cycle.
 _HOMES = {
+    "FreshnessError": "engine.result",
     "IncrementalError": "errors",
     "IncrementalHook": "hooks.incremental",
     "IncrementalOperator": "operators.incremental",

@@ -67,7 +67,8 @@ def _describe_table(table: Table) -> dict[str, Any]:
         "error": error or problem,
         "schema_drift": drift,
         "failed_checks": table.failed_checks,
-        "note": _note(error, problem, *drift, *table.failed_checks, last and _method(last)),
+        "freshness": table.freshness and table.freshness.to_json(),
+        "note": _note(error, problem, table.too_old, *drift, *table.failed_checks, last and _method(last)),
     }
 
 

@@ -43,6 +43,7 @@ class Query:
     :param stamp: the ``batch_timestamp_column``.
     :param updatable: the columns that a merge may update.
     :param flag: the ``deleted_column``.
+    :param dated_by: the column by which ``freshness`` is judged.
     :param hashed: the columns by whose hash stored rows are looked up.
     :param measured: known only after an index has refused a value as too long.
     """
@@ -58,6 +59,7 @@ class Query:
     partitioned_by: Name | None
     flag: Column | None
     meta: MetaColumns
+    dated_by: Name | None = None
     hashed: Sequence[Name] = ()
     measured: Mapping[Name, ValueStats] = field(default_factory=dict)
 

@@ -6,6 +6,9 @@ from dataclasses import asdict, astuple, dataclass, field
 from datetime import date
 from typing import Any, Literal
 
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.freshness import Freshness
+
 Mode = Literal["create", "incremental", "full_refresh", "backfill", "repair"]
 Method = Literal["skipped", "partial", "full"]
 ChangeKind = Literal["added", "removed", "changed"]
@@ -91,6 +94,7 @@ class Result:
     :param source_changes: how many rows of each table that it reads have changed, or None where that is not known.
     :param duration: seconds from connecting until just before the commit.
     :param timings: seconds by step.
+    :param freshness: how old the table's newest row was, if the model sets limits for that.
     """
 
     target: str
@@ -109,10 +113,18 @@ class Result:
     timings: dict[str, float] = field(default_factory=dict)
     method: Method | None = None
     source_changes: dict[str, int | None] = field(default_factory=dict)
+    freshness: Freshness | None = None
 
     def to_json(self) -> dict[str, Any]:
         checkpoints = {"checkpoint_before": self.checkpoint_before, "checkpoint_after": self.checkpoint_after}
-        return {**asdict(self), **{name: _json_value(value) for name, value in checkpoints.items()}}
+        plain = {name: _json_value(value) for name, value in checkpoints.items()}
+        return {**asdict(self), **plain, "freshness": self.freshness and self.freshness.to_json()}
+
+
+class FreshnessError(IncrementalError):
+    """A run has committed its ``result``, and the table's newest row is older than ``error_after`` allows."""
+
+    result: Result
 
 
 @dataclass(frozen=True)

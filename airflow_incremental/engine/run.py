@@ -16,7 +16,7 @@ from airflow_incremental.engine.planning import default_append, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
 from airflow_incremental.engine.scopes.base import MAX_TRIES, NoRows, Scope, State, Unit
-from airflow_incremental.engine.table import grants, hooks
+from airflow_incremental.engine.table import freshness, grants, hooks
 from airflow_incremental.errors import IncrementalError, prefaced
 from airflow_incremental.postgres import deadlocks, locks, planner
 from airflow_incremental.postgres.errors import DatabaseError
@@ -44,6 +44,7 @@ def materialize(run: Run, repair: Callable[[Run, RunLock], Scope] | None = None)
     result = run.log.result
     with prefaced("the rows are committed, but a post_hook outside the transaction failed"):
         hooks.run_each(run, "post_hook", incremental=run.log.is_incremental, in_transaction=False)
+    freshness.enforce(run)
     return result
 
 
@@ -138,6 +139,7 @@ def _record(scope: Scope, counts: Counts, state: State, note: str | None) -> Non
             grants.apply(run)
         store.record_progress(run, state.resume, note)
         return
+    freshness.measure(run, decision)
     if decision.already_applied:
         made = hooks.made_earlier(run)
     else:

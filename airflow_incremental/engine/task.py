@@ -21,3 +21,8 @@ class Task:
     try_number: int
     run_key: str
     rebuild_key: str
+
+    @property
+    def is_backfill(self) -> bool:
+        """Whether its DAG run is one of an Airflow backfill's, which alone share a request."""
+        return self.rebuild_key != self.run_key

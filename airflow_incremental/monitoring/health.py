@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
 from typing import Literal, get_args
@@ -12,6 +12,7 @@ from typing import Literal, get_args
 from airflow_incremental.engine.history.reader import Record
 from airflow_incremental.engine.result import SchemaChange
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.freshness import Freshness
 from airflow_incremental.monitoring import schedule
 from airflow_incremental.monitoring.dags import Dag
 from airflow_incremental.monitoring.instances import FAILED_STATES, Instance
@@ -83,9 +84,9 @@ class Table:
             return "failing"
         if self.problem:
             return "unreadable"
-        if self.is_stale:
+        if self.is_stale or (self.freshness and self.freshness.status == "error"):
             return "stale"
-        if self.drift or self.failed_checks:
+        if self.too_old or self.drift or self.failed_checks:
             return "warning"
         return "healthy" if self.last_success else "new"
 
@@ -135,16 +136,30 @@ class Table:
 
     @cached_property
     def is_stale(self) -> bool:
-        # A backfill brings no new rows.
-        last = next((run for run in self.runs if run.succeeded and run.mode != "backfill"), self.last_success)
+        last = self._last_load
         limits = [schedule.stale_at(writer.dag.timetable, last.finished_at) for writer in self.writers] if last else []
         return any(limit and limit < self.now for limit in limits)
+
+    @cached_property
+    def freshness(self) -> Freshness | None:
+        """The newest row that the last load found, judged by the present time."""
+        found = Freshness.from_json(self._last_load.freshness) if self._last_load else None
+        return found and replace(found, judged_at=self.now)
+
+    @property
+    def too_old(self) -> str | None:
+        if self.freshness is None or self.freshness.status == "pass":
+            return None
+        text = str(self.freshness)
+        return f"{text[0].upper()}{text[1:]}."
 
     @cached_property
     def failure(self) -> Failure | None:
         """Why the last attempt failed. Some failures leave no row in the history, and only Airflow knows of them."""
         instance = self._failed_instance
         last = next((run for run in self.runs if not (instance and _is_sibling_success(run, instance))), None)
+        if instance and last and _failed_for_age(instance, last):
+            return Failure("The rows are committed, but the newest was older than error_after allows.", last)
         if instance and _is_unrecorded(instance, last):
             if instance.state != "upstream_failed":
                 is_unread = self.problem or (self.runs and last is not self.runs[0])
@@ -169,6 +184,11 @@ class Table:
         """The checks that failed the last run, or else those that the rows now in the table were loaded with."""
         runs = [*self.runs[:1], *filter(None, [self.last_success])]
         return next((run.failed_checks for run in runs if run.failed_checks), [])
+
+    @property
+    def _last_load(self) -> Record | None:
+        # A backfill brings no new rows.
+        return next((run for run in self.runs if run.succeeded and run.mode != "backfill"), self.last_success)
 
     @property
     def _failed_instance(self) -> Instance | None:
@@ -198,9 +218,18 @@ def _is_unrecorded(failed: Instance, last: Record | None) -> bool:
         return True
     if (_task(last), last.map_index) != (_task(failed), failed.map_index):
         return last.finished_at < failed.changed_at
+    return last.succeeded or not _is_same_try(failed, last)
+
+
+def _failed_for_age(failed: Instance, last: Record) -> bool:
+    return _is_same_try(failed, last) and (last.freshness or {}).get("status") == "error"
+
+
+def _is_same_try(failed: Instance, run: Record) -> bool:
+    if (_task(run), run.map_index) != (_task(failed), failed.map_index) or failed.state == "upstream_failed":
+        return False
     # An instance that waits to retry may already carry the number of its next try.
-    is_same_try = last.try_number == failed.try_number or failed.state == "up_for_retry"
-    return last.succeeded or not is_same_try or failed.state == "upstream_failed"
+    return run.try_number == failed.try_number or failed.state == "up_for_retry"
 
 
 def headline(message: str) -> str:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import DAG, Context, XComArg
 
+from airflow_incremental.engine.result import FreshnessError, Result
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.internals import is_unresolved
 from airflow_incremental.model import blind_append
@@ -34,7 +35,6 @@ from airflow_incremental.operators.task import identify, with_start
 from airflow_incremental.postgres.names import split_table
 
 if TYPE_CHECKING:
-    from airflow_incremental.engine.result import Result
     from airflow_incremental.hooks.incremental import IncrementalHook
 
 Columns = str | Sequence[str]
@@ -80,6 +80,8 @@ class IncrementalOperator(LoadOperator):
     :param vars: values for ``var()``.
     :param source_conn_id: run the SELECT on this connection's database.
     :param checks: for example ``[{"not_null": ["id"]}, "amount >= 0"]``. A failed check fails the run.
+    :param freshness: for example ``{"warn_after": "2 hours", "error_after": "1 day"}``. The rows commit, and then the
+        task warns or fails if the newest is older than that.
     :param deleted_column: a flag or a time in the query; keys that have it set are removed from the target.
     :param hard_deletes: what to do with keys that are gone from the source.
     :param partition_by: for example ``{"column": "ordered_at", "interval": "month"}``.
@@ -131,6 +133,7 @@ class IncrementalOperator(LoadOperator):
         vars: Mapping[str, Any] | None = None,
         source_conn_id: str | None = None,
         checks: Hooks | None = None,
+        freshness: Mapping[str, timedelta | str | None] | None = None,
         deleted_column: str | None = None,
         hard_deletes: str | Mapping[str, Any] | None = None,
         partition_by: Mapping[str, Any] | None = None,
@@ -213,6 +216,11 @@ class IncrementalOperator(LoadOperator):
         with self.hook_for(self.conn_id) as hook, hook.connected():
             try:
                 result = hook.run(definition, task)
+            except FreshnessError as error:
+                # A failed task returns nothing, yet its rows are in. Its asset event is left to the next success.
+                context["ti"].xcom_push(key="return_value", value=error.result.to_json())
+                metrics.committed(self.dag_id, self.task_id, error.result)
+                raise
             finally:
                 self.compiled_sql = hook.compiled_sql
             self._finished = hook, result

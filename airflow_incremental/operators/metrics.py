@@ -12,8 +12,14 @@ from airflow_incremental.internals import Stats, normalize_name_for_stats
 
 
 def succeeded(dag_id: str, task_id: str, result: Result) -> None:
+    committed(dag_id, task_id, result)
+    for prefix, tags in _series(dag_id, task_id, target=result.target):
+        Stats.incr(f"{prefix}.successes", 1, tags=tags)
+
+
+def committed(dag_id: str, task_id: str, result: Result) -> None:
     counts = {name: getattr(result, name) for name in COUNTS}
-    counts |= {"successes": 1, "schema_changes": len(result.schema_changes), "warnings": len(result.warnings)}
+    counts |= {"schema_changes": len(result.schema_changes), "warnings": len(result.warnings)}
     if result.method:
         counts |= {f"{method}_runs": int(method == result.method) for method in get_args(Method)}
         counts["source_changes"] = sum(filter(None, result.source_changes.values()))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
@@ -21,7 +21,7 @@ UNSUPPORTED_KEYS = ("contract", "sql_header", "store_failures", "store_failures_
 _MATERIALIZATIONS = ("view", "table", "incremental", "snapshot", "ephemeral")
 # What dbt-postgres reads past, beyond the keys that do nothing for any model here.
 _IGNORED_KEYS = frozenset(
-    """on_configuration_change column_types static_analysis freshness packages python_version submission_method
+    """on_configuration_change column_types static_analysis packages python_version submission_method
     table_format table_type format catalog catalog_name external_volume base_location_root base_location_subpath
     target_lag refresh_mode initialize row_access_policy table_tag snowflake_initialization_warehouse partitioned_by
     bucketed_by bucket_count s3_data_dir s3_data_naming write_compression table_properties properties options engine
@@ -86,7 +86,7 @@ def options_of(
     for key, value in config.items():
         if key in (*PLACING_KEYS, *TEST_KEYS, *UNSUPPORTED_KEYS) or key in _IGNORED_KEYS or is_inert(key, value):
             continue
-        if isinstance(value, Default):
+        if isinstance(value, Default) or (key == "freshness" and _is_dbt_s_freshness(value)):
             continue
         if key in (*OPTION_NAMES, "predicates", "invalidate_hard_deletes"):
             kept[key] = value
@@ -119,7 +119,7 @@ def as_dbt_reads(options: dict[str, Any]) -> dict[str, Any]:
         if variant != "microbatch" and not options.get("checkpoint_column"):
             options.pop("lookback", None)
     ignored = [key for kind in (str(materialized), str(variant)) if kind in RULES for key in RULES[kind].dbt_ignores]
-    return {key: value for key, value in options.items() if key not in ignored and value not in ([], "")}
+    return {key: value for key, value in _without(options, ignored).items() if value not in ([], "")}
 
 
 def table_as_auto(options: dict[str, Any]) -> dict[str, Any]:
@@ -128,8 +128,18 @@ def table_as_auto(options: dict[str, Any]) -> dict[str, Any]:
         return options
     # An action is a mistake on a table, and is left in to be reported.
     idle = (*_IDLE_ON_A_TABLE, "hard_deletes") if _ignores_deletes(options.get("hard_deletes")) else _IDLE_ON_A_TABLE
-    kept = {key: value for key, value in options.items() if key not in idle}
-    return {**kept, "materialized": "incremental", "incremental_strategy": "auto"}
+    return {**_without(options, idle), "materialized": "incremental", "incremental_strategy": "auto"}
+
+
+def _without(options: Mapping[str, Any], idle: Collection[str]) -> dict[str, Any]:
+    """Drop the options that have no use, though ``freshness`` gives ``event_time`` one."""
+    needed = "event_time" if options.get("freshness") and "freshness" not in idle else None
+    return {key: value for key, value in options.items() if key not in idle or key == needed}
+
+
+def _is_dbt_s_freshness(value: Any) -> bool:
+    """Whether it is written as dbt's, whose ``build_after`` and other keys each hold a count and a period."""
+    return isinstance(value, Mapping) and all(isinstance(each, Mapping | None) for each in value.values())
 
 
 def _ignores_deletes(hard_deletes: Any) -> bool:

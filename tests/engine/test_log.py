@@ -46,7 +46,7 @@ def test_the_history_holds_the_figures_of_the_result(db, run):
     result = run("select 2 as id, date '2024-01-02' as day, 1 as extra", checkpoint_column="day")
     figures = json.loads(json.dumps(result.to_json()))
     stored = db.value("select to_json(r) from _incremental_runs r order by id desc")
-    stored |= {"method": None, "source_changes": {}}
+    stored |= {"method": None, "source_changes": {}, "freshness": None}
     assert {name: stored[name] for name in figures} == {**figures, "target": "t"}
     assert (stored["status"], stored["format_version"], stored["checkpoint_after"]) == ("success", 1, "2024-01-02")
 

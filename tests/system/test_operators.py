@@ -109,7 +109,7 @@ class TestTemplating:
         # The table is kept in the target's schema, and holds checkpoints of every type as text.
         checkpoint = row["checkpoint_after"] and int(row["checkpoint_after"])
         stored = {**row, "target": f"dev.{row['target']}", "checkpoint_after": checkpoint}
-        stored |= {"method": None, "source_changes": {}}
+        stored |= {"method": None, "source_changes": {}, "freshness": None}
         assert xcom == {name: stored[name] for name in xcom}
         assert run.path == f"/dags/{row['dag_id']}/dagRuns/{row['run_id']}"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from airflow_incremental.engine.context import Decision, Run
 from airflow_incremental.engine.query import Query, find_column, time_column
 from airflow_incremental.engine.strategies.base import Strategy
+from airflow_incremental.engine.table import freshness
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.options import Options
@@ -63,6 +64,7 @@ def describe(
         partitioned_by=find("partition_by", options.partition_by.column if options.partition_by else None),
         flag=_checked_flag(outputs[flag]) if flag else None,
         meta=meta,
+        dated_by=freshness.column_of(options, columns) if options.freshness else None,
     )
 
 

@@ -15,9 +15,16 @@ from airflow_incremental.postgres.session import Session
 
 STATUSES = ("success", "failed")
 _SCHEMA_EVENTS = 100
+# A backfill brings no new rows.
+_IS_LOAD = "status = 'success' and mode <> 'backfill'"
 # Nearly all of these lists are empty, and not worth decoding.
 _LISTS = {name: f"nullif({name}, '[]')" for name in ("schema_changes", "warnings")}
-_IN_RESUME = {"method": "resume->>'method'", "source_changes": "resume->'source_changes'"}
+# Where each is, which runs have it, and of which an overview wants it: a state is as large as the rest of its row.
+_IN_RESUME = {
+    "method": ("resume->>'method'", "strategy = 'auto'", "successes = 1"),
+    "source_changes": ("resume->'source_changes'", "strategy = 'auto'", "successes = 1"),
+    "freshness": ("resume->'freshness'", _IS_LOAD, "loads = 1"),
+}
 
 
 @dataclass(frozen=True)
@@ -68,6 +75,7 @@ class Record(NamedTuple):
     warnings: list[str] | None
     method: Method | None
     source_changes: dict[str, int | None] | None
+    freshness: dict[str, Any] | None
     timings: dict[str, float] | None = None
     compiled_sql: str | None = None
 
@@ -113,17 +121,16 @@ def latest(
 
     :param targets: tables of one schema.
     :param before: only runs with a lower id.
-    :param in_full: with their timings and SQL. Otherwise only the last success has its method and source changes.
+    :param in_full: with their timings and SQL. Otherwise only the last success has what ``resume`` holds.
     """
     table, found = store.table_for(targets[0]), {target.name.text: list[Record]() for target in targets}
     if catalog.exists(session, table):
         names = [name for name in Record._fields if in_full or name not in Record._field_defaults]
         stored = [name for name in names if name not in _IN_RESUME]
-        # An auto model's state is as large as the rest of its row, so it is looked up only where it is wanted.
-        is_opened = "strategy = 'auto'" if in_full else "strategy = 'auto' and successes = 1"
         sql = _LISTS | {
-            name: f"case when {is_opened} then (select {value} from {table} own where own.id = ranked.id) end"
-            for name, value in _IN_RESUME.items()
+            name: f"""case when {has_it} and {in_full or is_wanted}
+                then (select {value} from {table} own where own.id = ranked.id) end"""
+            for name, (value, has_it, is_wanted) in _IN_RESUME.items()
         }
         # With the status as a range and in the order, only the index on (target, status, id) fits. Given an
         # equality, the planner may walk the primary key backwards through the runs of every other table.
@@ -131,7 +138,8 @@ def latest(
             select {commas(sql.get(name, name) for name in names)}
             from unnest({_array(found)}) wanted_target, lateral (
                 select run.*, row_number() over newest as age,
-                    count(*) filter (where status = 'success') over newest as successes
+                    count(*) filter (where status = 'success') over newest as successes,
+                    count(*) filter (where {_IS_LOAD}) over newest as loads
                 from unnest({_array(statuses)}) wanted_status, lateral (
                     select {commas(stored)} from {table}
                     where target = wanted_target and status between wanted_status and wanted_status

@@ -27,6 +27,7 @@ NOTE = "note"
 _PRUNABLE = "not applied_once and rebuild_key is null"
 # The key in ``resume`` of the schema that the run was given.
 _AIM = "aim"
+_FRESHNESS = "freshness"
 RETENTION = "90 days"
 # A task is not told which Airflow backfill it is part of, so runs this close together count as the same one.
 _BACKFILL_GAP = "24 hours"
@@ -156,6 +157,8 @@ def record_success(run: Run, entry: Entry, note: str | None) -> None:
     # Only auto has these, so they go with its state and need no columns.
     if (refresh := {name: values.pop(name) for name in ("method", "source_changes")})["method"]:
         values["resume"] = {**(entry.resume or {}), **refresh}
+    if freshness := values.pop(_FRESHNESS):
+        values["resume"] = {**(values["resume"] or {}), _FRESHNESS: freshness}
     run.session.execute(f"""
         {_in_order(run)}; {insert(run, values, note)};
         delete from {batches_of(run)};
@@ -253,7 +256,8 @@ def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
             f"its last run was recorded in format {version}, and this release reads up to {FORMAT_VERSION}.",
             "Upgrade airflow-incremental.",
         )
-    return Entry({key: value for key, value in (resume or {}).items() if key != _AIM} or None, hook_objects)
+    state = {key: value for key, value in (resume or {}).items() if key not in (_AIM, _FRESHNESS)}
+    return Entry(state or None, hook_objects)
 
 
 def _has_succeeded(session: Session, target: Relation, condition: str) -> bool:

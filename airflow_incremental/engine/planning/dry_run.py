@@ -14,6 +14,7 @@ from airflow_incremental.engine.history import aim
 from airflow_incremental.engine.planning import default_append, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Compiled, DryRun, SchemaDiff
+from airflow_incremental.engine.table import freshness
 from airflow_incremental.errors import IncrementalError, shortened
 from airflow_incremental.postgres import activity, catalog
 from airflow_incremental.postgres.errors import DatabaseError
@@ -59,6 +60,7 @@ def describe_run(run: Run) -> DryRun:
             for operation in plan_for(scope).operations:
                 operation.describe(scope, found)
             scope.foresee_emptying()
+            freshness.describe(run, scope.query, found)
     except IncrementalError as error:
         if error.retryable:
             raise

@@ -92,6 +92,7 @@ def missing(
     wanted += _hash_index(query)
     if run.options.keeps_rows:
         wanted += [IndexSpec(tuple(names)) for names in checks.unique_columns(run, columns)]
+        wanted += [IndexSpec((name,), ordered=True) for name in columns if name == query.dated_by]
     found, present = [], list(present)
     for index in wanted:
         if not any(map(index.is_served_by, present)):

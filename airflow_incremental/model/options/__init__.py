@@ -92,6 +92,19 @@ class PartitionOption(_Strict):
     interval: Annotated[Unit, Lowered] = "month"
 
 
+class FreshnessOption(_Strict):
+    warn_after: Annotated[timedelta | None, BeforeValidator(values.age)] = None
+    error_after: Annotated[timedelta | None, BeforeValidator(values.age)] = None
+
+    @model_validator(mode="after")
+    def _can_take_effect(self) -> FreshnessOption:
+        if not (self.warn_after or self.error_after):
+            raise ValueError("expected warn_after, error_after or both")
+        if self.warn_after and self.error_after and self.warn_after > self.error_after:
+            raise ValueError("expected a warn_after that is no longer than error_after")
+        return self
+
+
 class Options(_Strict):
     materialized: Annotated[Literal["incremental", "table", "view", "snapshot"], Lowered] = "incremental"
     incremental_strategy: Annotated[Strategy | None, Lowered] = None
@@ -118,6 +131,7 @@ class Options(_Strict):
     vars: dict[str, Any] = {}
     source_conn_id: Text | None = None
     checks: Annotated[list[CheckOption], BeforeValidator(values.sql_items)] = []
+    freshness: FreshnessOption | None = None
     deleted_column: Text | None = None
     hard_deletes: Annotated[HardDeletesOption | None, BeforeValidator(_action)] = None
     partition_by: PartitionOption | None = None

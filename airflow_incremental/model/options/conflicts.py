@@ -89,9 +89,9 @@ _NO_INCREMENTAL: dict[Names, str] = {(*_INCREMENTAL, *_MERGE, *_BATCH): "use mat
 RULES = {
     # materialized
     "view": Rule(
-        refuses={**_NO_SNAPSHOT, **_NO_INCREMENTAL, _TABLE: "use materialized='table'"},
+        refuses={**_NO_SNAPSHOT, **_NO_INCREMENTAL, (*_TABLE, "freshness"): "use materialized='table'"},
         conflicts=(_SCHEMA_FAILS,),
-        dbt_ignores=(*_DBT_STATEFUL, "indexes", "unlogged"),
+        dbt_ignores=(*_DBT_STATEFUL, "indexes", "unlogged", "freshness"),
     ),
     "table": Rule(
         refuses={**_NO_SNAPSHOT, **_NO_INCREMENTAL}, conflicts=(_SCHEMA_FAILS, _PROTECTED), dbt_ignores=_DBT_STATEFUL
@@ -149,6 +149,10 @@ def check(options: Options) -> None:
         _refuse(options, ("merge_exclude_columns",), "merge_update_columns", "remove merge_update_columns")
     if options.deleted_column:
         _require(options, ("unique_key",), "deleted_column")
+    if options.freshness and not (options.checkpoint_column or options.event_time):
+        raise IncrementalError(
+            "freshness needs a column that dates the rows.", "Set event_time to one that is a date or a timestamp."
+        )
     if options.keeps_rows:
         name = options.snapshot_strategy or options.strategy
         strategy = f"{'strategy' if options.snapshot_strategy else 'incremental_strategy'}={name!r}"

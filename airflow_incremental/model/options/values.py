@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from decimal import Decimal
 from typing import Annotated, Any
@@ -39,6 +40,16 @@ def duration(value: Any) -> timedelta:
     # Postgres counts a lock timeout in milliseconds, in 32 bits.
     seconds = length.total_seconds() if isinstance(length, timedelta) else float(length)
     return timedelta(seconds=min(seconds, 24 * _SECONDS["day"]))
+
+
+def age(value: Any) -> timedelta | None:
+    """A length of time above zero. A bare number is refused: some would mean hours by it, and some seconds."""
+    if value is None:
+        return None
+    with suppress(ValueError):
+        if isinstance(length := span(value), timedelta) and length >= timedelta(seconds=1):
+            return length
+    raise ValueError("expected a timedelta or text such as '2 hours' (seconds to weeks), of a second or more")
 
 
 def sql_items(value: Any) -> Any:
