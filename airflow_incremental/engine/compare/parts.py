@@ -75,10 +75,8 @@ class Ranges(Parts):
         return f"coalesce({side.columns[self.position].name}, 0)"
 
     def holding(self, side: Side, numbers: Sequence[int | None]) -> str:
-        value, whole = (
-            side.hashes.name(side.columns[self.position]),
-            [number for number in numbers if number is not None],
-        )
+        value = side.hashes.name(side.columns[self.position])
+        whole = [number for number in numbers if number is not None]
         # The list is what a scan goes by, as one look-up. The ranges are for an index.
         condition = super().holding(side, whole)
         if 0 < len(spans := self._spans(whole)) <= _MOST_RANGES:

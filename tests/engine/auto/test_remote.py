@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from uuid import uuid4
 
@@ -9,11 +10,13 @@ import pytest
 
 from airflow_incremental import IncrementalError
 from airflow_incremental.engine.compare import narrowing
+from airflow_incremental.engine.compare.comparison import Comparison
 from airflow_incremental.engine.compare.sums import PartSums
 from airflow_incremental.engine.sources import lazy_connection
 from airflow_incremental.engine.sources.postgres import source as postgres_source
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
+from airflow_incremental.monitoring import methods
 from tests.support.apps import numbers
 from tests.support.docs import code_blocks
 
@@ -244,7 +247,8 @@ def test_a_plan_tells_the_method_and_reads_no_rows(db, hook, source, auto, log):
     assert not any(" rows and " in line for line in log)
     assert (found.method, found.failure) == ("partial", None)
     assert db.value("select count(*) from t") == ROWS
-    assert auto().reason == found.reason
+    result = auto()
+    assert methods.summary(result.method, result.reason, result.source_changes) == found.reason
 
 
 def test_a_table_that_is_refilled_after_the_snapshot_is_not_taken_for_empty(db, source, auto, monkeypatch):
@@ -271,3 +275,19 @@ def test_the_example_in_the_docs(db, source):
     source.execute("update customers set name = 'b' where customer_id = 1; delete from customers where customer_id = 2")
     exec(example, names)
     assert (names["result"].method, names["result"].rows_updated, names["result"].rows_deleted) == ("partial", 1, 1)
+
+
+def test_both_sides_hash_at_once_and_a_cancel_stops_both(db, source, auto, monkeypatch):
+    source.execute("create table src as select generate_series(1, 9) as id, 0 as pause")
+    sql = "select id, pg_sleep(pause)::text as slept from src"
+    auto(sql)
+    source.execute("update src set pause = 3600")
+    monkeypatch.setattr(Comparison, "spoiled", lambda self, row_hash: f"{row_hash} + length(pg_sleep(3600)::text)")
+    asleep = "select pid from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'"
+    with ThreadPoolExecutor(1) as thread:
+        running = thread.submit(auto, sql)
+        source.wait_for(asleep)
+        db.execute(f"select pg_cancel_backend({db.wait_for(asleep)})")
+        with pytest.raises(IncrementalError, match="canceling statement"):
+            running.result()
+    assert source.wait_for(f"select not exists ({asleep})")
