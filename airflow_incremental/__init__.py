@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from airflow_incremental.engine.result import FreshnessError, Result, SchemaDiff
+    from airflow_incremental.engine.verification import Verification
     from airflow_incremental.errors import IncrementalError
     from airflow_incremental.hooks.incremental import IncrementalHook
     from airflow_incremental.model.windows import backfill_windows
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from airflow_incremental.operators.incremental import IncrementalOperator
     from airflow_incremental.operators.replicate import ReplicateSchemaOperator
     from airflow_incremental.operators.schema_diff import SchemaDiffOperator
+    from airflow_incremental.operators.verify import VerifyOperator
 
 __all__ = [
     "FreshnessError",
@@ -25,6 +27,8 @@ __all__ = [
     "Result",
     "SchemaDiff",
     "SchemaDiffOperator",
+    "Verification",
+    "VerifyOperator",
     "backfill_windows",
 ]
 
@@ -39,6 +43,8 @@ _HOMES = {
     "Result": "engine.result",
     "SchemaDiff": "engine.result",
     "SchemaDiffOperator": "operators.schema_diff",
+    "Verification": "engine.verification",
+    "VerifyOperator": "operators.verify",
     "backfill_windows": "model.windows",
 }
 

@@ -18,6 +18,7 @@ def get_provider_info() -> dict[str, Any]:
                     "airflow_incremental.operators.incremental",
                     "airflow_incremental.operators.replicate",
                     "airflow_incremental.operators.schema_diff",
+                    "airflow_incremental.operators.verify",
                 ],
             }
         ],

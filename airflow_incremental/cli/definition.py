@@ -35,24 +35,31 @@ _FOLDER_ARGUMENTS = (
     Arg(("--exclude",), nargs="+", metavar="SELECTOR", help="With --project-dir: not these models"),
     Arg(("--vars",), help="With --project-dir: values for var(), as a YAML or JSON mapping"),
     Arg(("--target",), metavar="NAME", help="With --project-dir: target.name (default: the connection's id)"),
-    Arg(("--tests",), action="store_true", help="With --project-dir: run each model's tests after it"),
     Arg(("--auto",), action="store_true", help="With --project-dir: run table models with incremental_strategy auto"),
 )
-_MODEL_ARGUMENTS = (
+_SELECTING_ARGUMENTS = (
     Arg(("dag_id",), nargs="?", help="The id of the DAG"),
     Arg(("task_id",), nargs="?", help="The id of the task"),
     *_FOLDER_ARGUMENTS,
-    Arg(("--full-refresh",), action="store_true", help="Rebuild the table from scratch"),
-    Arg(("--take-over",), action="store_true", help="Also write tables that runs for another schema have built"),
-    Arg(("--backfill-start",), metavar="START", help="Read a window again and replace it, from this value on"),
-    Arg(("--backfill-end",), metavar="END", help="The window ends just before this value"),
-    Arg(("--allow-empty",), action="store_true", help="Let the rebuild or the backfill leave no rows"),
     Arg(("-c", "--conf"), help="A JSON object, as the conf of a DAG run. It sets the DAG's params"),
     Arg(("--map-index",), type=int, help="Only this model of a mapped task (default: each in turn)"),
     ARG_LOGICAL_DATE,
     ARG_BUNDLE_NAME,
     ARG_OUTPUT,
     ARG_VERBOSE,
+)
+_MODEL_ARGUMENTS = (
+    *_SELECTING_ARGUMENTS,
+    Arg(("--tests",), action="store_true", help="With --project-dir: run each model's tests after it"),
+    Arg(("--full-refresh",), action="store_true", help="Rebuild the table from scratch"),
+    Arg(("--take-over",), action="store_true", help="Also write tables that runs for another schema have built"),
+    Arg(("--backfill-start",), metavar="START", help="Read a window again and replace it, from this value on"),
+    Arg(("--backfill-end",), metavar="END", help="The window ends just before this value"),
+    Arg(("--allow-empty",), action="store_true", help="Let the rebuild or the backfill leave no rows"),
+)
+_VERIFY_ARGUMENTS = (
+    *_SELECTING_ARGUMENTS,
+    Arg(("--repair",), action="store_true", help="Rewrite the rows that are wrong"),
 )
 _HISTORY_ARGUMENTS = (ARG_DAG_ID, ARG_TASK_ID, _LIMIT, ARG_OUTPUT)
 _CAPTURE_ARGUMENTS = (
@@ -68,6 +75,7 @@ _COMMANDS = (
     ("compile", "models", _MODEL_ARGUMENTS, "Print the SQL that the next run of a task or a folder would read"),
     ("plan", "models", _MODEL_ARGUMENTS, "Say what the next run of a task or a folder would do, and change nothing"),
     ("run", "models", _MODEL_ARGUMENTS, "Run a task's model, or those of a folder, here and now, without a DAG run"),
+    ("verify", "models", _VERIFY_ARGUMENTS, "Compare the table of a task, or those of a folder, with the whole query"),
     ("captures", "captures", _CAPTURE_ARGUMENTS, "List or remove the triggers and logs on the sources of auto models"),
 )
 

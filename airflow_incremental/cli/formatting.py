@@ -1,4 +1,4 @@
-"""What ``compile``, ``plan`` and ``run`` print for people."""
+"""What ``compile``, ``plan``, ``run`` and ``verify`` print for people."""
 
 from __future__ import annotations
 
@@ -39,6 +39,11 @@ def plan(row: Row) -> str:
         if text := "\n".join(str(entry) for entry in entries if entry is not None):
             lines.append(f"  {title}".ljust(len(_MARGIN)) + indent(text, _MARGIN).lstrip())
     return "\n".join(lines)
+
+
+def verified(results: Sequence[Row]) -> list[Row]:
+    counts = ("target", "matches", "missing", "extra", "different", "pending", "kept", "repaired")
+    return [{**{name: row[name] for name in counts}, "columns": ", ".join(row["columns"])} for row in results]
 
 
 def figures(results: Sequence[Row]) -> list[Row]:

@@ -1,4 +1,4 @@
-"""``compile``, ``plan`` and ``run``: what they do with models, wherever those were found."""
+"""``compile``, ``plan``, ``run`` and ``verify``: what they do with models, wherever those were found."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ from airflow_incremental.operators.project import ProjectModelOperator, ProjectS
 from airflow_incremental.postgres.names import readings, split_table
 
 _FOLDER_OPTIONS = ("conn_id", "schema", "select", "exclude", "vars", "target", "tests", "auto")
+_ONLY_FOR_RUNS = ("tests", "full_refresh", "take_over", "allow_empty", "backfill_start", "backfill_end")
 
 
 class _Terminal:
@@ -63,6 +64,27 @@ def run(args: Namespace) -> None:
     console.show(results if args.output in ("json", "yaml") else formatting.figures(results), args.output)
     if failed:
         raise SystemExit("\n".join(["", *failed.values()]))
+
+
+@suppress_logs_and_warning
+def verify(args: Namespace) -> None:
+    failures: list[IncrementalError] = []
+
+    def work(conn_id: str, definition: Definition) -> Row:
+        try:
+            with about(definition.target):
+                found = _TerminalHook(conn_id).verify_model(definition, repair=args.repair)
+        except IncrementalError as error:
+            # One table does not stop the others.
+            failures.append(error)
+            return {}
+        failures.extend(filter(None, [found.failure]))
+        return found.to_json()
+
+    rows = list(filter(None, _each(Namespace(**dict.fromkeys(_ONLY_FOR_RUNS), **vars(args)), work)))
+    console.show(rows if args.output in ("json", "yaml") else formatting.verified(rows), args.output)
+    if failures:
+        raise SystemExit("\n".join(["", *map(str, failures)]))
 
 
 def _dry_run(conn_id: str, definition: Definition) -> Row:

@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_incremental.cli import console
 from airflow_incremental.engine.history.reader import Audience, Record
+from airflow_incremental.engine.history.verifications import Verified
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.monitoring import methods, overview
 from airflow_incremental.monitoring.health import Table, headline
@@ -50,6 +51,7 @@ def _tables(wanted: TaskFilter) -> list[Table]:
 def _describe_table(table: Table) -> dict[str, Any]:
     last, problem = table.last_success, str(table.problem) if table.problem else None
     error, drift = table.failure.message if table.failure else None, [change.difference for change in table.drift]
+    verified = table.verified
     return {
         "table": table.label,
         "conn_id": table.target and table.target.conn_id,
@@ -68,7 +70,10 @@ def _describe_table(table: Table) -> dict[str, Any]:
         "schema_drift": drift,
         "failed_checks": table.failed_checks,
         "freshness": table.freshness and table.freshness.to_json(),
-        "note": _note(error, problem, table.too_old, *drift, *table.failed_checks, last and _method(last)),
+        "verify": verified and {"finished_at": _moment(verified), **verified.found.to_json()},
+        "note": _note(
+            error, problem, table.difference, table.too_old, *drift, *table.failed_checks, last and _method(last)
+        ),
     }
 
 
@@ -93,7 +98,7 @@ def _method(run: Record) -> str | None:
     return f"{run.method}, {methods.summary(run.method, run.reason, run.source_changes)}".removesuffix(", ")
 
 
-def _moment(run: Record) -> str:
+def _moment(run: Record | Verified) -> str:
     return run.finished_at.isoformat(timespec="seconds")
 
 

@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Literal, get_args
 
 from airflow_incremental.engine.history.reader import Record
+from airflow_incremental.engine.history.verifications import Verified
 from airflow_incremental.engine.result import SchemaChange
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.freshness import Freshness
@@ -18,7 +19,7 @@ from airflow_incremental.monitoring.dags import Dag
 from airflow_incremental.monitoring.instances import FAILED_STATES, Instance
 from airflow_incremental.monitoring.targets import Target
 
-Health = Literal["failing", "stale", "unreadable", "warning", "healthy", "new"]
+Health = Literal["failing", "differs", "stale", "unreadable", "warning", "healthy", "new"]
 WORST_FIRST: tuple[Health, ...] = get_args(Health)
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
@@ -64,6 +65,7 @@ class Table:
     :param target: None until a run has shown which table the task loads.
     :param runs: the latest, newest first.
     :param problem: why its history could not be read.
+    :param verified: its latest verify, unless that found a difference which has been cleared since.
     """
 
     label: str
@@ -72,6 +74,7 @@ class Table:
     runs: list[Record]
     problem: IncrementalError | None
     writers: list[Writer] = field(default_factory=list)
+    verified: Verified | None = None
 
     def matches(self, search: str) -> bool:
         """Whether each word is part of its name, its connection's, a DAG's or a task's."""
@@ -84,11 +87,18 @@ class Table:
             return "failing"
         if self.problem:
             return "unreadable"
+        if self.difference:
+            return "differs"
         if self.is_stale or (self.freshness and self.freshness.status == "error"):
             return "stale"
         if self.too_old or self.drift or self.failed_checks:
             return "warning"
         return "healthy" if self.last_success else "new"
+
+    @property
+    def difference(self) -> str | None:
+        """How the table differs from its query, in words."""
+        return self.verified.found.summary if self.verified and not self.verified.found.is_right else None
 
     @cached_property
     def last_success(self) -> Record | None:
@@ -187,8 +197,10 @@ class Table:
 
     @property
     def _last_load(self) -> Record | None:
-        # A backfill brings no new rows.
-        return next((run for run in self.runs if run.succeeded and run.mode != "backfill"), self.last_success)
+        # A backfill or a repair brings no new rows.
+        return next(
+            (run for run in self.runs if run.succeeded and run.mode not in ("backfill", "repair")), self.last_success
+        )
 
     @property
     def _failed_instance(self) -> Instance | None:

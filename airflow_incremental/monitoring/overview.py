@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
-from functools import partial
 
 from sqlalchemy import orm
 
-from airflow_incremental.engine.history import reader
+from airflow_incremental.engine.history import reader, verifications
 from airflow_incremental.engine.history.reader import STATUSES, Audience, Record, SchemaEvent
+from airflow_incremental.engine.history.verifications import Verified
 from airflow_incremental.internals import create_session
 from airflow_incremental.monitoring import databases, instances, targets
 from airflow_incremental.monitoring.dags import dags_with_models, paused_dags
@@ -46,14 +46,20 @@ def tables(audience: Audience, wanted: TaskFilter) -> list[Table]:
     """The tables that those tasks load, each once, the worst off first."""
     with create_session() as session:
         found = _writers(session, audience.dag_ids, wanted)
-    question = partial(reader.latest, audience=audience, limit=RECENT_RUNS)
+
+    def question(session: Session, relations: list[Relation]) -> dict[Relation, tuple[list[Record], Verified | None]]:
+        runs = reader.latest(session, relations, audience, RECENT_RUNS)
+        verified = verifications.latest(session, relations, audience)
+        return {relation: (runs[relation], verified[relation]) for relation in relations}
+
     answers = databases.ask({target for target, _ in found if target}, question)
     now, by_identity = datetime.now(timezone.utc), dict[object, Table]()
     for target, writer in found:
         if target:
             label = answers.relations.get(target, target).label
             identity: object = target.conn_id, label
-            table = Table(label, target, now, answers.values.get(target, []), answers.problems.get(target))
+            runs, verified = answers.values.get(target, ([], None))
+            table = Table(label, target, now, runs, answers.problems.get(target), verified=verified)
         else:
             index = writer.instance.map_index if writer.instance else -1
             identity = writer.dag.dag_id, writer.task_id, index

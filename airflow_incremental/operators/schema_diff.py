@@ -11,7 +11,7 @@ from airflow_incremental.engine.result import ChangeKind, SchemaDiff
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.internals import on_new_dependency
 from airflow_incremental.operators.incremental import TEMPLATED_OPTIONS, IncrementalOperator
-from airflow_incremental.operators.task import CancellableOperator, failing_clearly, identify
+from airflow_incremental.operators.task import CancellableOperator, as_seen_by, failing_clearly, identify
 
 
 class SchemaDiffOperator(CancellableOperator):
@@ -60,10 +60,7 @@ class SchemaDiffOperator(CancellableOperator):
         model = self.dag.get_task(self.model_task_id)
         assert isinstance(model, IncrementalOperator)
         fields = ("conn_id", "target", *TEMPLATED_OPTIONS)
-        # Reading a param that has no default would raise, though the conf gives it a value.
-        defaults = model.params.dump()  # type: ignore[union-attr]
-        params = {**context["params"], **defaults, **(context["dag_run"].conf or {})}
-        seen_by_model: Context = {**context, "params": params}
+        seen_by_model = as_seen_by(model, context)
         rendered = {name: model.render_template(getattr(model, name), seen_by_model) for name in fields}
         with failing_clearly(rendered["target"]):
             definition = model.define(seen_by_model, rendered)

@@ -1,4 +1,4 @@
-"""What both operators need from Airflow's side of a task."""
+"""What the operators need from Airflow's side of a task."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from airflow.sdk import BaseOperator
+from airflow.sdk import BaseOperator, Context
 from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_incremental.engine.task import Task
@@ -64,6 +64,12 @@ def failing_clearly(model: str) -> Iterator[None]:
 def with_start(context: Mapping[str, Any]) -> dict[str, Any]:
     """The context, with dbt's ``run_started_at``."""
     return {**context, "run_started_at": context["dag_run"].start_date or context["dag_run"].run_after}
+
+
+def as_seen_by(model: Any, context: Context) -> Context:
+    """Another task's context, with the model's own params."""
+    # Reading a param that has no default would raise, though the conf gives it a value.
+    return {**context, "params": {**context["params"], **model.params.dump(), **(context["dag_run"].conf or {})}}
 
 
 def identify(context: Mapping[str, Any], task_id: str) -> Task:

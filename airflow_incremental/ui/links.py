@@ -9,6 +9,7 @@ from airflow_incremental.internals import conf
 
 if TYPE_CHECKING:
     from airflow_incremental.engine.history.reader import Record
+    from airflow_incremental.engine.history.verifications import Verified
     from airflow_incremental.monitoring.health import Writer
     from airflow_incremental.monitoring.instances import Instance
 
@@ -36,7 +37,7 @@ def rebuild(dag_id: str, task_id: str) -> str:
     return f"{task(dag_id, task_id)}/plugin/{TASK_TAB}#rebuild"
 
 
-def log(source: Record | Instance) -> str:
+def log(source: Record | Instance | Verified) -> str:
     mapped = ("mapped", source.map_index) if source.map_index is not None and source.map_index >= 0 else ()
     path = _path("dags", source.dag_id, "runs", source.run_id, "tasks", source.task_id, *mapped)
     return ROOT + path + _query({"try_number": source.try_number or None})

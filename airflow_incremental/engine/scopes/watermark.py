@@ -58,6 +58,11 @@ class SinceWatermark(Scope):
         return self._range.span
 
     @property
+    def corrects(self) -> bool:
+        """Whether it reads rows again that our runs have rewritten in the query's tables."""
+        return bool(self._range.why_back)
+
+    @property
     def always_loaded(self) -> Collection[Name]:
         return [Name(name) for name in self._range.stored.always_loaded] if self._range.stored else ()
 
@@ -76,7 +81,7 @@ class SinceWatermark(Scope):
         with self.run.log.step("checkpoint"):
             self._candidate = self._candidate or self._fix_candidate(query, self.row_filter)
         changes = super().extract(into, alteration)
-        return replace(changes, read_before=self._range.usual_start, corrects=bool(self._range.why_back))
+        return replace(changes, read_before=self._range.usual_start, corrects=self.corrects)
 
     def state(self, changes: ChangeSet | None) -> State:
         assert changes

@@ -12,7 +12,7 @@ from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.tables import casts
-from airflow_incremental.postgres.types import TEXT
+from airflow_incremental.postgres.types import TEXT, ColumnType
 from airflow_incremental.sql import stamps
 
 _RUN_IDS = ("invocation_id", "run_id")
@@ -56,6 +56,8 @@ def compared(session: Session, incoming: Column, table: Table, rows: Relation) -
         common = stored.type
     if common is None:
         return Compared(f'{name}::{TEXT} collate "C"', f'{name}::{TEXT} collate "C"')
+    # A value that a domain refuses is a difference too.
+    common = ColumnType.of(common.base)
     ours, theirs = f"{name}::{common}", casts.cast(session, name, incoming.type, common)
     if common.base == "numeric" and stored.type.base != incoming.type.base:
         # 1.50 stored before its column was widened is the 1.5 that is read now.

@@ -18,7 +18,7 @@ from airflow_incremental.engine.verify.rules import Rules
 from airflow_incremental.engine.verify.whole_query import SOURCE_ROWS, WholeQuery
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.catalog import Table
-from airflow_incremental.postgres.names import Name, Relation, commas, temporary
+from airflow_incremental.postgres.names import Relation, commas, temporary
 
 _VIEW_ROWS = temporary("view_rows")
 
@@ -26,14 +26,14 @@ _VIEW_ROWS = temporary("view_rows")
 @dataclass(frozen=True)
 class Findings:
     """
-    :param names: the columns that were compared.
     :param verdicts: None if the hashes agree.
+    :param is_filtered: a filter in the query picks the next run's rows.
     """
 
     found: Verification
     rules: Rules
-    names: list[Name]
     verdicts: Verdicts | None = None
+    is_filtered: bool = False
 
 
 def compare(scope: WholeQuery) -> Findings:
@@ -47,7 +47,7 @@ def compare(scope: WholeQuery) -> Findings:
         parts, is_old = scope.read_differing(table, names, judged_by.peers)
         found = Verification(run.target.label, rows=parts.matched, notes=notes)
         if not (parts.size or session.rows(f"select 1 from ({parts.stored}) stored limit 1")):
-            return Findings(found, judged_by, names)
+            return Findings(found, judged_by)
     with run.log.step("judge"):
         signs = Edits() if scope.table.is_view else edits.read(session, run.target)
         next_run = pending.next_run(scope, table, signs)
@@ -63,7 +63,7 @@ def compare(scope: WholeQuery) -> Findings:
         )
         verdicts = judging.judge(session, sides, judged_by, next_run, signs)
         found = report.summed_up(run, found, verdicts, judged_by, names, next_run.doubt)
-    return Findings(found, judged_by, names, verdicts)
+    return Findings(found, judged_by, verdicts, next_run.rows is not None)
 
 
 def _readable(run: Run, table: Table) -> Table:

@@ -52,38 +52,41 @@ class Verdicts(NamedTuple):
         kept.
     :param live: how many live rows the table has.
     :param has_lost: rows that the next run would bring count as missing, since the table has lost some.
+    :param is_intact: it has as many rows as its runs left, and no row that differs was edited.
     """
 
     rows: str
     live: int
     has_lost: bool
+    is_intact: bool
 
 
 def judge(session: Session, sides: Sides, rules: Rules, next_run: NextRun, edits: Edits) -> Verdicts:
     _save(session, _UNMATCHED, _unmatched(sides, rules, next_run))
     _save(session, _KINDS, _kinds(sides, rules, edits))
-    is_sure = "true" if next_run.is_all_pending else f"(is_new and ({rules.is_brought}))"
+    is_brought = f"({rules.is_brought} or {next_run.corrects} and kind = 'different')"
+    is_sure = "true" if next_run.is_all_pending else f"(is_new and {is_brought})"
     is_unedited = "edited = 0" if rules.peers else "not is_edited"
 
     def is_expected(is_read: str) -> str:
-        is_put_right = f"({is_read} and ({rules.is_brought}) or {rules.is_found})"
+        is_put_right = f"({is_read} and {is_brought} or {rules.is_found})"
         return "false" if next_run.doubt else f"({is_put_right} and {is_unedited})"
 
-    lacking, strays, foreign, missing, doubtful, is_edited = session.row(f"""
+    lacking, strays, foreign, missing, doubtful, has_edits, has_due_edits = session.row(f"""
         select count(*) filter (where not stored), count(*) filter (where stored),
             count(*) filter (where is_edited and kind = 'kept' or (is_edited or is_twin) and kind = 'extra'),
             count(*) filter (where kind = 'missing' and not {is_sure} and not {is_expected("is_due")}),
             count(*) filter (where kind = 'missing' and not {is_sure} and {is_expected("is_due")}),
-            bool_or(is_edited and is_due)
+            bool_or(is_edited), bool_or(is_edited and is_due)
         from {_KINDS}""")
     live = sides.size - lacking + strays
     # Rows that are surely missing may account for the loss.
     has_lost = bool(doubtful and live - foreign + missing < edits.least_rows)
     # A run that reaches back only for what was done to the table will not do so once that is repaired.
-    is_read = "is_due and (is_usual or kind = 'missing')" if has_lost or is_edited else "is_due"
+    is_read = "is_due and (is_usual or kind = 'missing')" if has_lost or has_due_edits else "is_due"
     is_pending = f"kind <> 'kept' and ({is_sure} or {is_expected(is_read)} and not ({has_lost} and kind = 'missing'))"
     rows = f"(select *, {is_pending} as is_pending, {rules.is_held} as is_held from {_KINDS}) verdicts"
-    return Verdicts(rows, live, has_lost)
+    return Verdicts(rows, live, has_lost, is_intact=live == edits.least_rows > 0 and not has_edits)
 
 
 def peer_columns(rules: Rules) -> list[str]:

@@ -72,12 +72,15 @@ class Repair(Scope):
         run, query, findings = self.run, self.query, comparing.compare(self._judged)
         self.found, verdicts = findings.found, findings.verdicts
         if isinstance(query.meta, Versions):
-            # A version that is wrong is closed and followed by the right one, whatever its updated_at says.
-            query = replace(query, meta=replace(query.meta, watched=findings.names))
+            # Each staged row is to open a version, whatever its updated_at says. None of them has an id yet.
+            query = replace(query, meta=replace(query.meta, watched=[query.meta.scd_id.name]))
         changes = ChangeSet(query, self.lock.clock, into.relation, into.relation)
         if verdicts:
+            # A filter such as > max(id) would skip the pending rows below a repaired one. And a pre_hook may have
+            # removed rows that it counts on its run to bring back.
+            takes_pending = findings.is_filtered or any(hook.transaction for hook in run.options.pre_hook)
             with run.log.step("read"):
-                changes = self._staged(changes, into, verdicts)
+                changes = self._staged(changes, into, verdicts, "kind <> 'kept'" if takes_pending else IS_FAULT)
         else:
             run.session.execute(into.filled_by(f"table {SOURCE_ROWS}"))
         changes = normalize(run, changes, self._own, alteration, None)
@@ -95,15 +98,13 @@ class Repair(Scope):
         run.log.result.checkpoint_before = checkpoint = runs[0].checkpoint_after if runs else None
         return State(self._resume, checkpoint)
 
-    def _staged(self, changes: ChangeSet, into: Into, verdicts: Verdicts) -> ChangeSet:
+    def _staged(self, changes: ChangeSet, into: Into, verdicts: Verdicts, is_wanted: str) -> ChangeSet:
         run, session, key = self.run, self.run.session, self.query.key
         if report.gone_beyond_limit(run, verdicts):
             raise IncrementalError(
                 "more rows are gone from the source than the max_fraction of hard_deletes allows.",
                 "If the source is right, raise max_fraction.",
             )
-        # A pre_hook may have removed rows that it counts on its run to bring back.
-        is_wanted = "kind <> 'kept'" if any(hook.transaction for hook in run.options.pre_hook) else IS_FAULT
         wanted = f"from {verdicts.rows} where {is_wanted} and not is_held"
         repaired = session.value(f"select count(*) {wanted} and {IS_FAULT} and {IS_COUNTED}")
         self.found = replace(self.found, repaired=repaired)

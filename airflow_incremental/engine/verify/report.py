@@ -8,6 +8,7 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.verification import Verification
 from airflow_incremental.engine.verify.judging import IS_COUNTED, IS_FAULT, IS_GONE, Verdicts, peer_columns
 from airflow_incremental.engine.verify.rules import Rules
+from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.names import Name, commas
 
 _FAULTS = ("missing", "extra", "different")
@@ -31,6 +32,7 @@ def summed_up(
         found = replace(found, extra=extra + too_many, pending=pending - too_many)
     notes = {
         f"A write since the last run cannot be told from a fault, because {doubt}.": doubt and found.faults,
+        "No sign shows that anything but runs has written to the table.": doubt and found.faults and verdicts.is_intact,
         _HAS_LOST: verdicts.has_lost,
         rules.why_held: held,
         "More rows are gone from the source than the max_fraction of hard_deletes lets a run remove.": too_many,
@@ -39,7 +41,7 @@ def summed_up(
         if count:
             run.log.say(f"{kind.capitalize()}, for example: {_samples(run, verdicts, rules, names, kind)}")
     columns = _differing_columns(run, verdicts, names) if different else {}
-    said = [note for note, applies in notes.items() if applies]
+    said = [run.log.redact(note) for note, applies in notes.items() if applies]
     return replace(found, columns=columns, rows=verdicts.live, notes=[*said, *found.notes])
 
 
@@ -62,9 +64,11 @@ def _too_many_gone(run: Run, verdicts: Verdicts) -> int:
 def _differing_columns(run: Run, verdicts: Verdicts, names: list[Name]) -> dict[str, int]:
     pairs = f"select peers, place, cells from {verdicts.rows} where {IS_FAULT} and kind = 'different'"
     differs = (f"ours.cells[{n}] is distinct from theirs.cells[{n}]" for n in range(1, len(names) + 1))
-    found = run.session.row(f"""
-        select {commas(f"count(*) filter (where {each})" for each in differs)}
-        from ({pairs} and stored) ours join ({pairs} and not stored) theirs using (peers, place)""")
+    # The planner cannot tell how many rows meet these conditions.
+    with planner.without(run.session, planner.JOIN_IN_BULK):
+        found = run.session.row(f"""
+            select {commas(f"count(*) filter (where {each})" for each in differs)}
+            from ({pairs} and stored) ours join ({pairs} and not stored) theirs using (peers, place)""")
     return {name.text: count for name, count in zip(names, found, strict=True) if count}
 
 

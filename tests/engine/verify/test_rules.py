@@ -188,6 +188,15 @@ def test_a_repair_leaves_rows_of_an_append_that_it_cannot_tell_apart(db, load):
     assert db.column("select id from t where grp = 1 order by 1") == [1, 6, 11, 16]
 
 
+def test_a_partitioned_table_is_repaired_in_the_right_partitions(db, load):
+    model = load(**MERGE, partition_by={"column": "at", "interval": "week"})
+    db.execute(f"{DAMAGE}; update src set at = '2023-05-01' where id = 9; insert into t select * from t where id = 12")
+
+    assert model.verify(repair=True).is_right
+    model.run()
+    assert db.rows("table t order by id") == db.rows("table src order by id")
+
+
 def test_a_blind_append_may_hold_its_rows_many_times(db, load):
     model = load(incremental_strategy="append")
     model.run()
@@ -202,6 +211,15 @@ def test_what_a_filter_written_by_hand_lets_in_is_pending(db, load, options):
     db.execute(f"delete from t where id = 3; {NEW_ROW}; insert into src values (0, 0, 'skipped', 'w', now())")
 
     assert model.counts(repair=True) == {"missing": 2, "pending": 1, "repaired": 2}
+    assert model.counts() == {}
+
+
+@local
+def test_a_repair_does_not_take_a_filter_past_the_rows_that_are_pending(db, load):
+    model = load(FILTERED.replace("id", "at"), unique_key="id")
+    db.execute(f"{NEW_ROW}; update src set at = now() + '1 hour' where id = 4; update t set v = 'x' where id = 4")
+
+    assert model.counts(repair=True) == {"different": 1, "pending": 1, "repaired": 1}
     model.run()
     assert model.counts() == {}
 
@@ -260,7 +278,23 @@ def test_a_table_model_cannot_tell_a_later_write_from_a_fault_and_says_so(db, lo
 
     assert (found.missing, found.extra, found.pending, found.repaired) == (3, 1, 0, 4)
     assert "cannot be told from a fault" in found.notes[0]
-    assert model.verify().matches
+    assert len(found.notes) == 1 and model.verify().matches
+    db.execute("delete from src where id = 1")
+    assert "anything but runs" in model.verify().notes[1]
+
+
+@local
+def test_what_an_upstream_repair_wrote_is_pending_below_it(db, load, hook):
+    model = load(**MERGE)
+    db.execute("update src set v = 'unstamped' where id = 4")
+    below = {"sql": "select * from t", "target": "below", "checkpoint_column": "at"}
+    hook.materialize(**below)
+
+    model.verify(repair=True)
+
+    assert (hook.verify(**below).matches, hook.verify(**below).pending) == (True, 1)
+    hook.materialize(**below)
+    assert db.column("select v from below where id = 4") == ["unstamped"]
 
 
 @local

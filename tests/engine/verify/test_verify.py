@@ -156,3 +156,23 @@ def test_bad_requests_are_refused(load, arguments, message):
     model.arguments |= arguments
     with pytest.raises(IncrementalError, match=message):
         model.verify()
+
+
+def test_another_kind_of_database_invents_no_difference_and_hides_none(db, app, pull, hook):
+    app.execute("""
+        create table src (id int primary key, v varchar(20), f double precision, n decimal(8, 2), at timestamp(6));
+        insert into src values (1, 'é', 0.1, 1.5, '2024-03-31 02:30:00'), (2, '', null, null, '2024-10-27 02:30:00'),
+            (3, 'a', 0, 0, '2024-11-01 00:00:00.000001')""")
+    db.execute(
+        "do $$ begin execute format('alter database %I set timezone = ''Europe/Berlin''', current_database()); end $$"
+    )
+    model = {"sql": "select * from src", "target": "t", "unique_key": "id", "checkpoint_column": "id"}
+    pull(**model)
+    assert hook.verify(**model, source_conn_id="app", materialized="incremental").summary == "no difference"
+    db.execute("update t set v = 'É' where id = 1; update t set v = null where id = 2")
+    app.execute("insert into src (id) values (4)")
+
+    found = hook.verify(**model, source_conn_id="app", materialized="incremental", repair=True)
+
+    assert found.summary == "2 different (in v); 2 repaired; 1 pending"
+    assert db.column("select v from t order by id") == ["é", "", "a"]

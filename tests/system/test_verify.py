@@ -1,0 +1,22 @@
+"""The example that verifies its table, through a running scheduler."""
+
+from tests.system.test_assets import events_of
+
+
+def test_a_difference_fails_the_task_and_shows_on_the_page_until_it_is_repaired(airflow, db):
+    def page():
+        return airflow.client.get("/incremental/dags/shop_verify").text
+
+    assert airflow.run("shop_verify").result("verify")["matches"]
+    db.execute("update analytics.verified_orders set status = 'lost' where order_id = 1")
+
+    failed = airflow.trigger("shop_verify")
+
+    assert (failed.wait(), failed.result("verify")["columns"]) == ("failed", {"status": 1})
+    assert "Different, for example: order_id=1" in failed.log("verify")
+    assert 'data-health="differs"' in page() and "1 different (in status)" in page()
+
+    repaired = airflow.run("shop_verify", {"repair": True})
+
+    assert [event["mode"] for event in events_of(repaired)["warehouse/analytics.verified_orders"]] == ["repair"]
+    assert 'data-health="healthy"' in page()
