@@ -4,8 +4,7 @@ import pytest
 
 from airflow_incremental import IncrementalError
 
-pytestmark = pytest.mark.repeat_remotely
-local = pytest.mark.needs_one_database
+also_remotely = pytest.mark.repeat_remotely
 
 MERGE = {"unique_key": "id", "checkpoint_column": "at"}
 BATCHES = {"incremental_strategy": "microbatch", "event_time": "at", "batch_size": "year", "begin": "2024-01-01"}
@@ -15,6 +14,7 @@ NEW_ROW = "insert into src values (21, 1, 'v21', 'w21', now())"
 DAMAGE = "delete from t where id = 3; update t set v = 'x' where id = 4"
 
 
+@also_remotely
 def test_a_merge_tells_wrong_from_pending_from_kept(db, load, log):
     model = load(**MERGE)
     db.execute(f"{DAMAGE}; {NEW_ROW}; update src set v = 'new', at = now() where id = 5; delete from src where id = 6")
@@ -29,6 +29,7 @@ def test_a_merge_tells_wrong_from_pending_from_kept(db, load, log):
     assert model.counts() == {"kept": 1}
 
 
+@also_remotely
 def test_a_late_row_is_pending_and_a_deleted_one_is_missing(db, load):
     model = load(**MERGE)
     db.execute("insert into src select 21, 1, 'late', 'w', max(at) - interval '2 s' from src")
@@ -105,6 +106,7 @@ def test_a_new_column_is_left_out_under_ignore_and_else_compared(db, load):
     assert db.rows("select id, n from t where n is not null") == [(2, 1)]
 
 
+@also_remotely
 def test_types_that_were_cast_invent_no_difference(db, load):
     db.execute('create table t (id bigint, n numeric(8, 3), c varchar(9) collate "C", d date, l int, at timestamptz)')
     sql = "select id, id / 4.0::numeric(4,2) as n, v as c, '2024-01-01' as d, id::text as l, at from src"
@@ -144,6 +146,7 @@ def test_more_deletes_than_a_run_accepts_are_not_pending_and_not_repaired(db, lo
     assert db.value("select count(*) from t") == 20
 
 
+@also_remotely
 def test_a_flagged_key_is_meant_to_be_absent(db, load):
     model = load("select *, w = 'gone' as is_gone from src", **MERGE, deleted_column="is_gone")
     db.execute("update src set w = 'gone' where id in (1, 2)")
@@ -177,6 +180,7 @@ def test_an_append_keeps_what_the_source_dropped_but_not_a_doubled_row(db, load)
     assert db.column("select v from t order by id") == [f"v{n}" for n in range(1, 21)]
 
 
+@also_remotely
 def test_a_repair_leaves_rows_of_an_append_that_it_cannot_tell_apart(db, load):
     model = load(checkpoint_column="grp")
     db.execute("update src set id = 100 where id = 6")
@@ -204,7 +208,6 @@ def test_a_blind_append_may_hold_its_rows_many_times(db, load):
     assert model.counts() == {"missing": 1, "kept": 19}
 
 
-@local
 @pytest.mark.parametrize("options", [{"unique_key": "id"}, {"incremental_strategy": "append"}])
 def test_what_a_filter_written_by_hand_lets_in_is_pending(db, load, options):
     model = load(FILTERED, **options)
@@ -214,7 +217,6 @@ def test_what_a_filter_written_by_hand_lets_in_is_pending(db, load, options):
     assert model.counts() == {}
 
 
-@local
 def test_a_repair_does_not_take_a_filter_past_the_rows_that_are_pending(db, load):
     model = load(FILTERED.replace("id", "at"), unique_key="id")
     db.execute(f"{NEW_ROW}; update src set at = now() + '1 hour' where id = 4; update t set v = 'x' where id = 4")
@@ -224,6 +226,7 @@ def test_a_repair_does_not_take_a_filter_past_the_rows_that_are_pending(db, load
     assert model.counts() == {}
 
 
+@also_remotely
 @pytest.mark.parametrize("key", [None, "id"])
 def test_microbatch_judges_its_windows(db, load, key):
     db.execute("insert into src values (-1, 0, 'before begin', 'w', '2020-01-01')")
@@ -283,7 +286,6 @@ def test_a_table_model_cannot_tell_a_later_write_from_a_fault_and_says_so(db, lo
     assert "anything but runs" in model.verify().notes[1]
 
 
-@local
 def test_what_an_upstream_repair_wrote_is_pending_below_it(db, load, hook):
     model = load(**MERGE)
     db.execute("update src set v = 'unstamped' where id = 4")
@@ -297,7 +299,6 @@ def test_what_an_upstream_repair_wrote_is_pending_below_it(db, load, hook):
     assert db.column("select v from below where id = 4") == ["unstamped"]
 
 
-@local
 def test_under_auto_the_capture_tells_what_is_pending(db, load):
     model = load("select grp, count(*) as n, now() as stamp from src group by 1", incremental_strategy="auto")
     db.execute(NEW_ROW)
@@ -310,7 +311,6 @@ def test_under_auto_the_capture_tells_what_is_pending(db, load):
     assert (model.run().rows_inserted, model.counts()) == (0, {})
 
 
-@local
 def test_a_view_is_compared_with_the_query_and_repaired_by_defining_it_anew(db, load):
     model = load(materialized="view")
     assert model.counts() == {}
