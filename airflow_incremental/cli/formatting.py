@@ -35,6 +35,8 @@ def plan(row: Row) -> str:
         "WOULD FAIL": [row["failure"]],
     }
     lines = [f"{row['target']}: {row['mode']} run{'' if row['method'] else because}"]
+    if not row["reason"]:
+        lines = [row["target"]]
     for title, entries in sections.items():
         if text := "\n".join(str(entry) for entry in entries if entry is not None):
             lines.append(f"  {title}".ljust(len(_MARGIN)) + indent(text, _MARGIN).lstrip())

@@ -93,9 +93,9 @@ def _dry_run(conn_id: str, definition: Definition) -> Row:
     except IncrementalError as error:
         if not definition.claim:
             raise
-        # As in the run, one table of a schema does not stop the others.
+        # As in the run, one table of a schema does not stop the others. It has no mode, and so no reason.
         label = ".".join(readings(part or "")[0].label for part in split_table(definition.target))
-        return DryRun(label, "incremental", "nothing else is known", failure=str(error)).to_json()
+        return DryRun(label, "incremental", "", failure=str(error)).to_json()
 
 
 def _materialize(conn_id: str, definition: Definition) -> Row:

@@ -62,9 +62,9 @@ class TableCopy:
     target: Relation
     definition: Definition
 
-    @property
-    def may_have_checkpoint(self) -> bool:
-        return bool(self.definition.arguments.get("checkpoint_column")) or "config" in self.definition.template.source
+    def may_set(self, *options: str) -> bool:
+        """Whether the model could have one of them, as far as can be told before it is rendered."""
+        return any(map(self.definition.arguments.get, options)) or "config" in self.definition.template.source
 
 
 @dataclass(frozen=True)
@@ -95,8 +95,8 @@ class Replication:
     @classmethod
     def read(cls, source_conn_id: str, schema: str, full_refresh: object, options: Mapping[str, Any]) -> Replication:
         """From the hook's arguments."""
-        for name in options.keys() - _HOOK_OPTIONS:
-            raise IncrementalError(f"unknown option {name!r}.", did_you_mean(name, _HOOK_OPTIONS))
+        if unknown := [name for name in options if name not in _HOOK_OPTIONS]:
+            raise IncrementalError(f"unknown option {unknown[0]!r}.", did_you_mean(unknown[0], _HOOK_OPTIONS))
         return cls(source_conn_id, schema, **options, rebuilt=["*"] * read_flag("full_refresh", full_refresh or False))
 
     def check(self, conn_id: str) -> None:

@@ -134,8 +134,9 @@ class ReplicateSchemaOperator(LoadOperator):
                 copy.run(tables, identify(context, self.task_id), outcomes.append)
             finally:
                 self.compiled_sql = ";\n".join(each.compiled_sql for each in outcomes if each.compiled_sql)
-                for result in filter(None, (each.result for each in outcomes)):
-                    metrics.succeeded(self.dag_id, self.task_id, result)
+                for each in outcomes:
+                    if each.result:
+                        (metrics.committed if each.error else metrics.succeeded)(self.dag_id, self.task_id, each.result)
                 report = _push(context, tables, outcomes)
         return report
 
@@ -145,7 +146,7 @@ def _push(context: Context, tables: list[TableCopy], outcomes: list[Outcome]) ->
     for each in outcomes:
         if each.result:
             entries[each.copy.target] |= {"status": "success", **each.result.to_json()}
-        elif each.error:
+        if each.error:
             entries[each.copy.target] |= {"status": "failed", "error": each.error.message(with_sample=False)}
     report = {"tables": list(entries.values())}
     context["ti"].xcom_push(key="return_value", value=report)

@@ -80,7 +80,7 @@ def test_plan_and_run_carry_on_past_a_table_that_fails(dag, db, capfd):
     planned = incremental(capfd, "plan", "copy", "app")
     assert planned.code == 1
     assert 'raw."Events": create run' in planned.out
-    assert "WOULD FAIL    the target exists, and no recorded run built it" in planned.out
+    assert "raw.orders\n  WOULD FAIL    the target exists, and no recorded run built it" in planned.out
     assert db.tables() == ["orders"]
     ran = incremental(capfd, "run", "copy", "app", "-o", "json")
     assert [(row["target"], row["rows_inserted"]) for row in json.loads(ran.out)] == [('raw."Events"', 2)]

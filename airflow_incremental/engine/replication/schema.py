@@ -65,7 +65,8 @@ class SchemaCopy:
                 as_of = self._wait_for_other_runs(copies[0].target.schema)
                 copies, own = [_as_of(copy, as_of) for copy in copies], activity.identity(self.session)
                 theirs = stack.enter_context(self.source.transaction())
-                snapshot = snapshots.export(theirs, own, has_checkpoints=any(c.may_have_checkpoint for c in copies))
+                has_checkpoints = any(copy.may_set("checkpoint_column") for copy in copies)
+                snapshot = snapshots.export(theirs, own, has_checkpoints=has_checkpoints)
                 idle = [self.session, theirs]
             workers = min(self.replication.concurrent_tables, len(copies))
             state = ", all from one snapshot of the source" if snapshot else ""

@@ -14,7 +14,7 @@ from threading import Lock
 
 from airflow_incremental.engine.context import Connections, Run
 from airflow_incremental.engine.log import RunLog
-from airflow_incremental.engine.result import Result
+from airflow_incremental.engine.result import FreshnessError, Result
 from airflow_incremental.engine.run import materialize
 from airflow_incremental.engine.sources.dbapi.source import DbapiSource
 from airflow_incremental.engine.sources.postgres.snapshots import Snapshot
@@ -30,7 +30,7 @@ _POLL_SECONDS = 0.25
 
 @dataclass(frozen=True)
 class Outcome:
-    """What became of one table: a ``result`` or an ``error``."""
+    """What became of one table: a ``result``, an ``error``, or both if it was committed and is not fresh."""
 
     copy: TableCopy
     compiled_sql: str
@@ -86,8 +86,7 @@ class Queue:
         raise IncrementalError("the run was cancelled.", retryable=True)
 
     def _report(self, outcome: Outcome, logger: _TableLog, on_done: Callable[[Outcome], None]) -> None:
-        with self._asking_airflow:
-            on_done(outcome)
+        on_done(outcome)
         logger.flush(outcome)
 
     def _work(self, connections: Connections) -> None:
@@ -102,9 +101,13 @@ class Queue:
                     with about(copy.target.label):
                         opened = opened or self._open(connections, log, stack)
                         result = self._copy(copy, connections, *opened, log)
-                    self._done.put((Outcome(copy, log.compiled_sql, result), logger))
+                    outcome = Outcome(copy, log.compiled_sql, result)
                 except BaseException as error:
-                    self._done.put((Outcome(copy, log.compiled_sql, error=_explained(error, log)), logger))
+                    committed = error.result if isinstance(error, FreshnessError) else None
+                    outcome = Outcome(copy, log.compiled_sql, committed, _explained(error, log))
+                self._done.put((outcome, logger))
+                # What a hook sets on the session must not reach the next table.
+                if outcome.error or copy.may_set("pre_hook", "post_hook"):
                     opened = None
                     stack.close()
 

@@ -110,6 +110,20 @@ def test_include_exclude_and_overrides(db, shop, replicate, log):
     assert {each.mode for each in replicate(**options, full_refresh=True).values()} == {"full_refresh"}
 
 
+def test_what_a_hook_sets_stays_with_its_table(db, shop, replicate):
+    seen = "create table seen as select current_setting('shop.mark', true) as mark"
+    overrides = {"orders": {"pre_hook": "set shop.mark = 'x'"}, "log_2": {"post_hook": seen}}
+    replicate(overrides=overrides, concurrent_tables=1)
+    assert db.rows("table seen") == [(None,)]
+
+
+def test_a_table_that_is_not_fresh_is_committed_and_fails_the_copy(db, shop, replicate):
+    shop.execute("create table events as select timestamptz '2020-01-01' as at")
+    with pytest.raises(IncrementalError, match=r"1 of 5 tables failed.\nraw.events: the rows are committed"):
+        replicate(overrides={"events": {"event_time": "at", "freshness": {"error_after": "1 day"}}})
+    assert db.value("select count(*) from raw.events") == 1
+
+
 def test_mistakes_are_refused_before_any_table_is_copied(db, shop, replicate):
     for options, message in [
         ({"include": ["order"]}, "include names 'order'.*\nDid you mean 'orders'"),
