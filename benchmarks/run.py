@@ -66,6 +66,13 @@ def command_line() -> argparse.ArgumentParser:
     sources.add_argument("--rows", type=int, default=1_000_000, help="memory is also measured at ten times as many")
     sources.add_argument("--rounds", type=int, default=3)
 
+    compare = add("compare", "compare", "Time verify beside reladiff, auto beside a copy, and a schema beside dlt.")
+    compare.add_argument("parts", nargs="*", metavar="PART", help="schema, memory, auto or verify; by default, all")
+    compare.add_argument("--rows", type=positive, default=10_000_000, help="memory is also measured at a tenth")
+    compare.add_argument("--few", type=positive, default=1000, help="the differences of the middle case")
+    compare.add_argument("--schema-rows", type=positive, default=10_000_000, help="those of the 50 tables together")
+    compare.add_argument("--rounds", type=positive, default=1, help="reladiff runs once whatever this is (default: 1)")
+
     chain = add("project-speed", "project.speed", "Time a project beside Cosmos, and the parsing of large projects.")
     chain.add_argument("--only", choices=["cosmos", "parsing"], default="", help="by default, both")
     chain.add_argument("--models", type=int, default=20, help="the length of the chain that is run (default: 20)")

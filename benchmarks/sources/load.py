@@ -5,13 +5,11 @@ When warm, a tiny load comes first, so that neither tool's imports count as time
 as they do in a task; Airflow itself, which a task finds loaded, does not.
 """
 
-import json
 import os
-import re
 import sys
-import time
 from importlib import import_module
-from pathlib import Path
+
+from benchmarks.sources.timing import report
 
 tool, source_url, target_url, measured, folder, start = sys.argv[1:]
 os.environ.update(AIRFLOW_HOME=folder, AIRFLOW__LOGGING__LOGGING_LEVEL="ERROR")
@@ -43,15 +41,9 @@ def dlt(table: str) -> None:
     pipeline.run(rows, write_disposition=disposition, primary_key="id", loader_file_format="csv")
 
 
-def megabytes(figure: str) -> float:
-    return int(re.findall(rf"{figure}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) / 1024
-
-
 load = {"provider": provider, "dlt": dlt}[tool]
 if start == "warm":
     load("tiny")
 elif tool == "provider":
     import_module("airflow.sdk.execution_time.task_runner")
-idle, started = megabytes("VmRSS"), time.perf_counter()
-load(measured)
-print(json.dumps([time.perf_counter() - started, megabytes("VmHWM") - idle]))
+report(lambda: load(measured))

@@ -6,10 +6,12 @@ import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from harness import environment
+from harness.paths import ROOT
 from harness.postgres import PostgresServer
 
 from benchmarks.engine.speed.warehouse import Warehouse
@@ -22,15 +24,16 @@ class Cost(NamedTuple):
 
     seconds: float
     megabytes: float | None = None
+    found: Any = None
 
 
 class Tools:
-    def __init__(self, target: PostgresServer, folder: Path) -> None:
+    def __init__(self, target: PostgresServer, folder: Path, peers: Sequence[str] = ("dlt",)) -> None:
         self.warehouse = Warehouse(target.url)
         self._psql = [target.binaries / "psql", "--no-psqlrc", "--quiet", "--set=ON_ERROR_STOP=1"]
         self._folder = folder
-        dlt = environment.prepare_peer("dlt")
-        self._pythons = {"provider": Path(sys.executable), "dlt": dlt / "python"}
+        self._pythons = {peer: environment.prepare_peer(peer) / "python" for peer in peers}
+        self._pythons["provider"] = Path(sys.executable)
 
     def reset(self, tool: str) -> None:
         self.warehouse.execute(f"drop schema if exists {tool}, {tool}_staging cascade; create schema {tool}")
@@ -38,14 +41,18 @@ class Tools:
 
     def load(self, tool: str, source_url: str, table: str, start: str) -> Cost:
         """:param start: warm or cold."""
-        self.warehouse.execute("checkpoint")
         if tool == "psql":
             return self._pipe(source_url, table)
+        return self.run(tool, LOAD, tool, source_url, self.warehouse.url, table, str(self._folder / tool), start)
+
+    def run(self, tool: str, script: Path, *arguments: str) -> Cost:
+        """Run a script that ends with `timing.report`, in the tool's environment and its own folder."""
+        self.warehouse.execute("checkpoint")
         folder = self._folder / tool
         folder.mkdir(exist_ok=True)
-        command = [self._pythons[tool], LOAD, tool, source_url, self.warehouse.url, table, folder, start]
+        command = [str(self._pythons[tool]), str(script), *arguments]
         # An installed package has its bytecode, and so should this checkout.
-        variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}
+        variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(ROOT)}
         finished = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
         if finished.returncode:
             sys.exit(f"{tool} failed:\n{finished.stdout}{finished.stderr}")
@@ -59,6 +66,7 @@ class Tools:
 
     def _pipe(self, source_url: str, table: str) -> Cost:
         self.warehouse.execute(f"create table psql.{table} (like provider.{table})")
+        self.warehouse.execute("checkpoint")
         started = time.perf_counter()
         reading = [*self._psql, source_url, f"--command=copy {table} to stdout"]
         with subprocess.Popen(reading, stdout=subprocess.PIPE) as reader:
