@@ -115,10 +115,8 @@ class Repair(Scope):
         if run.options.on_hard_delete != "ignore":
             leaving = f"from {self.table.relation} where (tableoid, ctid) in ({places} and {IS_GONE})"
             stage = Stage(run, self.query, into, self.lock.clock, None)
-            gone, places = (
-                stage.list_keys("gone", f"select distinct {commas(key)} {leaving}"),
-                f"{places} and not {IS_GONE}",
-            )
+            gone = stage.list_keys("gone", f"select distinct {commas(key)} {leaving}")
+            places += f" and not {IS_GONE}"
         if self._own.one_row_per_key and key:
             # These are updated, which spares the foreign keys that refer to them.
             places += " and kind <> 'different'"

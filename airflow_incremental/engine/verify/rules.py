@@ -13,6 +13,8 @@ Rows are judged among their *peers*: those that share their key or, with no key,
 | ``is_flagged`` | A peer has ``deleted_column`` set |
 | ``is_listed`` | ``keys_sql`` returns its key |
 | ``is_old`` | It lies outside the time that the source and the batches cover |
+| ``pairs`` | How many of the strays are paired with a row that is lacking |
+| ``kind`` | Its verdict: missing, extra, different or kept. ``can_pair`` and ``is_kept`` come before that. |
 | ``is_due`` | The next run reads a peer |
 """
 
@@ -102,9 +104,10 @@ def _of_append(scope: Scope) -> Rules:
 
 def _of_batches(scope: Scope) -> Rules:
     assert scope.query.ordered_by
+    is_dropped = "in_source = 0" if scope.query.key else "kind = 'extra' and not is_twin"
     return Rules(
         scope.query.key or [scope.query.ordered_by],
         is_kept="in_source = 0 and is_old",
-        is_held="in_source = 0 and not is_edited",
+        is_held=f"{is_dropped} and not is_edited",
         why_held=f"The source dropped rows of windows that no run loads again. A repair leaves them. {_BACKFILL}",
     )

@@ -240,6 +240,14 @@ def test_microbatch_judges_its_windows(db, load, key):
     assert (found.repaired, db.column("select id from t where id in (1, 10, 99) order by 1")) == (3, [1, 10])
 
 
+def test_a_repair_leaves_a_row_that_the_source_dropped_from_among_others_of_its_day(db, load):
+    model = load("select id, date '2024-01-01' + grp as at from src", **BATCHES)
+    db.execute("delete from src where id = 6; insert into t select * from t where id = 7")
+
+    assert model.counts(repair=True) == {"extra": 2, "repaired": 1}
+    assert db.column("select id from t order by 1") == list(range(1, 21))
+
+
 def test_a_query_that_depends_on_its_batch_is_read_window_by_window(db, load):
     sql = """select '{{ model.batch.event_time_start }}'::timestamptz as at, count(*) as n from src
         where at >= '{{ model.batch.event_time_start }}' and at < '{{ model.batch.event_time_end }}'"""
