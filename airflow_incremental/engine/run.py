@@ -137,7 +137,8 @@ def _record(scope: Scope, counts: Counts, state: State, note: str | None) -> Non
         made = hooks.made_earlier(run)
     else:
         grants.apply(run)
-        made = hooks.run_post_hooks(run, incremental=decision.is_incremental)
+        returned = scope.query.columns if scope.has_rows else None
+        made = hooks.run_post_hooks(run, incremental=decision.is_incremental, returned=returned)
     store.record_success(run, store.Entry(state.resume, made, decision.rebuild_key, decision.applied_once), note)
 
 

@@ -9,19 +9,20 @@ and removes that just before the same hook runs in a rebuild. Its columns stay, 
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 from psycopg2 import errorcodes
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.sources import user_sql
+from airflow_incremental.engine.table import edited_columns
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.options import HookOption
 from airflow_incremental.postgres import catalog, locks
 from airflow_incremental.postgres.errors import DatabaseError
-from airflow_incremental.postgres.names import commas, literal
+from airflow_incremental.postgres.names import Name, commas, literal
 from airflow_incremental.sql import added_columns, lexer, transactions
 from airflow_incremental.sql.added_columns import AddedColumn
 
@@ -36,16 +37,20 @@ def run_each(run: Run, option: str, *, incremental: bool, in_transaction: bool) 
             _execute(run, rendered)
 
 
-def run_post_hooks(run: Run, *, incremental: bool) -> dict[str, list[str]]:
-    """Run those that belong inside the transaction, and return what ``made_earlier`` is to give the next run."""
-    made = made_earlier(run)
+def run_post_hooks(run: Run, *, incremental: bool, returned: Collection[Name] | None) -> dict[str, list[str]]:
+    """
+    Run those that belong inside the transaction, and return what ``made_earlier`` is to give the next run.
+
+    :param returned: the query's columns, if this transaction has read it.
+    """
+    # An auto model's hooks are written for a new table each time, whatever the mode.
+    made, is_auto = made_earlier(run), run.options.strategy == "auto"
     for hook, rendered in _rendered(run, "post_hook", incremental, in_transaction=True):
         with run.log.step("post_hook"):
             added = added_columns.find(rendered.sql, run.target)
+            edited_columns.follow(run, added, made, returned if is_auto or not incremental else None)
             before, is_due = _present(run, added), True
             own = before.keys() & made[_key(hook)]
-            # An auto model's hooks are written for a new table each time, whatever the mode.
-            is_auto = run.options.strategy == "auto"
             if own and incremental and is_auto and len(own) == len(made[_key(hook)]) and only_defines(rendered.sql):
                 is_due = False
             elif any(before[name] for name in own) and (is_auto or not incremental):
@@ -61,9 +66,11 @@ def run_post_hooks(run: Run, *, incremental: bool) -> dict[str, list[str]]:
 
 
 def made_earlier(run: Run) -> dict[str, list[str]]:
-    """For each ``post_hook``, by a hash of its text, the kind and name of what it has made."""
+    """For each ``post_hook``, by a hash of its text, the kind and name of what it has made; and the columns' hashes."""
     last = store.last_success(run.session, run.target) if run.options.post_hook else None
-    return {key: last.hook_objects.get(key, []) if last else [] for key in map(_key, run.options.post_hook)}
+    stored = last.hook_objects if last else {}
+    columns = {key: hashes for key, hashes in stored.items() if key.startswith(edited_columns.PREFIX)}
+    return columns | {key: stored.get(key, []) for key in map(_key, run.options.post_hook)}
 
 
 def _rendered(run: Run, option: str, incremental: bool, in_transaction: bool) -> Iterator[tuple[HookOption, Rendered]]:

@@ -74,3 +74,29 @@ def test_once_the_query_returns_it_it_is_the_query_s(db, run):
     db.execute("create view v as select big from t")
     run("select *, true as big from src", post_hook=ADD, **TABLE)
     assert db.column("table v") == [True, True]
+
+
+@pytest.mark.parametrize("options", [TABLE, AUTO, KEYED])
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        ("int generated always as (n * 2) stored", "int generated always as (n * 3) stored", [3, 27]),
+        ("int default 1", "int default (1 + 2) * 3", [9, 9]),
+        ("int; update t set x = n / 2.0", "float; update t set x = n / 2.0", [0.5, 4.5]),
+    ],
+)
+def test_a_rebuild_follows_an_edited_definition(db, run, options, old, new, expected):
+    for definition, full_refresh in ((old, False), (new, False), (new, options == KEYED)):
+        run(post_hook=f"alter table t add x {definition}", full_refresh=full_refresh, **options)
+    assert db.column("select x from t order by id") == expected
+
+
+def test_under_a_view_a_default_can_change_and_a_type_cannot(db, run):
+    run(post_hook="alter table t add x int default 1", **TABLE)
+    db.execute("create view v as select x from t")
+    run(post_hook="select 1; alter table t add x  INT default 2", **TABLE)
+    assert db.column("table v") == [2, 2]
+    with pytest.raises(IncrementalError, match="view v depends on column x"):
+        run(post_hook="alter table t add x text default 2", **TABLE)
+    run("select *, 3 as x from src", post_hook="alter table t add x text default 2", **TABLE)
+    assert db.column("table v") == [3, 3]
