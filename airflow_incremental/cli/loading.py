@@ -37,7 +37,8 @@ def folder_tasks(args: Namespace) -> tuple[list[Any], Any]:
     """A project folder's tasks, each after its upstream ones, and a run of their DAG, which exists only for this."""
     if args.schema is None:
         raise IncrementalError("--project-dir needs --schema.", "Name the schema for the models.")
-    with DAG("project", auto_register=False) as dag:
+    # Under the id of a real DAG, it would pass for the owner of that one's tables.
+    with DAG("airflow-incremental.project-dir", auto_register=False) as dag:
         IncrementalTaskGroup(
             "--project-dir",
             prefix_group_id=False,

@@ -97,8 +97,8 @@ class Model:
 
     @property
     def aim(self) -> Name | None:
-        """The schema that the run was given, which the model may have left for one of its own."""
-        written = self._namespace.schema(self.definition.arguments)
+        """The schema that a project's run was given, which the model may have left for one of its own."""
+        written = self._namespace.schema
         if not written:
             return None
         return self.target.schema if self.target.schema in readings(written) else readings(written)[-1]

@@ -16,12 +16,10 @@ from airflow_incremental.model.options import combine
 class Namespace:
     """A model that stands alone has only its own file and its arguments. A project gives it more."""
 
-    # Whether a table that no task is known to have built is the model's to write, also outside the run's schema.
-    adopts_tables = True
-
-    def schema(self, arguments: Mapping[str, Any]) -> str | None:
-        """The schema that the run was given, as written."""
-        return arguments.get("schema")
+    # The schema that a project's run was given, as written. A model that stands alone names its table outright.
+    schema: str | None = None
+    # Whether a table that no task is known to have built is the model's to write, also outside that schema.
+    adopts_tables = False
 
     def config(self, arguments: Mapping[str, Any]) -> Config:
         return Config(arguments)

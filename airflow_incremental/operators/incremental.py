@@ -81,7 +81,7 @@ class IncrementalOperator(CancellableOperator):
     :param post_hook: SQL to run after the rows are applied, in the same transaction.
     :param unlogged: make the table UNLOGGED.
     :param schema: where a target without a schema goes.
-    :param take_over: write a table outside ``schema`` although runs for another schema have built it.
+    :param take_over: in a project, write a table outside ``schema`` although runs for another schema have built it.
     :param lock_wait: how long to try for a table lock that others hold.
     :param vars: values for ``var()``.
     :param source_conn_id: run the SELECT on this connection's database.

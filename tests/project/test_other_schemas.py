@@ -1,11 +1,10 @@
 """A run that is aimed at one schema leaves the tables of another's runs alone."""
 
+import json
+
 import pytest
 
-from airflow_incremental import IncrementalError
-from airflow_incremental.engine.task import Task
-from airflow_incremental.model.jinja.template import Template
-from airflow_incremental.model.model import Definition
+from tests.support.cli import incremental
 from tests.support.projects import DBT
 
 ROW = "select 1 as id, '{{ target.schema }}'::text as built_for"
@@ -52,17 +51,40 @@ def test_only_a_dbt_project_adopts_a_table_that_something_else_built(db, cli, fo
     assert built_for(db) == [expected]
 
 
-def test_operators_and_tables_from_before_the_aim_was_recorded(db, hook):
-    def run(dag_id, schema):
-        sql = Template.load(f"select '{schema}'::text as built_for")
-        task = Task(dag_id, "run", "rev", -1, 1, "run", "run")
-        hook.run(Definition(sql, "marts.rev", {"materialized": "table", "schema": schema}), task)
+def forget_aims(db, *schemas, also=""):
+    for schema in schemas:
+        db.execute(f"update {schema}._incremental_runs set resume = null {also}")
 
-    run("production", "analytics")
-    db.execute("update marts._incremental_runs set resume = null")
-    with pytest.raises(IncrementalError, match=r"the task production\.rev writes"):
-        run("trial", "dev")
-    run("production", "analytics")
-    with pytest.raises(IncrementalError, match="runs for the schema analytics"):
-        run("production", "dev")
-    assert built_for(db) == ["analytics"]
+
+@pytest.mark.parametrize("by", ["", ", dag_id = 'old_name', run_id = 'monday'"], ids=["command", "DAG"])
+def test_with_no_aim_on_record_a_table_belongs_to_the_schema_that_was_built_with_it(db, cli, build, by):
+    build({"rev.sql": REV, "other.sql": "{{ config(materialized='view') }}" + ROW}, "--schema dev --select other")
+    forget_aims(db, "dev", also=", finished_at = finished_at - interval '1 hour'")
+    build()
+    forget_aims(db, "dw", "marts", also=by)
+    assert cli(line="--schema dev").failed
+    assert built_for(db) == ["dw"]
+    build()
+
+
+def test_or_to_the_dag_that_wrote_it_whatever_the_task_was_called(db, cli, build, tmp_path_factory, monkeypatch, capfd):
+    folder, dags = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("dags")
+    (folder / "rev.sql").write_text(REV)
+    (dags / "shop.py").write_text(f"""from airflow.sdk import DAG
+from airflow_incremental import IncrementalTaskGroup
+with DAG("shop"):
+    IncrementalTaskGroup("new", project_dir="{folder}", conn_id="warehouse", schema="dw")""")
+    bundle = {"classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {"path": str(dags)}}
+    monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST", json.dumps([{"name": "tests", **bundle}]))
+    build({"rev.sql": REV})
+    forget_aims(db, "marts", also=", dag_id = 'shop', task_id = 'old.rev'")
+    assert "the DAG shop writes" in cli(line="--schema dev").log
+    assert incremental(capfd, "run", "shop", "new.rev").code == 0
+
+
+def test_a_model_that_names_its_table_outright_neither_is_refused_nor_changes_the_owner(db, cli, build, run):
+    build({"rev.sql": REV})
+    run("select 1 as id, 'hook' as built_for", "marts.rev", schema="elsewhere", materialized="table")
+    assert built_for(db) == ["hook"]
+    assert "runs for the schema dw" in cli(line="--schema dev").log
+    build()

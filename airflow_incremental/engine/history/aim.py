@@ -22,26 +22,25 @@ def check(run: Run) -> None:
     earlier = store.last_aim(run.session, run.target)
     if earlier == aim or not catalog.exists(run.session, run.target):
         return
-    if earlier:
-        cause = f"runs for the schema {earlier.label} write that table"
-    elif run.target.schema.text.startswith(f"{aim.text}_"):
-        # As in dbt, the model's schema is named after the run's.
-        return
-    else:
-        tasks = store.tasks_that_built(run.session, run.target)
-        is_own = run.task is not None and (run.task.dag_id, run.task.task_id) in tasks
-        if is_own or (not tasks and run.model.definition.namespace.adopts_tables):
-            return
-        cause = f"the task {'.'.join(tasks[0])} writes that table" if tasks else "no such run is known to have built it"
-    raise IncrementalError(
-        f"this run is for the schema {aim.label}, but the model goes to {run.target.label}, and {cause}.",
-        f"To build a copy, let the model's schema follow the run's: {_example(run, earlier)}. If the table is this "
-        "run's own, run once with take_over=True, or --take-over.",
-    )
+    cause = f"runs for the schema {earlier.label} write that table" if earlier else _doubt(run, aim)
+    if cause:
+        own, production = literal(run.target.schema.text), literal(earlier.text if earlier else "...")
+        raise IncrementalError(
+            f"this run is for the schema {aim.label}, but the model goes to {run.target.label}, and {cause}.",
+            f"To build a copy, let the model's schema follow the run's: config(schema={own} if target.schema == "
+            f"{production} else none), or the like in generate_schema_name. If the table is this run's own, run once "
+            "with take_over=True, or --take-over.",
+        )
 
 
-def _example(run: Run, earlier: Name | None) -> str:
-    if run.model.definition.arguments.get("schema"):
-        return "leave the schema out of target"
-    own, production = literal(run.target.schema.text), literal(earlier.text if earlier else "...")
-    return f"config(schema={own} if target.schema == {production} else none), or the like in generate_schema_name"
+def _doubt(run: Run, aim: Name) -> str | None:
+    """Why a table with no aim on record may be another schema's."""
+    # As in dbt, the model's schema is named after the run's.
+    if run.target.schema.text.startswith(f"{aim.text}_") or store.was_built_with(run.session, run.target, aim):
+        return None
+    definition, dags = run.model.definition, store.dags_that_built(run.session, run.target)
+    if not dags:
+        return None if definition.namespace.adopts_tables else "no such run is known to have built it"
+    # The command line runs a DAG's task with no task instance.
+    dag = definition.context.get("dag")
+    return None if dag and dag.dag_id in dags else f"the DAG {dags[0]} writes that table"

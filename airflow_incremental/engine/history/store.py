@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from datetime import timedelta
 from typing import Any
@@ -14,7 +15,7 @@ from airflow_incremental.engine.task import Task
 from airflow_incremental.errors import IncrementalError, shortened
 from airflow_incremental.postgres import catalog, locks
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
-from airflow_incremental.postgres.session import Row, Session
+from airflow_incremental.postgres.session import Session
 
 TABLE_NAME = "_incremental_runs"
 FORMAT_VERSION = 1
@@ -115,21 +116,39 @@ def last_success(session: Session, target: Relation) -> Entry | None:
 
 
 def last_aim(session: Session, target: Relation) -> Name | None:
-    """The schema that the latest run or batch was given, if it had one and recorded it."""
-    row = _latest_row(session, target, "success", "progress")
-    aim = ((row and row[2]) or {}).get(_AIM)
-    return Name(aim["schema"]) if aim else None
+    """The schema that was given to the latest run or batch that has one on record."""
+    if not _exists(session, table_for(target)):
+        return None
+    rows = session.rows(f"""select resume->'{_AIM}'->>'schema'
+        from ({_latest_of(target, ["success", "progress"], f"resume ? '{_AIM}'")}) latest""")
+    return Name(rows[0][0]) if rows else None
 
 
-def tasks_that_built(session: Session, target: Relation) -> list[tuple[str, str]]:
-    """The DAG and the task of each that has written the table, the latest first."""
+def dags_that_built(session: Session, target: Relation) -> list[str]:
+    """The ids of those that have written the table, the latest first."""
     table = table_for(target)
     if not _exists(session, table):
         return []
-    rows = session.rows(f"""select dag_id, task_id from {table}
+    rows = session.rows(f"""select dag_id from {table}
         where target = {literal(target.name.text)} and status <> 'failed' and dag_id is not null
-        group by 1, 2 order by max(id) desc""")
-    return [(dag_id, task_id) for dag_id, task_id in rows]
+        group by 1 order by max(id) desc""")
+    return [dag_id for (dag_id,) in rows]
+
+
+def was_built_with(session: Session, target: Relation, schema: Name) -> bool:
+    """Whether the DAG run or command that last wrote the table also wrote one in the schema, and recorded no aim."""
+    other = Relation(schema, Name(TABLE_NAME))
+    if not (_exists(session, table_for(target)) and _exists(session, other)):
+        return False
+    # A command has no id, but runs its models one right after the other.
+    span = "tstzrange({0}.finished_at - ({0}.duration + 60) * interval '1 second', {0}.finished_at)".format
+    return bool(
+        session.value(f"""select exists (
+        select from ({_latest_of(target, ["success"])}) latest, {other} other
+        where other.status = 'success' and other.resume->'{_AIM}' is null
+            and (other.dag_id, other.run_id) is not distinct from (latest.dag_id, latest.run_id)
+            and (other.run_id is not null or {span("other")} && {span("latest")}))""")
+    )
 
 
 def has_rebuilt(session: Session, target: Relation, task: Task) -> bool:
@@ -228,30 +247,31 @@ def _exists(session: Session, table: Relation) -> bool:
     return table in session.known_to_exist
 
 
-def _latest_row(session: Session, target: Relation, *statuses: str) -> Row | None:
-    table = table_for(target)
-    if not _exists(session, table):
-        return None
+def _latest_of(target: Relation, statuses: Sequence[str], condition: str = "true") -> str:
+    """A query for the newest such row. Each status is sought by itself, which the index serves."""
     of_each = " union all ".join(
-        f"""(select id, format_version, resume - '{NOTE}', hook_objects from {table}
-            where target = {literal(target.name.text)} and status = '{status}' order by id desc limit 1)"""
+        f"""(select * from {table_for(target)}
+            where target = {literal(target.name.text)} and status = '{status}' and {condition}
+            order by id desc limit 1)"""
         for status in statuses
     )
-    rows = session.rows(f"select * from ({of_each}) latest order by id desc limit 1")
-    return rows[0] if rows else None
+    return f"select * from ({of_each}) of_each order by id desc limit 1"
 
 
 def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
-    row = _latest_row(session, target, *statuses)
-    if row is None:
+    if not _exists(session, table_for(target)):
         return None
-    _, version, resume, hook_objects = row
+    rows = session.rows(f"""select format_version, resume - '{NOTE}' - '{_AIM}', hook_objects
+        from ({_latest_of(target, statuses)}) latest""")
+    if not rows:
+        return None
+    version, resume, hook_objects = rows[0]
     if version > FORMAT_VERSION:
         raise IncrementalError(
             f"its last run was recorded in format {version}, and this release reads up to {FORMAT_VERSION}.",
             "Upgrade airflow-incremental.",
         )
-    return Entry({key: value for key, value in (resume or {}).items() if key != _AIM} or None, hook_objects)
+    return Entry(resume or None, hook_objects)
 
 
 def _has_succeeded(session: Session, target: Relation, condition: str) -> bool:

@@ -35,11 +35,9 @@ class NodeNamespace(Namespace):
         self._project = project
         self._node = node
         self._auto = auto
+        self.schema = str(project.target["schema"])
         # dbt has built a dbt project's tables under the same names.
         self.adopts_tables = project.graph.root.file is not None
-
-    def schema(self, arguments: Mapping[str, Any]) -> str | None:
-        return str(self._project.target["schema"])
 
     def config(self, arguments: Mapping[str, Any]) -> Config:
         given = {name: value for name, value in arguments.items() if value is not None}
