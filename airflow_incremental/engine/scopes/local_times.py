@@ -71,9 +71,17 @@ class Look:
             ends.append(min(span.end, grid.window_of(wall_clock(highest)).end))
         return grid.windows(span.start, max(ends, default=span.start))
 
+    def fills_every_batch(self, grid: Grid, now: datetime) -> bool:
+        """Whether the query gives a row even for a window that no clock has reached, as a total dated by it does."""
+        unreached = grid.after(grid.window_at(latest(self.run, now)))
+        rendered = self.render(unreached)
+        return rendered.sql != self.render(grid.window_at(now)).sql and bool(self._read(rendered, grid, unreached))
+
     def _occupied(self, grid: Grid, span: Window, except_stored: str = "") -> list[Window]:
+        return self._read(self.render(replace(grid.before(span), end=span.end)), grid, span, except_stored)
+
+    def _read(self, rendered: Rendered, grid: Grid, span: Window, except_stored: str = "") -> list[Window]:
         run, times = self.run, temporary("event_times")
-        rendered = self.render(replace(grid.before(span), end=span.end))
         row_filter = RowFilter(time_ranges.of_windows(self.column, grid, span))
         with run.log.step("plan"), closing(run.source.open_another(rendered, grid.zone)) as reader:
             reader.copy(row_filter, [self.column], {}, Into.temporary(times))

@@ -61,6 +61,7 @@ class Schedule:
     :param read_at: as stored before the run. So is ``begun``, to which a backfill adds.
     :param within: the span that a backfill asks for, which may cut its first window and its last.
     :param left_out: says what part of that span the model has no windows for.
+    :param fills_every_batch: the query has rows for any window, so ``highest`` says nothing of the source's clock.
     :param upstream: as stored before the run, and ``upstream_now`` as it is to be once all the windows are done.
     """
 
@@ -73,6 +74,7 @@ class Schedule:
     begun: list[datetime] = field(default_factory=list)
     within: Span | None = None
     left_out: str = ""
+    fills_every_batch: bool = False
     upstream: dict[str, Any] | None = None
     upstream_now: dict[str, Any] | None = None
 
@@ -93,7 +95,8 @@ class Schedule:
         if self.reach and (first_undone is None or first_undone.start >= end):
             start, end = self.reach
             if time_ranges.is_zoneless(column):
-                end = min(end, _open_from(run.options, local_times.surely_reached(run, self.now, top), start))
+                reached = local_times.surely_reached(run, self.now, None if self.fills_every_batch else top)
+                end = min(end, _open_from(run.options, reached, start))
             if first_undone:
                 end = min(end, first_undone.start)
             else:
@@ -118,7 +121,8 @@ class Schedule:
         since = max(self.reach[0], local_times.earliest(run, (self.read_at or resumes) - LATENESS))
         behind = look.behind(grid, since, resumes) if self.highest else []
         ahead = look.ahead(grid, self.now, self.highest)
-        return replace(self, windows=sorted({*behind, *self.windows, *ahead}, key=lambda window: window.start))
+        windows = sorted({*behind, *self.windows, *ahead}, key=lambda window: window.start)
+        return replace(self, windows=windows, fills_every_batch=look.fills_every_batch(grid, self.now))
 
     @property
     def span(self) -> Span:

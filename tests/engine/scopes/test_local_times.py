@@ -53,6 +53,16 @@ def test_hourly_totals_keep_up_through_the_night_the_clocks_go_back(db, run, clo
         assert db.value("select sum(count) from t") == db.value("select count(*) from src")
 
 
+@pytest.mark.repeat_remotely
+def test_a_total_that_is_dated_by_its_batch_does_not_pass_for_the_source_s_clock(db, run, clock):
+    db.execute("create table src (at timestamp)")
+    sql = f"select '{{{{ model.batch.event_time_start }}}}'::timestamp as at, count(*) from src where {IN_BATCH}"
+    for total in (1, 2):
+        stamp(db, clock.now, "America/Los_Angeles")
+        run(sql, **HOURLY)
+        assert db.value("select sum(count) from t") == total
+
+
 def test_one_column_may_hold_the_times_of_several_zones(db, run, clock):
     db.execute("create table src (at timestamp)")
     for hours in (0, 1, 14):
