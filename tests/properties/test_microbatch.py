@@ -13,13 +13,14 @@ from tests.support.search import SEED, examples
 
 DAILY = {"incremental_strategy": "microbatch", "event_time": "at", "batch_size": "day", "begin": str(FIRST_DAY)}
 IN_BATCH = "at >= '{{ model.batch.event_time_start }}' and at < '{{ model.batch.event_time_end }}'"
+DATED, BY_BATCH = "select * from src where at is not null", f"select * from src where {IN_BATCH}"
 MODELS = {
     "no key": {"checks": CHECKS, "batch_timezone": "Europe/Berlin"},
     "key": {"unique_key": "id", "checks": CHECKS, "lookback": 2, **BY_DAY},
-    "shared keys": {"unique_key": "id", "sql": f"select * from src where {IN_BATCH}"},
+    "shared keys": {"unique_key": "id", "sql": BY_BATCH},
     "side by side": {"concurrent_batches": 3, "batch_timezone": "Europe/Berlin", **BY_DAY},
 }
-FAILING = "select * from src where 1 / ('{{{{ model.batch.id }}}}' <> '{:%Y%m%d}')::int = 1"
+FAILING = DATED + " and 1 / ('{{{{ model.batch.id }}}}' <> '{:%Y%m%d}')::int = 1"
 ZONES = ["Pacific/Pago_Pago", "America/Los_Angeles", "UTC", "Europe/Berlin", "Asia/Kathmandu", "Pacific/Kiritimati"]
 # Shortly before the clocks go back in Berlin and in Los Angeles, and before they go forward there.
 NIGHTS = ["2024-10-26 23:00", "2024-11-03 07:00", "2024-03-30 23:00", "2024-03-10 08:00"]
@@ -54,7 +55,7 @@ class Batches(Life):
 
     def write(self, key, **values):
         super().write(key, **values)
-        if key and "sql" in self.options:
+        if key and self.options["sql"] == BY_BATCH:
             row = self.source[key]
             self.source[key] = row._replace(id=key % 3, at=row.at and row.at + timedelta(seconds=key))
 
@@ -169,7 +170,7 @@ def clock(monkeypatch):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_each_due_window_is_replaced_whole_and_no_other(db, run, model):
-    Batches.live(db, run, DAILY | MODELS[model])
+    Batches.live(db, run, DAILY | {"sql": DATED} | MODELS[model])
 
 
 @pytest.mark.parametrize(("kind", "size"), [("timestamp", "hour"), ("date", "day")])
