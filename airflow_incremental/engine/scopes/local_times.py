@@ -16,6 +16,7 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import RowFilter
 from airflow_incremental.engine.table import time_ranges
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.windows import MAX_WINDOWS, Grid, Window, in_zone, wall_clock
 from airflow_incremental.postgres.catalog import Column, Table
@@ -74,8 +75,15 @@ class Look:
     def fills_every_batch(self, grid: Grid, now: datetime) -> bool:
         """Whether the query gives a row even for a window that no clock has reached, as a total dated by it does."""
         unreached = grid.after(grid.window_at(latest(self.run, now)))
-        rendered = self.render(unreached)
-        return rendered.sql != self.render(grid.window_at(now)).sql and bool(self._read(rendered, grid, unreached))
+        try:
+            with self.run.session.savepoint():
+                rendered, present = self.render(unreached), self.render(grid.window_at(now))
+                return rendered.sql != present.sql and bool(self._read(rendered, grid, unreached))
+        except IncrementalError as error:
+            if error.retryable:
+                raise
+            # It may divide by the batch's count, or read a table for each day. A wrong yes only loads more.
+            return True
 
     def _occupied(self, grid: Grid, span: Window, except_stored: str = "") -> list[Window]:
         return self._read(self.render(replace(grid.before(span), end=span.end)), grid, span, except_stored)

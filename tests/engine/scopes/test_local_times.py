@@ -63,6 +63,13 @@ def test_a_total_that_is_dated_by_its_batch_does_not_pass_for_the_source_s_clock
         assert db.value("select sum(count) from t") == total
 
 
+@pytest.mark.repeat_remotely
+def test_a_query_need_not_work_for_a_batch_that_is_yet_to_come(db, run, clock):
+    db.execute("create table src as select generate_series(timestamp '2024-11-02 20:00', '2024-11-03 08:00', '1h') at")
+    sql = f"select min(at) as at, 100 / count(*) as share from src where {IN_BATCH}"
+    assert [run(sql, **HOURLY).rows_inserted for _ in range(2)] == [11, 0]
+
+
 def test_one_column_may_hold_the_times_of_several_zones(db, run, clock):
     db.execute("create table src (at timestamp)")
     for hours in (0, 1, 14):
