@@ -22,7 +22,7 @@ _RELATIONS = f"""
     select json_build_object(
         'oid', c.oid::bigint, 'schema', (select nspname from pg_namespace where oid = c.relnamespace),
         'name', c.relname, 'is_visible', pg_table_is_visible(c.oid), 'root', pg_partition_root(c.oid)::oid::bigint,
-        'is_temporary', c.relpersistence = 't',
+        'is_temporary', c.relpersistence = 't', 'storage', c.relfilenode::bigint,
         'is_readable', has_table_privilege(c.oid, 'select') and has_schema_privilege(c.relnamespace, 'usage')
             and not row_security_active(c.oid),
         'columns', (
@@ -52,6 +52,7 @@ class Read:
     A table or a view that a query reads.
 
     :param root: the partitioned table that it is part of, or its own oid.
+    :param storage: its file, which TRUNCATE replaces. 0 if it has none.
     :param is_readable: this role can read all of it, and not only through a view.
     :param rule: a hash of a view's definition that is the same under any settings.
     :param neighbour: what is known of the table that was asked for in its schema, if there is one.
@@ -61,6 +62,7 @@ class Read:
     relation: Relation
     is_visible: bool
     root: int
+    storage: int
     is_readable: bool
     columns: dict[str, ColumnType]
     definition: str | None

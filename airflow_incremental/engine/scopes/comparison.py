@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.scopes import margin
+from airflow_incremental.engine.scopes.witness import Witness
 from airflow_incremental.engine.sources import checksums
 from airflow_incremental.engine.sources.base import Reader
-from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, Keys, RowFilter, is_set, typed
+from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter, is_set, typed
 from airflow_incremental.engine.sources.watermarks import ordering
 from airflow_incremental.engine.strategies.rows import row_hash
 from airflow_incremental.postgres.catalog import Column, Table
@@ -71,13 +72,7 @@ class Comparison:
             select value::text as printed from _incremental_missing order by value limit 1""")
         return found
 
-    def shares_row_at(self, value: str, names: Collection[Name]) -> bool:
-        """Whether the source still has a row that the table has at that value, equal in these columns."""
-        row_filter = RowFilter(key=[self.column.name], listed=Keys([self.column], [(value,)]))
-        within = f"{self.column.name} = {typed(value, self.column)}"
-        return self._highest_shared(self.query.reader, row_filter, within, names) is not None
-
-    def resume_value(self, top: str, names: Collection[Name]) -> str | None:
+    def resume_value(self, top: str, names: Collection[Name], witness: Witness | None) -> str | None:
         """
         The highest value, up to ``top``, at which the source still has a stored row. None if there is none near.
 
@@ -89,6 +84,8 @@ class Comparison:
         with closing(run.source.open(run.model.render(incremental=False), "other", self.table)) as reader:
             if not self.alike(reader, [at]):
                 return None
+            if witness and set(names) <= set(witness.names) and witness.is_in(run.session, reader, self.column):
+                return top
             for rows in (margin.NEWEST_COMPARED, margin.MAX_ROWS):
                 lowest = margin.nth_newest(run.session, self.table, self.column, top, rows)
                 span = None if lowest is None else ColumnRange(self.column, lowest)

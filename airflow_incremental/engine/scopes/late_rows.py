@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 
 from airflow_incremental.engine.scopes import read_range
 from airflow_incremental.engine.scopes.comparison import Comparison
 from airflow_incremental.engine.scopes.margin import collated
 from airflow_incremental.engine.scopes.read_range import ReadRange
 from airflow_incremental.engine.sources.filters import ColumnRange, RowFilter
-from airflow_incremental.postgres.names import Name
 from airflow_incremental.postgres.planner import Outline
 
 
-def widened(comparison: Comparison, found: ReadRange, source_top: Callable[[], str | None]) -> ReadRange:
-    """:param source_top: gives SQL for the highest value that the source has, from the range's start on."""
+def widened(
+    comparison: Comparison, found: ReadRange, source_top: Callable[[], str | None], *, is_refilled: bool
+) -> ReadRange:
+    """
+    :param source_top: gives SQL for the highest value that the source has, from the range's start on.
+    :param is_refilled: a table behind the query may have been truncated since the last run.
+    """
     session, table, column = comparison.run.session, comparison.table, comparison.column
     assert found.span
     start, margin, query = found.span.lowest, found.margin, comparison.query
@@ -25,7 +29,7 @@ def widened(comparison: Comparison, found: ReadRange, source_top: Callable[[], s
         return found
     outline = _outline(comparison, reach.compared, start, margin.rows)
     # Time does not go back.
-    if not column.type.is_time and (lower := _if_source_went_back(comparison, found, outline.copied, source_top)):
+    if not column.type.is_time and (lower := _if_source_went_back(comparison, found, source_top, is_refilled)):
         if lower.span is None:
             return lower
         found, start = lower, lower.span.lowest
@@ -37,9 +41,10 @@ def widened(comparison: Comparison, found: ReadRange, source_top: Callable[[], s
 
 
 def _outline(comparison: Comparison, lowest: str, before: str, rows: int) -> Outline:
-    reader, column = comparison.query.reader, comparison.column
-    names = comparison.identity if column.type.is_time else list(reader.columns)
-    return reader.outline(RowFilter(ColumnRange(column, lowest, before)), names, rows)
+    reader, row_filter = comparison.query.reader, RowFilter(ColumnRange(comparison.column, lowest, before))
+    found = reader.outline(row_filter, comparison.identity, rows)
+    # With a volatile column left out, the plan has a step that hides where the others come from.
+    return found if found.copied else reader.outline(row_filter, list(reader.columns), rows)
 
 
 def _can_compare(comparison: Comparison, outline: Outline) -> bool:
@@ -52,24 +57,29 @@ def _can_compare(comparison: Comparison, outline: Outline) -> bool:
 
 
 def _if_source_went_back(
-    comparison: Comparison, found: ReadRange, copied: Collection[Name], source_top: Callable[[], str | None]
+    comparison: Comparison, found: ReadRange, source_top: Callable[[], str | None], is_refilled: bool
 ) -> ReadRange | None:
     """
-    A lower range, if the source no longer has the row at the watermark.
+    A lower range, if the source no longer has the newest row that was read.
 
     After a failover, or TRUNCATE ... RESTART IDENTITY, it gives its old values to new rows.
     """
     assert found.resume.watermark and found.stored
     run, query, column, top = comparison.run, comparison.query, comparison.column, found.resume.watermark.text
-    # The other columns may never be updated, or differ from run to run.
-    lasting = [name for name in query.updatable if name.text in found.stored.always_loaded and name != query.stamp]
-    if column.name in copied:
-        lasting = [name for name in lasting if name in copied]
-        if comparison.shares_row_at(top, lasting):
-            return None
-    elif (limit := source_top()) and run.session.value(f"select {limit} >= {collated(top, column)}"):
+    witness = found.margin.witness
+    if witness and not is_refilled and witness.is_in(run.session, query.reader, column):
         return None
-    shared = comparison.resume_value(top, lasting)
+    limit = source_top()
+    may_only_be_edited = not is_refilled and limit and run.session.value(f"select {limit} >= {collated(top, column)}")
+    if may_only_be_edited and not witness:
+        return None
+    # The other columns are never updated, or are newer than some rows.
+    lasting = [name for name in query.updatable if name.text in found.stored.always_loaded and name != query.stamp]
+    if witness:
+        # A computed column may differ from run to run, and then no row is shared. A computed time mostly does.
+        computed = [] if may_only_be_edited else [name for name in lasting if not query.columns[name].type.is_time]
+        lasting = [name for name in lasting if name in witness.names or name in computed]
+    shared = comparison.resume_value(top, lasting, witness)
     if shared == top:
         return None
     if shared is None:

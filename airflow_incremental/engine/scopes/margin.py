@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 
 from airflow_incremental.engine.scopes import gaps
 from airflow_incremental.engine.scopes.gaps import Gaps
+from airflow_incremental.engine.scopes.witness import Witness
 from airflow_incremental.engine.sources.base import Reader
 from airflow_incremental.engine.sources.filters import typed
 from airflow_incremental.errors import IncrementalError
@@ -71,6 +72,7 @@ class Margin:
 
     passes: list[Pass] = field(default_factory=list)
     previous: str | None = None
+    witness: Witness | None = None
 
     @classmethod
     def from_json(cls, stored: dict[str, Any] | None) -> Margin:
@@ -78,10 +80,12 @@ class Margin:
             return cls()
         if stored["version"] > VERSION:
             raise IncrementalError("its last run was made by a newer release.", "Upgrade airflow-incremental.")
-        return cls([Pass(*values) for values in stored["passes"]], stored["previous"])
+        witness = stored["witness"] and Witness(*stored["witness"])
+        return cls([Pass(*values) for values in stored["passes"]], stored["previous"], witness)
 
     def to_json(self) -> dict[str, Any]:
-        return {"version": VERSION, "passes": [astuple(each) for each in self.passes], "previous": self.previous}
+        passes, witness = [astuple(each) for each in self.passes], self.witness and astuple(self.witness)
+        return {"version": VERSION, "passes": passes, "previous": self.previous, "witness": witness}
 
     @property
     def rows(self) -> int:
@@ -132,7 +136,7 @@ class Margin:
             new = replace(new, gaps=gaps.find(session, table, column.name, int(lowest), int(after), rows))
         if last and last.until == new.until and last.gaps is None and new.gaps is None:
             new = Pass(new.until, joined, passes.pop().rows + rows)
-        return Margin([*passes, new], before)
+        return replace(self, passes=[*passes, new], previous=before)
 
 
 def _lowest_passed(table: Table, column: Column, before: str | None, top: str) -> str:

@@ -12,11 +12,12 @@ from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract import index_advice
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import DryRun
-from airflow_incremental.engine.scopes import late_rows, margin, read_range
+from airflow_incremental.engine.scopes import late_rows, margin, read_range, witness
 from airflow_incremental.engine.scopes.base import Scope, State
 from airflow_incremental.engine.scopes.comparison import Comparison
 from airflow_incremental.engine.scopes.read_range import ReadRange, Stored, highest_up_to
 from airflow_incremental.engine.scopes.read_range import check_lookback as check_lookback
+from airflow_incremental.engine.scopes.witness import Witness
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter, typed
 from airflow_incremental.engine.sources.watermarks import Candidate, Watermark, highest, ordering
@@ -46,6 +47,7 @@ class SinceWatermark(Scope):
         with self.run.log.step("checkpoint"):
             self._upstream = Upstream(query, self.decision.existing, narrow.stored.upstream if narrow.stored else None)
             self._range = self._widen(query).with_writes(self.run.session, self._upstream, _checkpoint_of(query))
+            self._witnessed = witness.columns_to_cover(query, _checkpoint_of(query), self._range.margin.witness)
         if self.decision.is_incremental:
             self.decision = replace(self.decision, reason=self._range.explained(self.decision.reason))
         if self._range.span == narrow.span or "checkpoint" not in self.run.model.names:
@@ -113,7 +115,7 @@ class SinceWatermark(Scope):
             return self._candidate.limit
 
         comparison = Comparison(self.run, query, table, found.span.column, self.strategy.one_row_per_key)
-        wider = late_rows.widened(comparison, found, source_top)
+        wider = late_rows.widened(comparison, found, source_top, is_refilled=self._upstream.is_refilled)
         if wider.resume != found.resume:
             self._candidate = None
         return wider
@@ -157,8 +159,11 @@ class SinceWatermark(Scope):
         assert candidate
         column = table.columns[_checkpoint_of(self.query).name]
         candidates = [(value, activity.still_open(awaited, candidate.open_now)) for value, awaited in last.pending]
+        behind = self._range.margin
         if candidate.limit and (top := self._highest_read(table, rows_read, column, candidate.limit)):
             candidates.append((top.text, candidate.awaited))
+            if self._witnessed:
+                behind = replace(behind, witness=Witness.of(run.session, rows_read, column, top.text, self._witnessed))
         safe = [last.watermark and last.watermark.text, *(value for value, awaited in candidates if not awaited)]
         watermark = highest_up_to(run.session, table, column, safe)
         latest_by_awaited = {awaited: value for value, awaited in candidates if awaited}
@@ -168,9 +173,9 @@ class SinceWatermark(Scope):
         value, text = watermark or (None, None)
         loaded = [name.text for name in self._still_always_loaded(table)]
         before = last.watermark.text if last.watermark else None
-        behind = self._range.margin.after_run(run.session, table, column, self.lock.clock, before, text).to_json()
+        passed = behind.after_run(run.session, table, column, self.lock.clock, before, text).to_json()
         stored = Stored(
-            column.name.text, ordering(column), run.model.fingerprint, table.storage, loaded, text, pending, behind
+            column.name.text, ordering(column), run.model.fingerprint, table.storage, loaded, text, pending, passed
         )
         return State(asdict(replace(stored, upstream=self._upstream.state)), value)
 

@@ -31,11 +31,13 @@ class _Seen:
     :param definitions: by name, hashes of each. It is unchanged while one of them is.
     :param positions: how far the history of each table of ours went.
     :param oldest_xid: what was written later has this transaction id or a higher one.
+    :param storage: that of each table.
     """
 
     definitions: dict[str, list[str]] = field(default_factory=dict)
     positions: dict[str, Position] = field(default_factory=dict)
     oldest_xid: int = 0
+    storage: dict[str, int] = field(default_factory=dict)
     version: int = _VERSION
 
 
@@ -69,7 +71,13 @@ class Upstream:
             for each in self._relations
             if (history := self._histories.get(each.oid)) and not each.definition
         }
-        return asdict(_Seen(self._definitions, positions, self._found.oldest_xid))
+        return asdict(_Seen(self._definitions, positions, self._found.oldest_xid, self._storage))
+
+    @property
+    def is_refilled(self) -> bool:
+        """Whether one of the query's tables has been truncated, rewritten or made anew."""
+        before = self._last.storage if self._last else {}
+        return any(before.get(name, now) != now for name, now in self._storage.items())
 
     @property
     def edit(self) -> str | None:
@@ -128,6 +136,10 @@ class Upstream:
             f"As the owner, run: GRANT SELECT ON {store.table_for(table).label} TO {role};"
             for table in hidden
         ]
+
+    @property
+    def _storage(self) -> dict[str, int]:
+        return {each.relation.label: each.storage for each in self._relations if each.storage}
 
     @property
     def _definitions(self) -> dict[str, list[str]]:

@@ -241,6 +241,46 @@ def test_ids_that_the_source_gives_out_again_arrive(db, few_rows, run, query, ke
     assert db.rows("table src except table t") == []
 
 
+@pytest.mark.parametrize(
+    ("sql", "emptying", "last"),
+    [
+        ("select id, upper(note) as note from src", "truncate src", 40),
+        ("select id, upper(note) as note from src", "delete from src", 20),
+        ("select distinct id, note from src", "truncate src", 40),
+    ],
+)
+def test_reused_ids_arrive_although_no_copied_column_shows_it(db, few_rows, run, sql, emptying, last):
+    fill(db, "int", "n")
+    run(sql, checkpoint_column="id", unique_key="id")
+    close_margin(db)
+    db.execute(emptying)
+    add(db, "n", 1, last)
+    run(sql, checkpoint_column="id", unique_key="id")
+    assert db.rows(f"{sql} except table t") == []
+
+
+@pytest.mark.parametrize("sql", ["select * from src", "select *, clock_timestamp() as seen from src"])
+def test_edits_to_the_table_are_no_sign_that_ids_started_over(db, run, sql):
+    load = partial(run, sql, checkpoint_column="at", unique_key="id", post_hook="update t set note = upper(note)")
+    fill(db, "int", "n")
+    load()
+    for number in (31, 32):
+        db.execute("update t set note = 'EDITED'")
+        add(db, "n", number)
+        assert load().rows_read == 2
+    assert db.value("select count(*) from t where note = 'EDITED'") == 30
+
+
+def test_a_source_that_is_reloaded_with_the_same_rows_is_not_read_again(db, run):
+    fill(db, "int", "n")
+    load = partial(
+        run, "select id, upper(note) as note, now() as seen from src", checkpoint_column="id", unique_key="id"
+    )
+    load()
+    db.execute("create table copy as table src; truncate src; insert into src table copy")
+    assert load().rows_read == 1
+
+
 @pytest.mark.parametrize("last", [10, 40])
 def test_an_append_refuses_ids_that_start_over(db, run, last):
     fill(db, "int", "n")
@@ -279,8 +319,9 @@ def test_a_source_that_is_emptied_after_each_load_keeps_its_checkpoint_until_its
     assert load().rows_inserted == 3
 
 
-def test_a_column_that_differs_on_every_run_is_no_sign_that_ids_started_over(db, run):
-    fill(db, "int", "n")
+@pytest.mark.parametrize(("kind", "at"), [("int", "n"), ("timestamptz", "now() - n * interval '1 second'")])
+def test_a_column_that_differs_on_every_run_is_no_reason_to_read_rows_again(db, run, kind, at):
+    fill(db, kind, at)
     sql = "select *, clock_timestamp() as seen, '{{ run_started_at }}' as run from src"
     assert [run(sql, checkpoint_column="at", unique_key="id").rows_read for _ in range(2)] == [30, 1]
 
