@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from airflow_incremental.engine.scopes import read_range
+from airflow_incremental.engine.scopes import own_filter, read_range
 from airflow_incremental.engine.scopes.comparison import Comparison
 from airflow_incremental.engine.scopes.margin import collated
 from airflow_incremental.engine.scopes.read_range import ReadRange
@@ -28,6 +28,7 @@ def widened(
     if column.type.is_time and reach == (start, start):
         return found
     outline = _outline(comparison, reach.compared, start, margin.rows)
+    own_filter.check(comparison.run, query, is_row_by_row=bool(outline.copied))
     # Time does not go back.
     if not column.type.is_time and (lower := _if_source_went_back(comparison, found, source_top, is_refilled)):
         if lower.span is None:

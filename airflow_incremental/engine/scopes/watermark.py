@@ -36,6 +36,9 @@ class SinceWatermark(Scope):
         super().__init__(run, decision, lock)
         table = decision.kept_table
         self._candidate: Candidate | None = None
+        self._witnessed: list[Column] = []
+        # A lookback of zero says that no row is ever late.
+        self._has_margin = run.options.lookback not in (0, timedelta(0))
         self._range = (
             read_range.find(run, table) if table and decision.is_incremental else ReadRange("this is a full load")
         )
@@ -47,7 +50,8 @@ class SinceWatermark(Scope):
         with self.run.log.step("checkpoint"):
             self._upstream = Upstream(query, self.decision.existing, narrow.stored.upstream if narrow.stored else None)
             self._range = self._widen(query).with_writes(self.run.session, self._upstream, _checkpoint_of(query))
-            self._witnessed = witness.columns_to_cover(query, _checkpoint_of(query), self._range.margin.witness)
+            if self._has_margin:
+                self._witnessed = witness.columns_to_cover(query, _checkpoint_of(query), self._range.margin.witness)
         if self.decision.is_incremental:
             self.decision = replace(self.decision, reason=self._range.explained(self.decision.reason))
         if self._range.span == narrow.span or "checkpoint" not in self.run.model.names:
@@ -104,8 +108,7 @@ class SinceWatermark(Scope):
             return found.all_rows(edit)
         if table and found.span and query.key and self._replaces_a_column(query, table):
             return found.all_rows("a column is dropped and another added, so one may have been renamed")
-        # A lookback of zero says that no row is ever late.
-        if not (table and found.span) or self.run.options.lookback in (0, timedelta(0)):
+        if not (table and found.span and self._has_margin):
             return found
         usual = ALL_ROWS if query.rendered.filters_itself else RowFilter(found.span)
 

@@ -326,6 +326,43 @@ def test_a_column_that_differs_on_every_run_is_no_reason_to_read_rows_again(db, 
     assert [run(sql, checkpoint_column="at", unique_key="id").rows_read for _ in range(2)] == [30, 1]
 
 
+ABOVE = "from src {% if is_incremental() %} where at > {{ checkpoint }} {% endif %}"
+STORED = "{% if is_incremental() %} + (select n from {{ this }}) {% endif %}"
+
+
+@pytest.mark.parametrize(
+    ("sql", "key", "cause"),
+    [
+        (f"select at, 1 as n {ABOVE} order by at limit 30", "at", "LIMIT"),
+        (f"select max(at) as at, count(*) as n {ABOVE}", None, "twice"),
+        pytest.param(
+            f"select 1 as id, max(at) as at, count(*) {STORED} as n {ABOVE}",
+            "id",
+            "twice",
+            marks=pytest.mark.needs_one_database,
+        ),
+    ],
+)
+def test_a_query_that_cannot_bear_to_read_rows_again_has_to_say_so(db, run, sql, key, cause):
+    load = partial(run, sql, checkpoint_column="at", unique_key=key)
+    fill(db, "int", "n")
+    load()
+    add(db, "n", 31, 35)
+    with pytest.raises(IncrementalError, match=f"(?s){cause}.*lookback=0"):
+        load()
+    load(lookback=0)
+    assert db.value("select sum(n) from t") == 35
+
+
+def test_a_strict_filter_on_single_rows_gets_late_ones(db, load):
+    sql = f"select * {ABOVE}"
+    fill(db, "int", "2 * n")
+    load(sql)
+    add(db, 7, 31)
+    load(sql)
+    assert_mirrors_source(db)
+
+
 def test_a_lookback_of_zero_looks_at_nothing_behind_the_checkpoint(db, run):
     fill(db, "timestamptz", "now() - n * interval '1 second'")
     run(checkpoint_column="at", lookback=timedelta(0))
