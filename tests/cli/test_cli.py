@@ -11,7 +11,7 @@ from tests.support.docs import code_blocks
 
 DAGS = """
 from airflow.sdk import DAG, Param, task, task_group
-from airflow_incremental import IncrementalOperator
+from airflow_incremental import IncrementalOperator, IncrementalTaskGroup
 
 print("noise from the DAG file")
 
@@ -46,6 +46,10 @@ with DAG("shop", schedule="@daily", default_args=DEFAULTS, params={"low": Param(
     IncrementalOperator.partial(task_id="given_list", sql="select 1").expand(target=given)
     IncrementalOperator(task_id="unrenderable", target="{{ nonsense }}", sql="select 1")
     IncrementalOperator(task_id="unconnected", target="t", sql="select 1", conn_id="nowhere")
+
+for schema, overrides in {"production": {}, "trial": {}, "moved": {"*": {"take_over": True}}}.items():
+    with DAG(schema):
+        IncrementalTaskGroup("new", project_dir="models", conn_id="warehouse", schema=schema, overrides=overrides)
 """
 
 
@@ -57,6 +61,8 @@ def cli(db, tmp_path, monkeypatch, capfd):
             select n as order_id, timestamptz '2024-03-01 00:00Z' + n * interval '1 day' as updated_at
             from generate_series(1, 3) n""")
     (tmp_path / "shop.py").write_text(DAGS)
+    (tmp_path / "models").mkdir()
+    (tmp_path / "models/rev.sql").write_text("{{ config(materialized='table', schema='marts') }} select 1 as id")
     (tmp_path / "faulty.py").write_text("from airflow.sdk import DAG\nraise ValueError('a typo')")
     bundle = {"classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {"path": str(tmp_path)}}
     monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST", json.dumps([{"name": "tests", **bundle}]))
@@ -97,6 +103,15 @@ def test_one_run_may_be_allowed_to_empty_a_table(cli, db, allowance):
     assert "--allow-empty" in cli("run shop orders --full-refresh").code
     cli(f"run shop orders --full-refresh {allowance}")
     assert db.rows("table analytics.orders") == []
+
+
+def test_with_no_schema_on_record_a_table_belongs_to_the_dag_that_wrote_it(cli, db):
+    answer(cli, "run production new.rev")
+    db.execute("update marts._incremental_runs set resume = null, dag_id = 'production', task_id = 'old.rev'")
+    assert "the DAG production writes" in cli("run trial new.rev").code
+    answer(cli, "run production new.rev")
+    answer(cli, "run moved new.rev")
+    assert "runs for the schema moved" in cli("run production new.rev").code
 
 
 def test_compile_sees_the_date_the_params_and_the_mode(cli, db):

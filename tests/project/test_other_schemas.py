@@ -1,10 +1,7 @@
 """A run that is aimed at one schema leaves the tables of another's runs alone."""
 
-import json
-
 import pytest
 
-from tests.support.cli import incremental
 from tests.support.projects import DBT
 
 ROW = "select 1 as id, '{{ target.schema }}'::text as built_for"
@@ -65,26 +62,6 @@ def test_with_no_aim_on_record_a_table_belongs_to_the_schema_that_was_built_with
     assert cli(line="--schema dev").failed
     assert built_for(db) == ["dw"]
     build()
-
-
-def test_or_to_the_dag_that_wrote_it_whatever_the_task_was_called(db, cli, build, tmp_path_factory, monkeypatch, capfd):
-    folder, dags = tmp_path_factory.mktemp("models"), tmp_path_factory.mktemp("dags")
-    (folder / "rev.sql").write_text(REV)
-    (dags / "shop.py").write_text(f"""from airflow.sdk import DAG
-from airflow_incremental import IncrementalTaskGroup
-with DAG("shop"):
-    IncrementalTaskGroup("new", project_dir="{folder}", conn_id="warehouse", schema="dw")
-with DAG("moved"):
-    IncrementalTaskGroup("all", project_dir="{folder}", conn_id="warehouse", schema="moved", prefix_group_id=False,
-        overrides={{"*": {{"take_over": True}}}})""")
-    bundle = {"classpath": "airflow.dag_processing.bundles.local.LocalDagBundle", "kwargs": {"path": str(dags)}}
-    monkeypatch.setenv("AIRFLOW__DAG_PROCESSOR__DAG_BUNDLE_CONFIG_LIST", json.dumps([{"name": "tests", **bundle}]))
-    build({"rev.sql": REV})
-    forget_aims(db, "marts", also=", dag_id = 'shop', task_id = 'old.rev'")
-    assert "the DAG shop writes" in cli(line="--schema dev").log
-    assert incremental(capfd, "run", "shop", "new.rev").code == 0
-    assert incremental(capfd, "run", "moved", "rev").code == 0
-    assert built_for(db) == ["moved"]
 
 
 def test_a_model_that_names_its_table_outright_neither_is_refused_nor_changes_the_owner(db, cli, build, run):
