@@ -123,7 +123,7 @@ DIFFERENCES = [
         batched("select * from $source"),
         [Step(events())],
         probe=IDS,
-        dbt=Outcome(f"(-1) {ALL} (4) (9)"),
+        dbt=Outcome(f"(-1) {ALL} (4)"),
         ours=Outcome(ALL),
     ),
     Difference(
