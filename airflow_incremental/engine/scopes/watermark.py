@@ -12,11 +12,12 @@ from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract import index_advice
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import DryRun
-from airflow_incremental.engine.scopes import late_rows, margin, read_range
+from airflow_incremental.engine.scopes import late_rows, margin, read_range, witness
 from airflow_incremental.engine.scopes.base import Scope, State
 from airflow_incremental.engine.scopes.comparison import Comparison
 from airflow_incremental.engine.scopes.read_range import ReadRange, Stored, highest_up_to
 from airflow_incremental.engine.scopes.read_range import check_lookback as check_lookback
+from airflow_incremental.engine.scopes.witness import Witness
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter, typed
 from airflow_incremental.engine.sources.watermarks import Candidate, Watermark, highest, ordering
@@ -35,6 +36,9 @@ class SinceWatermark(Scope):
         super().__init__(run, decision, lock)
         table = decision.kept_table
         self._candidate: Candidate | None = None
+        self._witnessed: list[Column] = []
+        # A lookback of zero says that no row is ever late.
+        self._has_margin = run.options.lookback not in (0, timedelta(0))
         self._range = (
             read_range.find(run, table) if table and decision.is_incremental else ReadRange("this is a full load")
         )
@@ -46,6 +50,8 @@ class SinceWatermark(Scope):
         with self.run.log.step("checkpoint"):
             self._upstream = Upstream(query, self.decision.existing, narrow.stored.upstream if narrow.stored else None)
             self._range = self._widen(query).with_writes(self.run.session, self._upstream, _checkpoint_of(query))
+            if self._has_margin:
+                self._witnessed = witness.columns_to_cover(query, _checkpoint_of(query), self._range.margin.witness)
         if self.decision.is_incremental:
             self.decision = replace(self.decision, reason=self._range.explained(self.decision.reason))
         if self._range.span == narrow.span or "checkpoint" not in self.run.model.names:
@@ -107,8 +113,7 @@ class SinceWatermark(Scope):
             return found.all_rows(edit)
         if table and found.span and query.key and self._replaces_a_column(query, table):
             return found.all_rows("a column is dropped and another added, so one may have been renamed")
-        # A lookback of zero says that no row is ever late.
-        if not (table and found.span) or self.run.options.lookback in (0, timedelta(0)):
+        if not (table and found.span and self._has_margin):
             return found
         usual = ALL_ROWS if query.rendered.filters_itself else RowFilter(found.span)
 
@@ -118,7 +123,7 @@ class SinceWatermark(Scope):
             return self._candidate.limit
 
         comparison = Comparison(self.run, query, table, found.span.column, self.strategy.one_row_per_key)
-        wider = late_rows.widened(comparison, found, source_top)
+        wider = late_rows.widened(comparison, found, source_top, is_refilled=self._upstream.is_refilled)
         if wider.resume != found.resume:
             self._candidate = None
         return wider
@@ -162,8 +167,11 @@ class SinceWatermark(Scope):
         assert candidate
         column = table.columns[_checkpoint_of(self.query).name]
         candidates = [(value, activity.still_open(awaited, candidate.open_now)) for value, awaited in last.pending]
+        behind = self._range.margin
         if candidate.limit and (top := self._highest_read(table, rows_read, column, candidate.limit)):
             candidates.append((top.text, candidate.awaited))
+            if self._witnessed:
+                behind = replace(behind, witness=Witness.of(run.session, rows_read, column, top.text, self._witnessed))
         safe = [last.watermark and last.watermark.text, *(value for value, awaited in candidates if not awaited)]
         watermark = highest_up_to(run.session, table, column, safe)
         latest_by_awaited = {awaited: value for value, awaited in candidates if awaited}
@@ -174,9 +182,9 @@ class SinceWatermark(Scope):
         loaded = [name.text for name in self._still_always_loaded(table)]
         before = last.watermark.text if last.watermark else None
         began = self.lock.clock - run.source.age
-        behind = self._range.margin.after_run(run.session, table, column, began, before, text).to_json()
+        passed = behind.after_run(run.session, table, column, began, before, text).to_json()
         stored = Stored(
-            column.name.text, ordering(column), run.model.fingerprint, table.storage, loaded, text, pending, behind
+            column.name.text, ordering(column), run.model.fingerprint, table.storage, loaded, text, pending, passed
         )
         return State(asdict(replace(stored, upstream=self._upstream.state)), value)
 
