@@ -30,6 +30,7 @@ class ChangeSet:
     :param always_loaded: the columns that no stored row is older than.
     :param read_before: the checkpoint value below which the rows were read only to find those that are missing.
     :param corrects: it has rows that our runs wrote to the query's tables behind the checkpoint.
+    :param own_columns: then those that no joined table can change, if the query has one.
 
     The rest is known only of rows for a table that stays:
 
@@ -52,6 +53,7 @@ class ChangeSet:
     replaceable: str = "true"
     read_before: str | None = None
     corrects: bool = False
+    own_columns: Collection[Name] | None = None
     alteration: Alteration | None = None
     null_patterns: Sequence[NullPattern] = ()
     flagged: KeyList | None = None

@@ -6,6 +6,7 @@ from random import Random
 
 import pytest
 
+from airflow_incremental import IncrementalError
 from tests.support.search import SEED, examples
 
 YEAR = datetime.now(timezone.utc).year
@@ -84,7 +85,14 @@ class Chain:
         self.db.execute(sql)
 
     def load(self, name, **more):
-        print(f"Run {name} {more}:", self.run(self.queries[name], name, **self.options[name], **more).reason)
+        options = self.options[name]
+        try:
+            print(f"Run {name} {more}:", self.run(self.queries[name], name, **options, **more).reason)
+        except IncrementalError as error:
+            if options.keys() != {"checkpoint_column"} or "appending could double them" not in str(error):
+                raise
+            print(f"Rebuild {name}, which cannot append a correction")
+            self.run(self.queries[name], name, **options, full_refresh=True)
         assert sorted(self.db.rows(f"select id, at, amount from {name}")) == sorted(self.db.rows(f"table for_{name}"))
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from contextlib import closing
 from dataclasses import replace
 from functools import cached_property, partial
 
@@ -19,7 +20,7 @@ from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import DEST, ColumnRange, RowFilter, typed
 from airflow_incremental.engine.table import keys, time_ranges
 from airflow_incremental.engine.table.keys import KeyList
-from airflow_incremental.engine.upstream import Upstream, notes
+from airflow_incremental.engine.upstream import Upstream, kept_warnings, notes
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.windows import Window
@@ -96,7 +97,7 @@ class DueBatches(_Windows):
         (start, end), count = self._due.span, self._due.in_words(self.run.options)
         found.reads = f"{self.column.name.label} from {start} up to {end}, in {count}"
         found.reason = self._reason
-        found.warnings += filter(None, [self._due.left_out, *self._upstream.warnings])
+        found.warnings += filter(None, [self._due.left_out, *self._warnings])
         found.warnings += index_advice.warnings(self.query, self.window, "model.batch")
 
     def foresee_emptying(self) -> None:
@@ -115,7 +116,7 @@ class DueBatches(_Windows):
             return super().announce()
         log, (start, end) = self.run.log, self.later.span
         log.mode(self.decision.mode, self._reason)
-        for warning in self._upstream.warnings:
+        for warning in self._warnings:
             log.warn(warning)
         log.result.checkpoint_before = self.later.highest
         log.say(f"Strategy: microbatch, {self.later.in_words(self.run.options)} from {start} to {end}")
@@ -129,24 +130,34 @@ class DueBatches(_Windows):
         missing_times.refuse(self, self.column)
         look = local_times.Look(self.run, self.column, self.decision.kept_table, self._render)
         due = self._by_clock.with_local_times(self.run, self.column, look)
-        again = sorted({*due.windows, *self._rewritten[0]}, key=lambda window: window.start)
+        again = sorted({*due.windows, *self._rewritten.windows}, key=lambda window: window.start)
         return replace(due, windows=again, upstream_now=self._upstream.state)
 
     @cached_property
     def _upstream(self) -> Upstream:
-        return Upstream(self.query, self.decision.existing, self._by_clock.upstream, self._grid.unit)
+        return Upstream(self.query, self.decision, self._by_clock.upstream, self._grid.unit)
 
     @cached_property
-    def _rewritten(self) -> tuple[set[Window], str]:
+    def _rewritten(self) -> rewritten.Rewritten:
         """The settled windows that are due again, and why."""
         reach, settled = self._by_clock.reach, self._by_clock.settled
         if not (reach and reach[0] < (end := min(reach[1], settled[1]))):
-            return set(), ""
-        return rewritten.windows(self.run, self._upstream, self.column, self._grid, (reach[0], end))
+            return rewritten.Rewritten()
+        return rewritten.windows(self.run, self._upstream, self.column, self._grid, (reach[0], end), self._count_rows)
+
+    def _count_rows(self, window: Window) -> int:
+        within = RowFilter(time_ranges.of_windows(self.column, self._grid, window))
+        with closing(self.run.source.open_another(self._render(window), self.zone)) as reader:
+            return reader.examine(within, lambda session, rows: session.value(f"select count(*) from {rows} r")) or 0
+
+    @property
+    def _warnings(self) -> list[str]:
+        kept = sorted(window.start for window in self._rewritten.kept.difference(self._due.windows))
+        return [*self._upstream.warnings, *kept_warnings(kept)]
 
     @property
     def _reason(self) -> str:
-        reason, cause = self.decision.reason, self._rewritten[1]
+        reason, cause = self.decision.reason, self._rewritten.reason
         return f"{reason}; older windows are loaded again, because {cause}" if cause else reason
 
     @cached_property

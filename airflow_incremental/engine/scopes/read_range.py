@@ -78,13 +78,20 @@ class ReadRange:
             return replace(self, span=replace(span, lowest=value)) if session.value(f"select {is_lower}") else self
         return self
 
-    def with_writes(self, session: Session, upstream: Upstream, column: Column) -> ReadRange:
+    def with_writes(self, run: Run, upstream: Upstream, column: Column) -> ReadRange:
         """The range that also holds what our runs have written to the query's tables since the last run."""
+        session = run.session
         behind = upstream.behind(session, column, self.resume.watermark.text) if self.resume.watermark else None
         if behind is None:
             return self
         found = replace(self, why_back=behind.reason)
-        return found.unbounded(behind.reason) if behind.lowest is None else found.back_to(session, behind.lowest)
+        if behind.lowest is not None:
+            return found.back_to(session, behind.lowest)
+        if not ({"this", "checkpoint"} <= run.model.names and (column.type.is_time or column.type.is_number)):
+            return found.unbounded(behind.reason)
+        # With no range it would be rendered as a first load, and lose what it takes from its stored rows.
+        lowest = f"select least(0, min({column.name}))::text from {run.target}"
+        return found.back_to(session, "-infinity" if column.type.is_time else session.value(lowest))
 
     def explained(self, reason: str) -> str:
         """The reason of an incremental run, with why it reads more than usual."""

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from datetime import datetime
+from typing import NamedTuple
 
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.sources.filters import typed
@@ -16,13 +17,25 @@ from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import commas, literal
 
 
-def windows(run: Run, upstream: Upstream, column: Column, grid: Grid, span: Span) -> tuple[set[Window], str]:
+class Rewritten(NamedTuple):
+    """The windows that are due again and why, and those that stay since the query's tables lack some of their rows."""
+
+    windows: frozenset[Window] = frozenset()
+    reason: str = ""
+    kept: frozenset[Window] = frozenset()
+
+
+def windows(
+    run: Run, upstream: Upstream, column: Column, grid: Grid, span: Span, count_rows: Callable[[Window], int]
+) -> Rewritten:
     """
-    Find those within the span, and say why they are due.
+    Find those within the span.
 
     A table that does not give the rows their event time, such as a joined dimension, belongs to no window.
+
+    :param count_rows: tells how many the query now gives for a window.
     """
-    affected = [each for each in upstream.affected() if each.is_traced]
+    affected = [each for each in upstream.affected if each.is_traced]
     if closed := next((each for each in affected if each.lowest is None), None):
         table = closed.table.relation
         raise IncrementalError(
@@ -30,15 +43,23 @@ def windows(run: Run, upstream: Upstream, column: Column, grid: Grid, span: Span
             f"As the owner, run: GRANT USAGE ON SCHEMA {table.schema.label} TO {upstream.role}; "
             f"GRANT SELECT ON {table.label} TO {upstream.role};",
         )
-    written, replaced, reasons = set[Window](), set[Window](), []
+    written, replaced, short = set[Window](), set[Window](), set[Window]()
     covering = _covering(run, column, grid, span, [(each.lowest, each.highest) for each in affected])
     for each, found in zip(affected, covering, strict=True):
-        (replaced if each.is_replaced else written).update(found)
-        reasons += [each.reason] * bool(found)
+        (short if each.is_short else replaced if each.is_replaced else written).update(found)
     if written and (cut := _cut_short(run, upstream, column, grid, span)) in written - replaced:
-        written.remove(cut)
-        run.log.say(f"The window {cut} is kept, since the query's tables may no longer have all of its rows")
-    return written | replaced, " and ".join(dict.fromkeys(reasons))
+        short.add(cut)
+
+    def would_lose_rows(window: Window) -> bool:
+        within = time_ranges.between(column, window.start, window.end).condition()
+        stored = run.session.value(f"select count(*) from {run.target} where {within}")
+        # Corrections take a few rows from a window. One that loses most has only late ones left in a pruned table.
+        return bool(stored) if window in short else stored > 1 and stored > 2 * count_rows(window)
+
+    kept = frozenset(filter(would_lose_rows, short | (written - replaced)))
+    due = frozenset(written | replaced | short) - kept
+    reasons = (each.reason for each, found in zip(affected, covering, strict=True) if due.intersection(found))
+    return Rewritten(due, " and ".join(dict.fromkeys(reasons)), kept)
 
 
 def _covering(

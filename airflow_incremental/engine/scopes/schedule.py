@@ -20,6 +20,7 @@ from airflow_incremental.engine.scopes import local_times
 from airflow_incremental.engine.scopes.margin import LATENESS
 from airflow_incremental.engine.table import time_ranges
 from airflow_incremental.engine.table.time_ranges import Span
+from airflow_incremental.engine.upstream import after_some_rows
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.options import Options
 from airflow_incremental.model.windows import MAX_WINDOWS, Grid, Window, in_zone, wall_clock
@@ -109,7 +110,9 @@ class Schedule:
             top.isoformat() if top else None,
             read_at.isoformat() if read_at else None,
             [each.isoformat() for each in begun],
-            self.upstream_now if self.upstream is None or (self.reach and not first_undone) else self.upstream,
+            self.upstream_now
+            if self.reach and not first_undone
+            else after_some_rows(self.upstream or self.upstream_now),
         )
         return {"batches": asdict(stored)}, top
 

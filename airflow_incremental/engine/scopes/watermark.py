@@ -23,7 +23,7 @@ from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, Ro
 from airflow_incremental.engine.sources.watermarks import Candidate, Watermark, highest, ordering
 from airflow_incremental.engine.table import schema_diff
 from airflow_incremental.engine.table.schema_change import Alteration
-from airflow_incremental.engine.upstream import Upstream
+from airflow_incremental.engine.upstream import Upstream, after_some_rows, kept_warnings
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import activity, catalog
 from airflow_incremental.postgres.catalog import Column, Table
@@ -48,8 +48,8 @@ class SinceWatermark(Scope):
         query, narrow = self._describe(), self._range
         check_lookback(_checkpoint_of(query), self.run.options.lookback)
         with self.run.log.step("checkpoint"):
-            self._upstream = Upstream(query, self.decision.existing, narrow.stored.upstream if narrow.stored else None)
-            self._range = self._widen(query).with_writes(self.run.session, self._upstream, _checkpoint_of(query))
+            self._upstream = Upstream(query, self.decision, narrow.stored.upstream if narrow.stored else None)
+            self._range = self._widen(query).with_writes(self.run, self._upstream, _checkpoint_of(query))
             if self._has_margin:
                 self._witnessed = witness.columns_to_cover(query, _checkpoint_of(query), self._range.margin.witness)
         if self.decision.is_incremental:
@@ -75,14 +75,20 @@ class SinceWatermark(Scope):
             found.reads = f"{self.span.column.name.label} >= {self.span.lowest}, and NULLs"
         else:
             found.reads = f"{found.reads}, because {self._range.why_all}"
-        found.warnings += [*self._upstream.warnings, *index_warnings(self.run, self.query, self.span)]
+        found.warnings += [*self._warnings, *index_warnings(self.run, self.query, self.span)]
 
     def extract(self, into: Into, alteration: Alteration | None) -> ChangeSet:
         query = self.query
         with self.run.log.step("checkpoint"):
             self._candidate = self._candidate or self._fix_candidate(query, self.row_filter)
         changes = super().extract(into, alteration)
-        return replace(changes, read_before=self._range.usual_start, corrects=bool(self._range.why_back))
+        if not self._range.why_back:
+            return replace(changes, read_before=self._range.usual_start)
+        own = None if query.key else self._upstream.own_columns()
+        # What a run wrote to the rows' own table may be a new row or a corrected one, so it cannot be passed over.
+        is_only_joined = own and not any(each.is_traced for each in self._upstream.affected)
+        read_before = self._range.usual_start if is_only_joined else None
+        return replace(changes, read_before=read_before, corrects=True, own_columns=own)
 
     def state(self, changes: ChangeSet | None) -> State:
         assert changes
@@ -98,6 +104,11 @@ class SinceWatermark(Scope):
             "Cast it in the query, or rebuild the table with full_refresh."
         )
         return State()
+
+    @property
+    def _warnings(self) -> list[str]:
+        affected = self._upstream.affected if self.span else []
+        return [*self._upstream.warnings, *kept_warnings([each.lowest for each in affected if each.is_short])]
 
     def _widen(self, query: Query) -> ReadRange:
         """The range to read, given what only the described query can tell."""
@@ -148,7 +159,7 @@ class SinceWatermark(Scope):
                 "The query reads its own table. A filter on it runs as written, so rows that it leaves out "
                 "(ties, late commits) never reach checkpoint_column. Remove such a filter."
             )
-        for warning in self._upstream.warnings:
+        for warning in self._warnings:
             run.log.warn(warning)
         run.log.result.checkpoint_before = watermark.value if watermark else None
         reads = f"everything, because {self._range.why_all}"
@@ -216,7 +227,9 @@ def unmoved(run: Run, table: Table) -> State:
     if found.stored is None or found.resume.watermark is None:
         return State()
     value, text = found.resume.watermark
-    return State(asdict(replace(found.stored, point=text, pending=[])), value)
+    return State(
+        asdict(replace(found.stored, point=text, pending=[], upstream=after_some_rows(found.stored.upstream))), value
+    )
 
 
 def index_warnings(run: Run, query: Query, span: ColumnRange | None) -> list[str]:

@@ -7,12 +7,11 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.result import Counts
 from airflow_incremental.engine.strategies import by_value
 from airflow_incremental.engine.strategies.base import Strategy
-from airflow_incremental.engine.strategies.by_value import IS_UNMATCHED, UNMATCHED
+from airflow_incremental.engine.strategies.by_value import IS_UNMATCHED, UNMATCHED, UNMATCHED_STORED
 from airflow_incremental.engine.strategies.rows import extreme
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column
-from airflow_incremental.postgres.names import Name, commas, literal, temporary
-from airflow_incremental.postgres.tables import deletes
+from airflow_incremental.postgres.names import Name, commas, literal
 
 
 class Append(Strategy):
@@ -32,25 +31,15 @@ class Append(Strategy):
         stored = f"({checkpoint} >= {literal(lowest)} or {checkpoint} is null)"
         maybe_stored = by_value.maybe_stored(run, changes)
         by_value.find_unmatched(run, changes, stored, maybe_stored, changes.compared)
-        deleted = _remove_corrected_rows(run, changes) if changes.corrects else 0
+        compared = changes.compared
+        if changes.own_columns:
+            # A stored row keeps what a joined table said at the time.
+            compared = [column for column in compared if column.name in changes.own_columns]
+            by_value.find_unmatched(run, changes, f"(tableoid, ctid) in ({UNMATCHED_STORED})", IS_UNMATCHED, compared)
         if changes.read_before not in (None, lowest):
             _pass_over_changed_rows(run, changes.read_before)
-        _refuse_changed_rows(run, changes, checkpoint)
-        return Counts(inserted=session.execute(by_value.insert_new(changes, maybe_stored)), deleted=deleted)
-
-
-def _remove_corrected_rows(run: Run, changes: ChangeSet) -> int:
-    """Delete the stored rows that differ, at each checkpoint value where as many others, or more, take their place."""
-    corrected = temporary("corrected")
-    found = run.session.execute(f"""
-        create temporary table {corrected} on commit drop as
-        select table_oid, row_ctid from (
-            select *, sum(case when stored then -1 else 1 end) over (partition by checkpoint) as gain from {UNMATCHED}
-        ) counted where stored and gain >= 0""")
-    if not found:
-        return 0
-    run.session.later(f"delete from {UNMATCHED} where (table_oid, row_ctid) in (table {corrected})")
-    return deletes.delete_rows(run.session, changes.table, f"select * from {corrected}")
+        _refuse_changed_rows(run, changes, checkpoint, compared)
+        return Counts(inserted=session.execute(by_value.insert_new(changes, maybe_stored)))
 
 
 def _pass_over_changed_rows(run: Run, before: str | None) -> None:
@@ -61,13 +50,13 @@ def _pass_over_changed_rows(run: Run, before: str | None) -> None:
             group by 1 having count(*) filter (where not stored) <= count(*) filter (where stored))""")
 
 
-def _refuse_changed_rows(run: Run, changes: ChangeSet, checkpoint: Name) -> None:
+def _refuse_changed_rows(run: Run, changes: ChangeSet, checkpoint: Name, compared: list[Column]) -> None:
     """Raise if a row left and one came at the same checkpoint value: they may well be one row that changed."""
     disputed = f"""(
         select *, bool_or(not stored) over (partition by checkpoint) as has_rival from {UNMATCHED}
         ) u where stored and has_rival"""
     is_disputed = f"(tableoid, ctid) in (select table_oid, row_ctid from {disputed})"
-    optional = [column for column in changes.compared if column.name not in (checkpoint, *changes.always_loaded)]
+    optional = [column for column in compared if column.name not in (checkpoint, *changes.always_loaded)]
     ignored: list[Column] = []
     while sample := run.session.rows(f"select checkpoint::text from {disputed} limit 1"):
         # Or the stored rows are older than some of the columns: match them again on the others.
@@ -78,12 +67,10 @@ def _refuse_changed_rows(run: Run, changes: ChangeSet, checkpoint: Name) -> None
             raise IncrementalError(
                 f"rows that were already loaded now have other values at the same {checkpoint.label}, "
                 "and appending could double them.",
-                "Set unique_key so that they are updated, or rebuild the table with full_refresh. "
+                "Set unique_key so that they are updated, or rebuild the table with full_refresh, or backfill them. "
                 "If the source's numbers have started over, set its sequence past the table's highest value. "
                 "If the query stamps rows with the time, use batch_timestamp_column instead.",
                 sample=f"For example at {checkpoint.label}={sample[0][0] or 'NULL'}.",
             )
         ignored = lacking
-        by_value.find_unmatched(
-            run, changes, is_disputed, IS_UNMATCHED, [c for c in changes.compared if c not in ignored]
-        )
+        by_value.find_unmatched(run, changes, is_disputed, IS_UNMATCHED, [c for c in compared if c not in ignored])

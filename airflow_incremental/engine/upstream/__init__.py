@@ -2,25 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from airflow_incremental.engine.context import Decision
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.sources.filters import typed
-from airflow_incremental.engine.upstream import runs
+from airflow_incremental.engine.upstream import runs, tallies
 from airflow_incremental.engine.upstream.rows import Affected, Locator
 from airflow_incremental.engine.upstream.runs import History, Position
+from airflow_incremental.engine.upstream.tallies import Tally
 from airflow_incremental.model.fingerprint import digest, words
-from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.dependencies import Dependencies, Read
 from airflow_incremental.postgres.names import Name, Relation, commas
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.sql import origins
 
 _VERSION = 1
+_MAX_LISTED = 5
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,32 @@ class _Seen:
     :param positions: how far the history of each table of ours went.
     :param oldest_xid: what was written later has this transaction id or a higher one.
     :param storage: that of each table.
+    :param tallies: those of each ``table`` model, by the value that they go by.
+    :param is_mixed: some rows have been loaded since.
     """
 
     definitions: dict[str, list[str]] = field(default_factory=dict)
     positions: dict[str, Position] = field(default_factory=dict)
     oldest_xid: int = 0
     storage: dict[str, int] = field(default_factory=dict)
+    tallies: dict[str, dict[str, Tally]] = field(default_factory=dict)
+    is_mixed: bool = False
     version: int = _VERSION
+
+
+def after_some_rows(stored: dict[str, Any] | None) -> dict[str, Any] | None:
+    """What to store after a backfill or a batch, which loads only some of the rows."""
+    return stored and {**stored, "is_mixed": True}
+
+
+def kept_warnings(starts: Sequence[object]) -> list[str]:
+    """Say which periods stay as they are. A table that keeps only recent rows has one such in most runs."""
+    listed = commas(map(str, starts[-_MAX_LISTED:])) + " and earlier" * (len(starts) > _MAX_LISTED)
+    text = (
+        f"The query's tables have fewer rows than were loaded for the periods at {listed}, so those stay as they are. "
+        "If the rows are meant to go, backfill those periods."
+    )
+    return [text] if starts else []
 
 
 class Upstream:
@@ -51,17 +73,23 @@ class Upstream:
     """
 
     def __init__(
-        self, query: Query, target: Table | None, stored: Mapping[str, Any] | None, unit: str | None = None
+        self, query: Query, decision: Decision, stored: Mapping[str, Any] | None, unit: str | None = None
     ) -> None:
         self._query, self._unit = query, unit
         self._last = _Seen(**stored) if stored and stored["version"] == _VERSION else None
         self._found = found = query.reader.dependencies(store.TABLE_NAME)
+        target = decision.existing
         own = target and (target.oid, target.relation)
         self._relations = [e for e in found.relations.values() if e.root == e.oid and (e.oid, e.relation) != own]
         self._histories: dict[int, History] = {}
         if recorded := [each for each in self._relations if runs.can_be_read(each)]:
             with query.reader.session() as session:
                 self._histories = runs.read(session, recorded, self._last.positions if self._last else {})
+        self._tallies: dict[str, dict[str, Tally]] = {}
+        self._rebuilt: dict[int, list[Affected]] = {}
+        for table in self._relations:
+            if (history := self._histories.get(table.oid)) and history.is_rebuilt_always and table.is_readable:
+                self._tally(table, history, is_loaded=decision.is_incremental)
 
     @property
     def state(self) -> dict[str, Any]:
@@ -71,7 +99,7 @@ class Upstream:
             for each in self._relations
             if (history := self._histories.get(each.oid)) and not each.definition
         }
-        return asdict(_Seen(self._definitions, positions, self._found.oldest_xid, self._storage))
+        return asdict(_Seen(self._definitions, positions, self._found.oldest_xid, self._storage, self._tallies))
 
     @property
     def is_refilled(self) -> bool:
@@ -91,18 +119,19 @@ class Upstream:
         others = f", and {len(edited) - 1} more," if edited[1:] else ""
         return f"the {kind} {edited[0]}{others} behind the query changed since the last run"
 
+    @cached_property
     def affected(self) -> list[Affected]:
         """Where to look for the rows that our runs have written to the query's tables since."""
-        last = self._last
-        unseen = [(each, writes) for each in self._relations if last and (writes := self._unseen(each, last)) != []]
-        if not unseen:
-            return []
-        with self._query.reader.session() as session:
-            return [found for table, writes in unseen for found in self._locator.locate(session, table, writes)]
+        last, found = self._last, [each for listed in self._rebuilt.values() for each in listed]
+        others = [each for each in self._relations if each.oid not in self._rebuilt]
+        if unseen := [(each, writes) for each in others if last and (writes := self._unseen(each, last)) != []]:
+            with self._query.reader.session() as session:
+                found += [each for table, writes in unseen for each in self._locator.locate(session, table, writes)]
+        return found
 
     def behind(self, session: Session, column: Column, watermark: str) -> Affected | None:
         """What reaches furthest behind the watermark, if anything does. The session is the target's."""
-        affected = self.affected()
+        affected = [each for each in self.affected if not each.is_short]
         if (anywhere := next((each for each in affected if each.lowest is None), None)) or not affected:
             return anywhere
         collate = f"collate {column.collation}" if column.collation else ""
@@ -111,6 +140,10 @@ class Upstream:
             select number from (values {listed}) written(number, lowest)
             where lowest <= {typed(watermark, column)} order by lowest limit 1""")
         return None if first is None else affected[first]
+
+    def own_columns(self) -> list[Name] | None:
+        """The columns that no joined table can change, if the query has one."""
+        return self._locator.own_columns()
 
     def oldest(self) -> str | None:
         """The lowest value that the query's tables can still give the column that orders its rows."""
@@ -124,8 +157,35 @@ class Upstream:
 
     @cached_property
     def _locator(self) -> Locator:
-        assert self._last
-        return Locator(self._query, self._found, self._last.oldest_xid, self._unit)
+        return Locator(self._query, self._found, self._last.oldest_xid if self._last else 0, self._unit)
+
+    def _tally(self, table: Read, history: History, *, is_loaded: bool) -> None:
+        """Count a ``table`` model's rows if it has been rebuilt, and note what differs if they were counted before."""
+        label, last = table.relation.label, self._last or _Seen()
+        before, locator = last.tallies.get(label, {}), self._locator
+        wanted = {
+            each.applied_to(each.column) + "+" * (not each.is_exact) if each else "": each
+            for each in locator.origins_in(table)
+        }
+        is_known = before.keys() == wanted.keys()
+        self._tallies[label] = now = dict(before) if is_known else {}
+        if is_known:
+            self._rebuilt[table.oid] = []
+            if history.unseen == []:
+                return
+        # A backfill or a failed run may have loaded rows from a build that the next has taken back.
+        is_trusted = not last.is_mixed or len(history.unseen or ()) == 1
+        for name, origin in wanted.items():
+            with self._query.reader.session() as session:
+                parts = locator.parts(session, table, origin)
+            if not is_known:
+                now[name] = tallies.first(parts, is_loaded=is_loaded)
+                continue
+            found = tallies.compare(
+                before[name], parts, is_trusted=is_trusted, keeps_dropped=locator.keeps_dropped(origin)
+            )
+            now[name] = found.tally
+            self._rebuilt[table.oid] += locator.in_parts(table, origin, found)
 
     @property
     def warnings(self) -> list[str]:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.upstream.runs import Range, Write
+from airflow_incremental.engine.upstream.tallies import Difference, Part
+from airflow_incremental.model.fingerprint import words
 from airflow_incremental.postgres.dependencies import Dependencies, Read
 from airflow_incremental.postgres.names import Name, commas, literal
 from airflow_incremental.postgres.session import Session
@@ -14,6 +16,7 @@ from airflow_incremental.sql import origins
 from airflow_incremental.sql.origins import Origin, Use
 
 _XIDS = 2**32
+_HASHES = 2**52
 
 
 @dataclass(frozen=True)
@@ -24,7 +27,8 @@ class Affected:
     :param lowest: None if they can be anywhere.
     :param highest: None if they can be anywhere from ``lowest`` on.
     :param is_traced: that column is made from one of the table's.
-    :param is_replaced: the table's rows of this whole range were replaced.
+    :param is_replaced: the table's rows of this whole range were replaced, and it has dropped none by age.
+    :param is_short: it has fewer rows there than were loaded from it, so it may keep only recent ones.
     """
 
     table: Read
@@ -33,6 +37,7 @@ class Affected:
     highest: str | None = None
     is_traced: bool = True
     is_replaced: bool = False
+    is_short: bool = False
 
 
 class Locator:
@@ -46,6 +51,7 @@ class Locator:
     def __init__(self, query: Query, found: Dependencies, oldest_xid: int, unit: str | None) -> None:
         assert query.ordered_by
         self._column, self._unit, self._tables = query.columns[query.ordered_by], unit, found.relations
+        self._query, self._found = query, found
         uses = origins.trace(query.rendered.sql, query.ordered_by.text, found.named)
         self._uses = [
             *(Use(oid, [each for each in listed if _keeps_order(found.relations[oid], each)]) for oid, listed in uses),
@@ -60,8 +66,7 @@ class Locator:
         name, uses = table.relation.label, [use.origins for use in self._uses if use.table == table.oid]
         cause = f"{name} was rebuilt" if any(each.is_rebuild for each in writes or ()) else f"rows of {name} changed"
         if not (uses and all(uses)) and (writes or self._has_new_rows(session, table)):
-            reason = f"{cause}, and {self._column.name.label} does not tell which of the query's rows that affects"
-            yield Affected(table, reason, is_traced=False)
+            yield self._anywhere(table, cause)
         recorded = _recorded(writes or [])
         for origin in {min(each, key=lambda o: (o.column not in recorded, not o.is_exact)) for each in uses if each}:
             # One range over all that a run wrote would have every window in between loaded again.
@@ -76,6 +81,61 @@ class Locator:
                     rows = self._noted(table, origin, {origin.column: ranges})
                     yield from (replace(e, is_replaced=True) for e in self._within(session, table, origin, cause, rows))
 
+    def origins_in(self, table: Read) -> set[Origin | None]:
+        """What to tally a table by. None stands for a use of it that can affect any row, which no window follows."""
+        uses = [use.origins for use in self._uses if use.table == table.oid] or [[]]
+        found = {min(each, key=lambda origin: not origin.is_exact, default=None) for each in uses}
+        return found - {None} if self._unit else found
+
+    def parts(self, session: Session, table: Read, origin: Origin | None) -> list[Part]:
+        """Count and hash a table's rows. A part is a window, a day at least, or a number's first two digits."""
+        kind, value, start = self._column.type, "null", "''"
+        if origin:
+            value, start = self._output(origin, str(Name(origin.column))), "case when value is not null then '*' end"
+            if kind.is_time:
+                unit = literal("day" if self._unit in (None, "hour") else self._unit)
+                start = f"to_jsonb(date_trunc({unit}, value)::{kind.unconstrained}) #>> '{{}}'"
+            elif kind.is_number:
+                start = "to_char(value, '9.9EEEE')"
+        # Not min(), which some types that sort do not have.
+        ends = "min(value), max(value)" if kind.is_time or kind.is_number else "null, null"
+        found = session.rows(f"""
+            select coalesce(start, ''), rows, hash::bigint, lowest::text, highest::text from (
+                select {start}, count(*), sum(hash) % {_HASHES}, {ends}
+                from (select {value}, hashtextextended(row(t.*)::text, 0) from {table.relation} t) each(value, hash)
+                group by 1) parts(start, rows, hash, lowest, highest)
+            order by parts.lowest""")
+        return [Part(*row) for row in found]
+
+    def in_parts(self, table: Read, origin: Origin | None, difference: Difference) -> Iterator[Affected]:
+        """Find what the parts affect that a rebuild has changed."""
+        cause, is_exact = f"{table.relation.label} was rebuilt", bool(origin and origin.is_exact)
+        for part in difference.changed:
+            if part.lowest is not None:
+                is_whole = is_exact and self._unit != "hour" and part.start >= difference.tally["since"]
+                yield Affected(table, cause, part.lowest, part.highest if is_exact else None, is_replaced=is_whole)
+            elif part.start or not is_exact:
+                yield self._anywhere(table, cause)
+        for part in difference.short:
+            yield Affected(table, cause, part.lowest, part.highest, is_short=True)
+
+    def keeps_dropped(self, origin: Origin | None) -> bool:
+        """Whether the rows that a table still has of a period would take the place of all that it had."""
+        if not (origin and self._column.type.is_time):
+            return False
+        texts = [self._query.rendered.sql, *(each.definition or "" for each in self._tables.values())]
+        has_totals = origin.is_exact and any(word.lower() == "group" for sql in texts for word in words(sql))
+        return bool(self._unit) or has_totals or self._column.name in self._query.key
+
+    def own_columns(self) -> list[Name] | None:
+        """The columns that are copied from the table which orders the rows. None if no other is known to be joined."""
+        own = {number for number, use in enumerate(self._uses) if use.origins}
+        if len(own) in (0, len(self._uses)):
+            return None
+        sql, named = self._query.rendered.sql, self._found.named
+        traced = {name: enumerate(origins.trace(sql, name.text, named)) for name in self._query.columns}
+        return [name for name, uses in traced.items() if any(use.origins and n in own for n, use in uses)]
+
     def oldest(self, session: Session) -> str | None:
         """The lowest value that the query's tables can still give, if that can be told."""
         traced = [(self._tables[use.table], use.origins[0]) for use in self._uses if use.origins]
@@ -84,6 +144,10 @@ class Locator:
         lowest = (self._output(each, f"(select min({Name(each.column)}) from {t.relation})") for t, each in traced)
         found: str | None = session.value(f"select least({commas(lowest)})::text")
         return found
+
+    def _anywhere(self, table: Read, cause: str) -> Affected:
+        reason = f"{cause}, and {self._column.name.label} does not tell which of the query's rows that affects"
+        return Affected(table, reason, is_traced=False)
 
     def _has_new_rows(self, session: Session, table: Read) -> bool:
         search = f"select 1 from {table.relation} where {self._is_new} limit 1"

@@ -46,11 +46,13 @@ class History:
 
     :param unseen: the writes after the position that was given. None if some may be missing.
     :param fingerprints: of the model which defined the view as it is now, by the column that may have a ceiling.
+    :param is_rebuilt_always: it is a ``table`` model.
     """
 
     position: Position
     unseen: list[Write] | None
     fingerprints: dict[str, str]
+    is_rebuilt_always: bool
 
 
 def can_be_read(relation: Read) -> bool:
@@ -67,12 +69,12 @@ def read(session: Session, relations: Sequence[Read], seen: Mapping[str, Positio
     """The history of each relation that has one, by oid."""
     asked = " union all ".join(_select(each, seen.get(each.relation.label)) for each in relations)
     rules, found = {each.oid: each.rule for each in relations}, {}
-    for oid, latest, success, attempt, note, is_whole, unseen in session.rows(asked):
+    for oid, latest, success, attempt, kind, note, is_whole, unseen in session.rows(asked):
         if latest:
             view = _opened(note)
             writes = [_write(*each) for each in unseen or ()] if is_whole else None
             fingerprints = view["fingerprints"] if rules[oid] and view.get("rule") == rules[oid] else {}
-            found[oid] = History((latest, success or 0, attempt or ""), writes, fingerprints)
+            found[oid] = History((latest, success or 0, attempt or ""), writes, fingerprints, kind == "table")
     return found
 
 
@@ -91,11 +93,12 @@ def _select(relation: Read, seen: Position | None) -> str:
             and (id = last.id or finished_at > now() - interval '{store.RETENTION}')))"""
     return f"""
         select {relation.oid}::bigint, greatest(last.id, (select id {newest("progress")})),
-            last.id, last.attempt::text, last.note, {is_whole}, (
+            last.id, last.attempt::text, last.materialized, last.note, {is_whole}, (
                 select json_agg(json_build_array(mode, {replaces}, resume->'{store.NOTE}')) from {runs}
-                and status in ('success', 'progress') and id > {latest} and {WROTE_ROWS} and {bool(seen)})
+                and status in ('success', 'progress') and id > {latest} and {bool(seen)}
+                and ({WROTE_ROWS} or mode = 'full_refresh'))
         from (select) one
-        left join (select id, attempt, resume->'{store.NOTE}' as note {newest("success")}) last on true"""
+        left join (select id, attempt, materialized, resume->'{store.NOTE}' as note {newest("success")}) last on true"""
 
 
 def _write(mode: str | None, replaces: bool | None, note: dict[str, Any] | None) -> Write:

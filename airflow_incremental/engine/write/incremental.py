@@ -92,7 +92,7 @@ class ApplyChanges(Operation):
 
     def _write(self, run: Run, changes: ChangeSet) -> Counts:
         assert changes.alteration
-        removes = changes.window or changes.gone or changes.flagged or changes.obsolete or changes.corrects
+        removes = changes.window or changes.gone or changes.flagged or changes.obsolete
         if removes or (changes.size and changes.query.key):
             operations.allow_changes(run, changes.table)
         with run.log.step("apply"), schema_change.altered(run, changes.alteration):
