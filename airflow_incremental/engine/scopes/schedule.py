@@ -110,11 +110,20 @@ class Schedule:
             top.isoformat() if top else None,
             read_at.isoformat() if read_at else None,
             [each.isoformat() for each in begun],
-            self.upstream_now
-            if self.reach and not first_undone
-            else after_some_rows(self.upstream or self.upstream_now),
+            self._upstream_after(run.options, is_done=not first_undone),
         )
         return {"batches": asdict(stored)}, top
+
+    def _upstream_after(self, options: Options, *, is_done: bool) -> dict[str, Any] | None:
+        if is_done and self.reach:
+            return self.upstream_now
+        days = None
+        if is_done and self.within:
+            grid = options.grid("day") if options.batch_size == "hour" else grid_of(options)
+            start, end = self.span
+            first = grid.window_at(start)
+            days = (first.start if first.start == start else first.end).date(), grid.window_at(end).start.date()
+        return after_some_rows(self.upstream or self.upstream_now, days)
 
     def with_local_times(self, run: Run, column: Column, look: local_times.Look) -> Schedule:
         """Add the windows that rows have reached which were stamped in another zone than the batches'."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
+from datetime import date
 from functools import cached_property
 from typing import Any
 
@@ -48,9 +49,15 @@ class _Seen:
     version: int = _VERSION
 
 
-def after_some_rows(stored: dict[str, Any] | None) -> dict[str, Any] | None:
-    """What to store after a backfill or a batch, which loads only some of the rows."""
-    return stored and {**stored, "is_mixed": True}
+def after_some_rows(stored: dict[str, Any] | None, days: tuple[date, date] | None = None) -> dict[str, Any] | None:
+    """What to store after a batch or a backfill, which loads only some rows. ``days`` are those of a whole backfill."""
+    if not stored or stored["version"] != _VERSION:
+        return stored
+    counted = {
+        table: {name: tallies.backfilled(each, *days) if days else each for name, each in found.items()}
+        for table, found in stored.get("tallies", {}).items()
+    }
+    return {**stored, "tallies": counted, "is_mixed": True}
 
 
 def kept_warnings(starts: Sequence[object]) -> list[str]:

@@ -7,6 +7,7 @@ A reader keeps a count and a hash of the rows in each part of such a table, and 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from datetime import date
 from typing import NamedTuple, TypedDict
 
 # More than any part holds, for one of which the reader may have loaded more before it began to count.
@@ -15,12 +16,12 @@ _UNKNOWN = 2**53
 
 class Tally(TypedDict):
     """
-    ``parts`` has, by the start of each, the number of rows from which it was loaded and the hash that it had last.
+    ``parts`` has, by the start of each, the number of rows from which it was loaded, and its last hash and count.
 
     Parts before ``since`` were loaded before the first count.
     """
 
-    parts: dict[str, tuple[int, int]]
+    parts: dict[str, tuple[int, int, int]]
     since: str
 
 
@@ -49,7 +50,16 @@ class Difference(NamedTuple):
 def first(parts: Sequence[Part], *, is_loaded: bool) -> Tally:
     """:param is_loaded: the reader already has rows."""
     since = max((part.start for part in parts), default="") if is_loaded else ""
-    return Tally(parts={part.start: (part.rows, part.hash) for part in parts}, since=since)
+    return Tally(parts={part.start: (part.rows, part.hash, part.rows) for part in parts}, since=since)
+
+
+def backfilled(tally: Tally, start: date, end: date) -> Tally:
+    """The tally once the reader has given up what the table no longer has of these days."""
+    parts = {
+        name: (rows if str(start) <= name[:10] < str(end) else loaded, hashed, rows)
+        for name, (loaded, hashed, rows) in tally["parts"].items()
+    }
+    return Tally(parts=parts, since=tally["since"])
 
 
 def compare(last: Tally, parts: Sequence[Part], *, is_trusted: bool, keeps_dropped: bool) -> Difference:
@@ -73,6 +83,6 @@ def compare(last: Tally, parts: Sequence[Part], *, is_trusted: bool, keeps_dropp
     have_moved = sum(gain(part) for part in differing if part.start < newest or gain(part) < 0) == 0
     short = [] if have_moved else [part for part in differing if gain(part) < 0]
     changed = sorted(set(differing) - set(short))
-    now = {part.start: (part.rows, part.hash) for part in changed}
-    now |= {part.start: (part.rows - gain(part), part.hash) for part in short}
+    now = {part.start: (part.rows, part.hash, part.rows) for part in changed}
+    now |= {part.start: (part.rows - gain(part), part.hash, part.rows) for part in short}
     return Difference(Tally(parts=before | now, since=last["since"]), changed, [part for part in short if part.rows])

@@ -75,6 +75,19 @@ def test_nor_does_one_in_an_incremental_table_that_is_pruned(db, run):
     assert db.value("select count(*) from t") == 18
 
 
+def test_a_window_that_has_lost_a_row_is_followed_again_after_its_backfill(db, run, build):
+    for change in ("select", "delete from src where id = 3"):
+        db.execute(change)
+        build()
+        result = run(TOTALS, **YEARLY)
+    assert f"{YEAR - 5}-01-01" in result.warnings[0]
+    run(TOTALS, backfill=(f"{YEAR - 5}-01-01", f"{YEAR - 4}-01-01"), **YEARLY)
+    db.execute("update src set amount = 7 where id = 4")
+    build()
+    run(TOTALS, **YEARLY)
+    assert totals(db) == [3, 8, 3, 3, 3, 3]
+
+
 def test_a_row_that_moves_to_another_window_is_not_doubled(db, run, build):
     build()
     run(TOTALS, **YEARLY)
