@@ -20,6 +20,7 @@ from airflow_incremental.engine.scopes import local_times
 from airflow_incremental.engine.scopes.margin import LATENESS
 from airflow_incremental.engine.table import time_ranges
 from airflow_incremental.engine.table.time_ranges import Span
+from airflow_incremental.engine.upstream import after_some_rows
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.options import Options
 from airflow_incremental.model.windows import MAX_WINDOWS, Grid, Window, in_zone, wall_clock
@@ -109,9 +110,20 @@ class Schedule:
             top.isoformat() if top else None,
             read_at.isoformat() if read_at else None,
             [each.isoformat() for each in begun],
-            self.upstream_now if self.upstream is None or (self.reach and not first_undone) else self.upstream,
+            self._upstream_after(run.options, is_done=not first_undone),
         )
         return {"batches": asdict(stored)}, top
+
+    def _upstream_after(self, options: Options, *, is_done: bool) -> dict[str, Any] | None:
+        if is_done and self.reach:
+            return self.upstream_now
+        days = None
+        if is_done and self.within:
+            grid = options.grid("day") if options.batch_size == "hour" else grid_of(options)
+            start, end = self.span
+            first = grid.window_at(start)
+            days = (first.start if first.start == start else first.end).date(), grid.window_at(end).start.date()
+        return after_some_rows(self.upstream or self.upstream_now, days)
 
     def with_local_times(self, run: Run, column: Column, look: local_times.Look) -> Schedule:
         """Add the windows that rows have reached which were stamped in another zone than the batches'."""
