@@ -5,9 +5,9 @@ from __future__ import annotations
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, nullcontext, suppress
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass, replace
 from queue import Empty, SimpleQueue
 from threading import Lock
@@ -120,12 +120,17 @@ class Queue:
 
     def _open(self, connections: Connections, log: RunLog, stack: ExitStack) -> tuple[Session, Postgres | DbapiSource]:
         session = stack.enter_context(connections.database.session())
+        return session, stack.enter_context(self._open_source(self._source_conn_id, session, log))
+
+    @contextmanager
+    def _open_source(self, conn_id: str, session: Session, log: RunLog) -> Iterator[Postgres | DbapiSource]:
         with self._asking_airflow:
-            source = stack.enter_context(connections.open_source(self._source_conn_id, session, log))
-        assert isinstance(source, Postgres | DbapiSource)
-        if isinstance(source, Postgres):
-            source.snapshot = self._snapshot
-        return session, source
+            opened = self._connections.open_source(conn_id, session, log)
+        with opened as source:
+            assert isinstance(source, Postgres | DbapiSource)
+            if isinstance(source, Postgres):
+                source.snapshot = self._snapshot
+            yield source
 
     def _copy(
         self, copy: TableCopy, connections: Connections, session: Session, source: Postgres | DbapiSource, log: RunLog
@@ -135,8 +140,12 @@ class Queue:
             raise IncrementalError("the name is too long for Postgres.", "Set a shorter target for it in overrides.")
         if copy.source.hides_rows:
             log.warn("Row security applies to the source's role, so the copy has only the rows that it may see.")
-        shared = replace(connections, open_source=lambda *_: nullcontext(source))
-        with Run.start(shared, session, copy.definition, log, self._task) as run:
+
+        def open_source(conn_id: str, own: Session, log: RunLog) -> AbstractContextManager[Postgres | DbapiSource]:
+            # Batches that run side by side each have a session of their own, and need a source of their own.
+            return nullcontext(source) if own is session else self._open_source(conn_id, own, log)
+
+        with Run.start(replace(connections, open_source=open_source), session, copy.definition, log, self._task) as run:
             return materialize(run)
 
 
@@ -182,6 +191,6 @@ def raise_failures(outcomes: Sequence[Outcome]) -> None:
         lines = [f"{len(errors):,} of {len(outcomes):,} tables failed.", *map(str, errors)]
         raise IncrementalError(
             "\n".join(lines),
-            "The other tables are committed. Fix these, or exclude them.",
+            "Any others are committed. Fix these or exclude them. A table's query is its sql in overrides.",
             retryable=any(error.retryable for error in errors),
         )

@@ -154,3 +154,13 @@ def test_a_cancel_stops_the_tables_under_way_and_starts_no_other(db, source, sta
             running.result()
     assert db.rows("select target, status from raw._incremental_runs order by 1") == [("a", "failed"), ("b", "failed")]
     assert db.tables() == ["_incremental_runs"]
+
+
+def test_batches_side_by_side_each_have_a_connection_and_the_snapshot(db, source, stalled):
+    source.execute("insert into b (at) select now() - n * interval '1 minute' from generate_series(1, 9000) n")
+    begin = source.value("select (current_date - 8)::text")
+    batches = {"event_time": "at", "batch_size": "day", "begin": begin, "concurrent_batches": 3, "unique_key": None}
+    with stalled({"incremental_strategy": "microbatch", **batches}) as running:
+        source.execute("delete from b")
+    running.result()
+    assert ids(db, "b") == list(range(2, 9002))
