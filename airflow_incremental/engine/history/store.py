@@ -29,6 +29,8 @@ _PRUNABLE = "not applied_once and rebuild_key is null"
 # The key in ``resume`` of the schema that the run was given.
 _AIM = "aim"
 _FRESHNESS = "freshness"
+# The key in ``resume``, for a schema's copy, of the table that the run left: its oid, and the history's.
+_LEFT = "left"
 RETENTION = "90 days"
 # A task is not told which Airflow backfill it is part of, so runs this close together count as the same one.
 _BACKFILL_GAP = "24 hours"
@@ -123,6 +125,13 @@ def last_aim(session: Session, target: Relation) -> Name | None:
     rows = session.rows(f"""select resume->'{_AIM}'->>'schema'
         from ({_latest_of(target, ["success", "progress"], f"resume ? '{_AIM}'")}) latest""")
     return Name(rows[0][0]) if rows else None
+
+
+def is_replaced(target: Relation) -> str:
+    """SQL for whether another table has taken the place of a copy. A restore gives the history a new oid too."""
+    return f"""exists (
+        select from ({_latest_of(target, ["success", "progress"])}) latest, {_identity(target)} present
+        where resume->'{_LEFT}'->'history' = present->'history' and resume->'{_LEFT}'->'table' <> present->'table')"""
 
 
 def dags_that_built(session: Session, target: Relation) -> list[str]:
@@ -236,9 +245,17 @@ def insert(run: Run, values: dict[str, Any], note: str | None = None) -> str:
     }
     if (aim := run.model.aim) and row["status"] != "failed":
         row["resume"] = {**(row["resume"] or {}), _AIM: {"version": 1, "schema": aim.text}}
-    noted = {"resume": f"coalesce(resume, '{{}}') || jsonb_build_object('{NOTE}', {note})"} if note else {}
+    added = [f"'{NOTE}', {note}"] if note else []
+    if run.model.definition.claim and row["status"] in ("success", "progress"):
+        added.append(f"'{_LEFT}', {_identity(run.target)}")
+    noted = {"resume": f"coalesce(resume, '{{}}') || jsonb_build_object({commas(added)})"} if added else {}
     return f"""insert into {table} ({commas(row)}) select {commas(noted.get(name, name) for name in row)}
         from json_populate_record(null::{table}, {literal(json.dumps(row, ensure_ascii=False))})"""
+
+
+def _identity(target: Relation) -> str:
+    table, history = (f"to_regclass({literal(str(each))})::oid" for each in (target, table_for(target)))
+    return f"jsonb_build_object('version', 1, 'table', {table}, 'history', {history})"
 
 
 def _batch_of(run: Run) -> str:
@@ -266,7 +283,8 @@ def _latest_of(target: Relation, statuses: Sequence[str], condition: str = "true
 def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
     if not _exists(session, table_for(target)):
         return None
-    rows = session.rows(f"""select format_version, resume - '{NOTE}' - '{_AIM}' - '{_FRESHNESS}', hook_objects
+    rows = session.rows(f"""
+        select format_version, resume - '{NOTE}' - '{_AIM}' - '{_FRESHNESS}' - '{_LEFT}', hook_objects
         from ({_latest_of(target, statuses)}) latest""")
     if not rows:
         return None

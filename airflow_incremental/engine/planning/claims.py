@@ -33,16 +33,18 @@ def is_taken_over(run: Run, claim: Claim, existing: Table) -> bool:
 
 
 def _by_history(run: Run, claim: Claim) -> tuple[bool | None, bool]:
-    """Whether the last success was this copy's, None if there is none. And whether it came after the snapshot."""
+    """Whether the last success was this copy's, None if none built this table. And whether it is after the snapshot."""
     history = store.table_for(run.target)
     if not catalog.exists(run.session, history):
         return None, False
     runs = f"{history} where target = {literal(run.target.name.text)}"
     is_marked = f"strpos(compiled_sql, {literal(claim.mark)}) > 0"
     as_of = literal(claim.as_of.isoformat() if claim.as_of else "infinity")
-    last = f"select ({is_marked}) is true, finished_at > {as_of} from {runs} and status = 'success' order by id desc"
-    if found := run.session.rows(f"{last} limit 1"):
+    is_replaced = store.is_replaced(run.target)
+    if found := run.session.rows(f"""
+        select case when not {is_replaced} then ({is_marked}) is true end, finished_at > {as_of}
+        from {runs} and status = 'success' order by id desc limit 1"""):
         return found[0][0], found[0][1]
     # A first load in batches that failed halfway has left rows, but no success.
     began = f"exists (select from {runs} and status = 'progress') and exists (select from {runs} and {is_marked})"
-    return run.session.value(f"select {began}") or None, False
+    return run.session.value(f"select {began} and not {is_replaced}") or None, False

@@ -97,6 +97,10 @@ def _of_sqlite(connection: Connection, dialect: Dialect, written: str | None) ->
         if name not in shadows and not name.startswith("sqlite_"):
             rows, columns = _qualified(dialect, schema, name), f"pragma_table_info({dialect.string(name)})"
             key = [column for (column,) in connection.rows(f"select name from {columns} where pk > 0 order by pk")]
+            # SQLite lets any number of rows have NULL in a primary key, unless it says NOT NULL or is the rowid.
+            nulls = " or ".join(f"{dialect.quote(Name(column))} is null" for column in key)
+            if key and connection.rows(f"select 1 from {rows} where {nulls} limit 1"):
+                key = []
             [(size,)] = connection.rows(f"select count(*) from (select 1 from {rows} limit {_COUNTED_ROWS})")
             found.append(SourceTable(schema, name, rows, key, size))
     return found

@@ -68,6 +68,14 @@ def test_a_key_that_select_leaves_out_is_no_key(db, mysql_app, replicate):
     assert db.rows("table raw.t") == [(1,)]
 
 
+def test_a_key_that_holds_nulls_is_no_key(db, sqlite_app, replicate):
+    sqlite_app.execute("create table t (code text primary key);\n insert into t values ('a')")
+    replicate()
+    sqlite_app.execute("insert into t values (null), (null)")
+    replicate()
+    assert db.column("select code from raw.t order by 1") == ["a", None, None]
+
+
 def test_a_name_that_postgres_would_cut_needs_another(sqlite_app, replicate):
     sqlite_app.execute(f"create table {'x' * 64} (id int)")
     with pytest.raises(IncrementalError, match="Set a shorter target"):
@@ -171,6 +179,27 @@ def test_a_table_that_is_not_the_copy_s_own_is_kept_until_it_is_taken_over(db, s
     monkeypatch.setenv("AIRFLOW_CONN_OTHER_APP", shop.url)
     with pytest.raises(IncrementalError, match="copied from another table or connection"):
         replicate(source_conn_id="other_app", include="orders")
+
+
+def test_a_table_that_was_made_in_place_of_a_copy_is_kept(db, shop, replicate):
+    replicate()
+    db.execute("drop table raw.orders, raw.customers; create table raw.orders as select 'mine' as note")
+    db.execute("create table raw.customers (id int)")
+    with pytest.raises(IncrementalError, match=r"1 of 4 tables failed.\nraw.orders: .* no recorded run built it"):
+        replicate()
+    assert db.rows("table raw.orders") == [("mine",)]
+    replicate(take_over="orders")
+    assert replicate()["orders"].method == "skipped"
+
+
+def test_copies_that_are_restored_with_their_history_carry_on(db, shop, replicate):
+    replicate(include="orders")
+    db.execute("""
+        alter schema raw rename to dumped; create schema raw; create table raw.orders as table dumped.orders;
+        create table raw._incremental_runs (like dumped._incremental_runs including all);
+        insert into raw._incremental_runs overriding system value table dumped._incremental_runs;
+        select setval('raw._incremental_runs_id_seq', 9)""")
+    assert replicate(include="orders")["orders"].method == "skipped"
 
 
 def test_a_schema_is_not_copied_onto_itself(db, replicate, monkeypatch):
