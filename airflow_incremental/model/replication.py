@@ -177,7 +177,8 @@ def _defaults(table: SourceTable, given: Mapping[str, Any]) -> dict[str, Any]:
         return key
     if strategy == "auto" or not (strategy or given.get("checkpoint_column")):
         return {**key, "incremental_strategy": "auto"}
-    return {**key, "on_schema_change": "append_new_columns"}
+    # Never an append by default: should the table lose its primary key, each update would add a row.
+    return {**key, "incremental_strategy": "merge", "on_schema_change": "append_new_columns"}
 
 
 def _all_named(option: str, given: Names | None, known: Collection[str], *, may_match_none: bool = False) -> set[str]:

@@ -72,7 +72,7 @@ def test_a_replica_gives_a_snapshot_too(db, replicate, monkeypatch, log):
         subprocess.run(["touch", replica.folder / "data/standby.signal"], check=True, **server_account())
         replica.start()
         monkeypatch.setenv("AIRFLOW_CONN_APP", replica.url)
-        assert replicate(overrides={"b": {"checkpoint_column": "id"}})["b"].checkpoint_after == 1
+        assert replicate(overrides={"b": {"checkpoint_column": "id", "unique_key": "id"}})["b"].checkpoint_after == 1
     assert ids(db, "a") == [1]
     assert "Copying 2 tables, 2 at a time, all from one snapshot of the source" in log
 

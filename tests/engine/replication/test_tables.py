@@ -118,6 +118,14 @@ def test_include_exclude_and_overrides(db, shop, replicate, log):
     assert {each.mode for each in replicate(**options, full_refresh=True).values()} == {"full_refresh"}
 
 
+def test_a_table_with_a_checkpoint_does_not_fall_to_appending_when_it_loses_its_key(db, shop, replicate):
+    replicate(overrides={"orders": {"checkpoint_column": "id"}})
+    shop.execute("alter table orders drop constraint orders_pkey")
+    with pytest.raises(IncrementalError, match=r"1 of 4 tables failed.\nraw.orders: .*unique_key"):
+        replicate(overrides={"orders": {"checkpoint_column": "id"}})
+    assert replicate(overrides={"orders": {"checkpoint_column": "id", "incremental_strategy": "append"}})["orders"]
+
+
 def test_what_a_hook_sets_stays_with_its_table(db, shop, replicate):
     seen = "create table seen as select current_setting('shop.mark', true) as mark"
     overrides = {"orders": {"pre_hook": "set shop.mark = 'x'"}, "log_2": {"post_hook": seen}}
