@@ -45,8 +45,12 @@ def without(session: Session, methods: tuple[str, ...]) -> AbstractContextManage
 
 
 def grouping_by_hash(session: Session) -> AbstractContextManager[None]:
-    """For groups by an expression, which the planner takes to be as many as the rows, and so would sort."""
-    return settings.overridden(session, work_mem=_WORK_MEMORY, enable_sort="'off'")
+    """
+    For few groups by an expression, which the planner takes to be as many as the rows.
+
+    It would sort, and would leave the server's parallel workers idle for the cost of collecting their groups.
+    """
+    return settings.overridden(session, work_mem=_WORK_MEMORY, enable_sort="'off'", parallel_tuple_cost="'0'")
 
 
 def grouping_by_sort(session: Session) -> AbstractContextManager[None]:

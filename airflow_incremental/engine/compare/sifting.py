@@ -19,7 +19,7 @@ def sift(session: Session, comparison: Comparison, parts: Parts, into: Into, amo
 
     :param among: a condition for the stored rows that they stand against.
     """
-    hashes = Hashes()
+    hashes = Hashes(version=session.info.server_version)
     ours, theirs = Side(hashes, comparison.stored_columns), Side(hashes, comparison.incoming_columns)
     stored = comparison.stored(f"{parts.finest(ours)}, -{comparison.spoiled(ours.hash())}", among)
     session.later(f"drop table if exists {_UNEVEN}")

@@ -16,6 +16,7 @@ from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.types import TIMESTAMP, TIMESTAMPTZ, ColumnType
 
 _SEED_BITS = 62
+_HASHES_BYTES_SINCE = 180000
 _SENT = {
     "date": "date_send({})",
     TIMESTAMP.family: "timestamp_send({})",
@@ -35,11 +36,12 @@ class Hashes:
     Columns of different kinds never hash alike.
 
     :param recodes: the two databases store text in different encodings.
+    :param version: that of the older of the two servers.
     """
 
-    def __init__(self, secret: bytes | None = None, *, recodes: bool = False) -> None:
+    def __init__(self, secret: bytes | None = None, *, recodes: bool = False, version: int = 0) -> None:
         self.secret = secret or secrets.token_bytes(8)
-        self._recodes = recodes
+        self._recodes, self._version = recodes, version
 
     def row(self, columns: Sequence[Column]) -> str:
         """A bigint, never NULL, for a row's values as the columns' types hold them."""
@@ -76,7 +78,9 @@ class Hashes:
             if not self._recodes:
                 return f'hashtextextended({text} collate "C", {seed})'
             binary = f"convert_to({text}, 'UTF8')"
-        # Before Postgres 18, SQL cannot call the function that hashes bytes. An array's hash of NULL ignores the seed.
+        if self._version >= _HASHES_BYTES_SINCE:
+            return f"hashbyteaextended({binary}, {seed})"
+        # Before that, only an array's hash can reach the one for bytes. Its hash of NULL ignores the seed.
         return f"hash_array_extended(array[{binary}], {seed}) # {seed}"
 
     def _seed(self, *purpose: object) -> int:

@@ -67,7 +67,7 @@ class _Query(Reader):
         return question(self._session, self.peek(row_filter))
 
     def hashes(self) -> HashPair:
-        both = Hashes()
+        both = Hashes(version=self._session.info.server_version)
         return HashPair(both, both)
 
     def copy_sums(self, row_filter: RowFilter, sums: Sums, table: Relation, meanwhile: Callable[[], object]) -> None:

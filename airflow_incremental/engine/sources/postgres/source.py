@@ -126,9 +126,11 @@ class _Query(RemoteReader):
 
     def hashes(self) -> HashPair:
         with self._source.transaction() as session:
-            encodings = {each.info.parameter_status("server_encoding") for each in (session, self._context.session)}
+            servers = session.info, self._context.session.info
+            encodings = {each.parameter_status("server_encoding") for each in servers}
+            version = min(each.server_version for each in servers)
         # SQL_ASCII is no encoding: such a database sends its bytes as they are.
-        both = Hashes(recodes=bool(len(encodings) > 1 and encodings - {"UTF8", "SQL_ASCII"}))
+        both = Hashes(recodes=bool(len(encodings) > 1 and encodings - {"UTF8", "SQL_ASCII"}), version=version)
         return HashPair(both, both)
 
     @contextmanager
