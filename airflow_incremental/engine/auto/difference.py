@@ -21,17 +21,17 @@ def find(work: Workspace, stored: str, rows: Saved, columns: Sequence[str]) -> t
     first, second = (f"hashtextextended(image, {secrets.randbits(62)})" for _ in range(2))
     pool = f"""(select true as is_stored, tableoid, ctid, {image(columns)} as image from ({stored}) t offset 0)
         union all (select false, tableoid, ctid, {image(columns)} from {rows.table} offset 0)"""
-    # Nearly every row is a group of its own, which a hash table would spill.
-    with settings.overridden(work.session, enable_hashagg="'off'", extra_float_digits="'1'"):
+    with settings.overridden(work.session, extra_float_digits="'1'"):
+        # Of the side that has more copies of a row, those beyond the other side's number are left over.
         unmatched = work.save(f"""
-            select place.* from (
-                select count(*) filter (where is_stored) as stored, count(*) filter (where not is_stored) as new,
-                    array_agg(is_stored) as sides, array_agg(tableoid) as tables, array_agg(ctid) as places
-                from ({pool}) pool group by {first}, {second}
-                having count(*) filter (where is_stored) <> count(*) filter (where not is_stored)
-            ) uneven, lateral (
-                select * from (select unnest(sides), unnest(tables), unnest(places)) t(is_stored, table_oid, row_ctid)
-                where is_stored = (stored > new) limit abs(stored - new)) place""")
+            select is_stored, tableoid as table_oid, ctid as row_ctid from (
+                select is_stored, tableoid, ctid, row_number() over equal as position,
+                    count(*) filter (where is_stored) over equal as stored,
+                    count(*) filter (where not is_stored) over equal as new
+                from (select is_stored, tableoid, ctid, {first} as first, {second} as second from ({pool}) pool) hashed
+                window equal as (partition by first, second order by is_stored
+                    rows between unbounded preceding and unbounded following)) counted
+            where case when is_stored then position - new > new else position > stored end""")
     new = f"array(select row_ctid from {unmatched.table} where not is_stored)"
     return (
         work.save(f"select table_oid, row_ctid from {unmatched.table} where is_stored"),

@@ -14,6 +14,7 @@ from airflow_incremental.engine.strategies.base import Strategy
 from airflow_incremental.engine.table import keys
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import Relation, commas, temporary
 from airflow_incremental.postgres.tables import deletes
@@ -54,7 +55,8 @@ class Auto(Strategy):
         """A query for the obsolete rows whose key does not come back. Raises if a new row's key is taken."""
         session, key = run.session, commas(changes.query.key)
         matched, twice = temporary("matched"), temporary("twice")
-        with joins.steered(run, changes, changes.null_patterns):
+        # Once the keys are sorted, the look-ups walk the index instead of jumping about in it.
+        with joins.steered(run, changes, changes.null_patterns), planner.grouping_by_sort(session):
             outputs = f"tableoid as _incremental_table, ctid as _incremental_row, {key}"
             found = KeyList(changes.rows, changes.null_patterns).rows_in(changes.table.relation, outputs)
             session.execute(Into.temporary(matched).filled_by(found))
