@@ -70,10 +70,12 @@ def test_each_table_of_a_schemas_copy_is_verified(db, hook, postgres_app):
         task = VerifyOperator(task_id="verify", model=copy)
     hook.replicate(source_conn_id="app", schema="raw")
     db.execute("drop table raw.a; delete from raw.b")
+    postgres_app.execute("insert into c values (2)")
 
     report, error = execute(task)
 
     assert [(each["target"], each["matches"]) for each in report["tables"]] == [("raw.b", False), ("raw.c", True)]
+    assert report["tables"][1]["pending"] == 1
     assert "2 of 3 tables differ or could not be verified" in str(error) and "nothing to verify" in str(error)
 
 

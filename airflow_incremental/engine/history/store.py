@@ -23,6 +23,8 @@ FORMAT_VERSION = 1
 ALTERS_TABLE = f"change->>'action' in ({commas(map(literal, ALTERING_ACTIONS))})"
 # The key in ``resume`` that is for the models which read the table, and not for its own next run.
 NOTE = "note"
+# The key in ``resume`` of the table's row count, which is for a verify.
+LIVE = "live"
 
 # Rows that keep a clear of an old task from appending or rebuilding a second time are never pruned.
 _PRUNABLE = "not applied_once and rebuild_key is null"
@@ -284,7 +286,7 @@ def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
     if not _exists(session, table_for(target)):
         return None
     rows = session.rows(f"""
-        select format_version, resume - '{NOTE}' - '{_AIM}' - '{_FRESHNESS}' - '{_LEFT}', hook_objects
+        select format_version, resume - '{NOTE}' - '{LIVE}' - '{_AIM}' - '{_FRESHNESS}' - '{_LEFT}', hook_objects
         from ({_latest_of(target, statuses)}) latest""")
     if not rows:
         return None

@@ -21,6 +21,7 @@ from airflow_incremental.postgres.names import Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
 _VERSION = 1
+_FAULTS = " + ".join(f"(v.resume->'found'->>'{name}')::bigint" for name in ("missing", "extra", "different"))
 
 
 class Verified(NamedTuple):
@@ -58,7 +59,7 @@ def record(run: Run, found: Verification, after: int) -> None:
 
 def latest(session: Session, targets: Sequence[Relation], audience: Audience) -> dict[Relation, Verified | None]:
     """
-    Each target's latest verify, unless all of its rows have been written anew since.
+    Each target's latest verify, unless it found a difference and a later run has answered for all rows.
 
     :param targets: tables of one schema.
     """
@@ -66,16 +67,16 @@ def latest(session: Session, targets: Sequence[Relation], audience: Audience) ->
     if catalog.exists(session, table):
         newest = _newest(f"resume, {commas(Verified._fields[2:])}", table, "wanted", "verify", audience.condition)
         # Only a difference is worth a search through the later runs.
-        counts = " + ".join(f"(v.resume->'found'->>'{name}')::bigint" for name in ("missing", "extra", "different"))
         rows = session.rows(f"""
             select wanted, v.* from unnest(array[{commas(literal(each.name.text) for each in targets)}]) wanted,
                 lateral ({newest}) v
             where v.resume->>'version' = '{_VERSION}' and case
-                when {counts} = (v.resume->'found'->>'repaired')::bigint then true
+                when {_FAULTS} = (v.resume->'found'->>'repaired')::bigint then true
                 else not exists (
                     select from {table} run
                     where target = wanted and status = 'success' and id > (v.resume->>'after')::bigint
-                        and (mode in ('create', 'full_refresh', 'repair') or run.resume->>'method' = 'full')
+                        and (mode in ('create', 'full_refresh', 'repair') or run.resume->>'method' = 'full'
+                            or run.resume ? 'compared')
                     offset 0) end""")
         found = {
             name: Verified(Verification(**resume["found"]), resume["after"], *rest) for name, resume, *rest in rows
@@ -83,7 +84,21 @@ def latest(session: Session, targets: Sequence[Relation], audience: Audience) ->
     return {target: found.get(target.name.text) for target in targets}
 
 
-def _newest(outputs: str, table: Relation, target: str, status: str, condition: str = "true") -> str:
+def last_count(session: Session, target: Relation) -> tuple[int, int]:
+    """
+    The last run that a verify saw, and the live rows that it counted; or zeros.
+
+    A count that goes with a difference waits for the next run. Otherwise a second verify would take a loss for granted.
+    """
+    after = "(resume->>'after')::bigint"
+    is_usable = f"""resume->>'version' = '{_VERSION}' and resume->'found'->>'repaired' = '0'
+        and ({_FAULTS} = 0 or {after} < {position(session, target)})"""
+    outputs, table = f"{after}, (resume->'found'->>'rows')::bigint", f"{store.table_for(target)} v"
+    rows = session.rows(_newest(outputs, table, literal(target.name.text), "verify", is_usable))
+    return (rows[0][0], rows[0][1]) if rows else (0, 0)
+
+
+def _newest(outputs: str, table: object, target: str, status: str, condition: str = "true") -> str:
     # Given an equality, the planner may walk the primary key backwards through the runs of every other table.
     return f"""select {outputs} from {table}
         where target = {target} and status between '{status}' and '{status}' and {condition}

@@ -14,6 +14,7 @@ from airflow_incremental.engine.extract import deletes, emptying, whole_keys
 from airflow_incremental.engine.extract.describe import describe
 from airflow_incremental.engine.extract.normalize import normalize
 from airflow_incremental.engine.extract.stage import Stage
+from airflow_incremental.engine.history import row_counts
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import Counts, DryRun, SchemaChange, left_out
 from airflow_incremental.engine.scopes.schedule import Schedule
@@ -166,7 +167,8 @@ class Scope:
 
     def state(self, changes: ChangeSet | None) -> State:
         """What to store for the next run, now that the changes, if there were any, are applied."""
-        return State()
+        is_refilled = changes and changes.alteration and not self.decision.kept_table
+        return State(row_counts.noted(changes.size) if changes and is_refilled else None)
 
     def note(self, changes: ChangeSet | None, counts: Counts) -> str | None:
         """SQL for what the history is to tell the models that read the target."""

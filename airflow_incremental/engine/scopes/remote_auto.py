@@ -10,7 +10,7 @@ from airflow_incremental.engine.auto.extract import Extracted, Extractor
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.compare.narrowing import Comparison, Narrowed, foresee, narrow, whole
 from airflow_incremental.engine.extract.normalize import normalize
-from airflow_incremental.engine.history import store
+from airflow_incremental.engine.history import row_counts, store
 from airflow_incremental.engine.result import DryRun, Method, SchemaChange
 from airflow_incremental.engine.scopes.base import Scope, State
 from airflow_incremental.engine.sources.base import Into
@@ -28,6 +28,8 @@ _UNCHECKED = "the model's strategy, columns, key or checks are new to the table"
 
 class DifferingParts(Scope):
     """Answers for all of the query's rows, but reads only the parts whose hashes differ from the table's."""
+
+    _rows: int | None = None
 
     @cached_property
     def schema_changes(self) -> list[SchemaChange]:
@@ -65,6 +67,7 @@ class DifferingParts(Scope):
             comparison = self._comparison(table)
             parts = whole(comparison, into, _UNCHECKED) if self.checks_all_rows else narrow(run, comparison, into)
             query.reader.close()
+        self._rows = parts.matched + parts.size
         method, reason = _method(parts)
         run.log.method(method, reason, {})
         found = Extracted(parts.read, Saved(into.relation, parts.size))
@@ -80,7 +83,7 @@ class DifferingParts(Scope):
         return normalize(run, changes, self.strategy, alteration, None)
 
     def state(self, changes: ChangeSet | None) -> State:
-        return State({"compared": self._resume})
+        return State({"compared": self._resume, **({} if self._rows is None else row_counts.noted(self._rows))})
 
     @property
     def _compared_table(self) -> Table | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from datetime import datetime
 from typing import NamedTuple
 
@@ -67,7 +68,8 @@ def compared(session: Session, incoming: Column, table: Table, rows: Relation) -
     return Compared(ours + collate, theirs + collate)
 
 
-def _stamps(run: Run, query: Query) -> set[Name]:
+def run_values(run: Run, query: Query) -> Callable[[str], bool]:
+    """Tells the text constants that the template made of this run's time or id."""
     context, names = query.rendered.context, run.model.names
     printed = {str(context[name]) for name in _RUN_IDS if name in names and name in context}
     started = context.get("run_started_at") if "run_started_at" in names else None
@@ -78,5 +80,9 @@ def _stamps(run: Run, query: Query) -> set[Name]:
             return text in printed or text == day or text.replace("T", " ").startswith(moment)
         return text in printed
 
+    return is_of_run
+
+
+def _stamps(run: Run, query: Query) -> set[Name]:
     sql = run.source.quoting.as_postgres(query.rendered.sql)
-    return stamps.named_in(sql, ()) | set(map(Name, stamps.at_any_depth(sql, is_of_run)))
+    return stamps.named_in(sql, ()) | set(map(Name, stamps.at_any_depth(sql, run_values(run, query))))

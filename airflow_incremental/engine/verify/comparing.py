@@ -49,7 +49,7 @@ def compare(scope: WholeQuery) -> Findings:
         if not (parts.size or session.rows(f"select 1 from ({parts.stored}) stored limit 1")):
             return Findings(found, judged_by)
     with run.log.step("judge"):
-        signs = Edits() if scope.table.is_view else edits.read(session, run.target)
+        signs = Edits() if scope.table.is_view else edits.read(session, table)
         next_run = pending.next_run(scope, table, signs)
         sides = Sides(
             SOURCE_ROWS,
@@ -62,7 +62,7 @@ def compare(scope: WholeQuery) -> Findings:
             is_old,
         )
         verdicts = judging.judge(session, sides, judged_by, next_run, signs)
-        found = report.summed_up(run, found, verdicts, judged_by, names, next_run.doubt)
+        found = report.summed_up(run, found, verdicts, judged_by, names, next_run)
     return Findings(found, judged_by, verdicts, next_run.rows is not None)
 
 

@@ -52,13 +52,11 @@ class Verdicts(NamedTuple):
         kept.
     :param live: how many live rows the table has.
     :param has_lost: rows that the next run would bring count as missing, since the table has lost some.
-    :param is_intact: it has as many rows as its runs left, and no row that differs was edited.
     """
 
     rows: str
     live: int
     has_lost: bool
-    is_intact: bool
 
 
 def judge(session: Session, sides: Sides, rules: Rules, next_run: NextRun, edits: Edits) -> Verdicts:
@@ -72,12 +70,13 @@ def judge(session: Session, sides: Sides, rules: Rules, next_run: NextRun, edits
         is_put_right = f"({is_read} and {is_brought} or {rules.is_found})"
         return "false" if next_run.doubt else f"({is_put_right} and {is_unedited})"
 
-    lacking, strays, foreign, missing, doubtful, has_edits, has_due_edits = session.row(f"""
+    lacking, strays, foreign, missing, doubtful, has_due_edits = session.row(f"""
         select count(*) filter (where not stored), count(*) filter (where stored),
-            count(*) filter (where is_edited and kind = 'kept' or (is_edited or is_twin) and kind = 'extra'),
+            count(*) filter (where is_edited and kind = 'kept'
+                or kind = 'extra' and (is_edited or is_twin and not {is_expected("is_due")})),
             count(*) filter (where kind = 'missing' and not {is_sure} and not {is_expected("is_due")}),
             count(*) filter (where kind = 'missing' and not {is_sure} and {is_expected("is_due")}),
-            bool_or(is_edited), bool_or(is_edited and is_due)
+            bool_or(is_edited and is_due)
         from {_KINDS}""")
     live = sides.size - lacking + strays
     # Rows that are surely missing may account for the loss.
@@ -86,7 +85,7 @@ def judge(session: Session, sides: Sides, rules: Rules, next_run: NextRun, edits
     is_read = "is_due and (is_usual or kind = 'missing')" if has_lost or has_due_edits else "is_due"
     is_pending = f"kind <> 'kept' and ({is_sure} or {is_expected(is_read)} and not ({has_lost} and kind = 'missing'))"
     rows = f"(select *, {is_pending} as is_pending, {rules.is_held} as is_held from {_KINDS}) verdicts"
-    return Verdicts(rows, live, has_lost, is_intact=live == edits.least_rows > 0 and not has_edits)
+    return Verdicts(rows, live, has_lost)
 
 
 def peer_columns(rules: Rules) -> list[str]:
@@ -158,7 +157,8 @@ def _kinds(sides: Sides, rules: Rules, edits: Edits) -> str:
     is_edited, joined = "false", ""
     if edits.is_edited != "false":
         edited = f"select tableoid, ctid from {sides.table} where {edits.is_edited}"
-        is_edited = "e.ctid is not null"
+        # Of equal rows, any may have been picked as the surplus one.
+        is_edited = f"(e.ctid is not null or u.stored and equal_in_source > 0 and exists ({edited}))"
         joined = f"left join ({edited}) e on u.stored and e.tableoid = u.table_oid and e.ctid = u.row_ctid"
     return f"""
         select *, case when can_pair and place <= pairs then 'different' when not stored then 'missing'

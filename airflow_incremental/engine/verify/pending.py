@@ -23,12 +23,12 @@ from airflow_incremental.engine.sources.filters import ALL_ROWS
 from airflow_incremental.engine.sources.watermarks import highest, ordering
 from airflow_incremental.engine.strategies.snapshot_columns import Versions
 from airflow_incremental.engine.table import time_ranges
+from airflow_incremental.engine.verify import last_run
 from airflow_incremental.engine.verify.edits import Edits
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 
 _SILENT = logging.Logger(__name__, logging.CRITICAL)
-_READS_ALL = "each run reads the whole query and keeps no record of what is new"
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,7 @@ class NextRun:
     :param rows: holds the rows that it reads, if a filter in the query picks them.
     :param dated_by: the run takes up a row only if this column has changed.
     :param is_all_pending: the table is known to be as its last run left it, and its sources to have changed.
+    :param reads_all: it reads the whole query, as the last one did.
     :param doubt: why a write since the last run cannot be told from a fault, if it cannot.
     """
 
@@ -55,6 +56,7 @@ class NextRun:
     rows: Relation | None = None
     dated_by: Name | None = None
     is_all_pending: bool = False
+    reads_all: bool = False
     doubt: str | None = None
 
 
@@ -64,16 +66,19 @@ def next_run(scope: Scope, table: Table, edits: Edits) -> NextRun:
     if options.materialized == "view":
         return NextRun()
     if not options.keeps_rows or (options.strategy == "auto" and scope.run.model.source_conn_id):
-        return NextRun(doubt=_READS_ALL)
+        return _whole(scope, table, edits)
     if options.strategy == "auto":
-        return _by_capture(scope)
+        return _by_capture(scope, table, edits)
     if options.strategy == "microbatch":
         return _by_windows(scope, table, edits)
     if isinstance(meta, Versions):
-        if meta.dated_by and meta.dated_by.type.is_time and meta.watched is None:
-            return _by_dates(scope.run, meta.dated_by, table, edits)
-        return NextRun(doubt=_READS_ALL)
-    return _by_checkpoint(scope, table, edits) if scope.query.checkpoint else _by_filter(scope, table)
+        dated_by = meta.dated_by if meta.watched is None else None
+        if dated_by and dated_by.type.is_time:
+            return _by_dates(scope.run, dated_by, table, edits)
+        return replace(_whole(scope, table, edits), dated_by=dated_by.name if dated_by else None)
+    if scope.query.checkpoint:
+        return _by_checkpoint(scope, table, edits)
+    return _by_filter(scope, table) if filters_by_hand(scope.run) else _whole(scope, table, edits)
 
 
 def filters_by_hand(run: Run) -> bool:
@@ -89,6 +94,12 @@ def _ordinary(scope: Scope) -> Iterator[Scope]:
     ordinary = scopes.choose(run, mode.decide(run), scope.lock)
     with closing(ordinary.query.reader):
         yield ordinary
+
+
+def _whole(scope: Scope, table: Table, edits: Edits) -> NextRun:
+    if doubt := last_run.why_in_doubt(scope, table, edits):
+        return NextRun(doubt=doubt)
+    return NextRun(is_due="true", is_replaced="true", reads_all=True)
 
 
 def _by_checkpoint(scope: Scope, table: Table, edits: Edits) -> NextRun:
@@ -145,8 +156,6 @@ def _is_above(run: Run, table: Table, column: Column, edits: Edits, seen: list[s
 
 def _by_filter(scope: Scope, table: Table) -> NextRun:
     run, query = scope.run, scope.query
-    if not filters_by_hand(run):
-        return NextRun(doubt=_READS_ALL)
     rendered = run.model.render(incremental=mode.decide(run).is_incremental)
     into = Into.temporary(temporary("next_rows"))
     with closing(run.source.open(rendered, "other", table)) as later:
@@ -156,11 +165,13 @@ def _by_filter(scope: Scope, table: Table) -> NextRun:
     return NextRun(rows=into.relation)
 
 
-def _by_capture(scope: Scope) -> NextRun:
+def _by_capture(scope: Scope, table: Table, edits: Edits) -> NextRun:
     run, decision = scope.run, mode.decide(scope.run)
     query = Scope(run, decision, scope.lock).query
     with closing(query.reader):
         choice = Choice(run, decision, query, temporary("query"), scope.lock.write_counts)
-        if doubt := choice.why_unknown() if choice.needs else choice.obstacle:
-            return NextRun(doubt=doubt)
-        return NextRun(is_all_pending=not choice.is_idle)
+        if choice.needs and not choice.why_unknown():
+            return NextRun(is_all_pending=not choice.is_idle)
+        if choice.needs and choice.why_unknown() == choice.reading.edited:
+            return NextRun(doubt=choice.reading.edited)
+    return _whole(scope, table, edits)

@@ -10,11 +10,12 @@ from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract.normalize import normalize
 from airflow_incremental.engine.extract.stage import Stage
-from airflow_incremental.engine.history import reader, store
+from airflow_incremental.engine.history import reader, row_counts, store
 from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import ALTERING_ACTIONS, Counts, SchemaChange
 from airflow_incremental.engine.scopes.base import Scope, State
 from airflow_incremental.engine.sources.base import Into
+from airflow_incremental.engine.sources.filters import DEST
 from airflow_incremental.engine.strategies import merge
 from airflow_incremental.engine.strategies.auto import Auto
 from airflow_incremental.engine.strategies.base import Strategy
@@ -79,6 +80,8 @@ class Repair(Scope):
             # A filter such as > max(id) would skip the pending rows below a repaired one. And a pre_hook may have
             # removed rows that it counts on its run to bring back.
             takes_pending = findings.is_filtered or any(hook.transaction for hook in run.options.pre_hook)
+            # These hold what the query gave at one instant, which rows of two instants would not be.
+            takes_pending |= not run.options.keeps_rows or run.options.strategy == "auto"
             with run.log.step("read"):
                 changes = self._staged(changes, into, verdicts, "kind <> 'kept'" if takes_pending else IS_FAULT)
         else:
@@ -90,13 +93,14 @@ class Repair(Scope):
         return changes
 
     def state(self, changes: ChangeSet | None) -> State:
-        run = self.run
+        run, is_live = self.run, self.query.is_live(DEST, self.table)
+        count = row_counts.noted(run.session.value(f"select count(*) from {run.target} {DEST} where {is_live}"))
         if run.options.strategy == "auto":
             # What it keeps beside the table may be wrong too, so the next run is full.
-            return State()
+            return State(count)
         runs = reader.latest(run.session, [run.target], reader.Audience(), 1, statuses=["success"])[run.target]
         run.log.result.checkpoint_before = checkpoint = runs[0].checkpoint_after if runs else None
-        return State(self._resume, checkpoint)
+        return State((self._resume or {}) | count, checkpoint)
 
     def _staged(self, changes: ChangeSet, into: Into, verdicts: Verdicts, is_wanted: str) -> ChangeSet:
         run, session, key = self.run, self.run.session, self.query.key

@@ -7,6 +7,7 @@ from dataclasses import replace
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.verification import Verification
 from airflow_incremental.engine.verify.judging import IS_COUNTED, IS_FAULT, IS_GONE, Verdicts, peer_columns
+from airflow_incremental.engine.verify.pending import NextRun
 from airflow_incremental.engine.verify.rules import Rules
 from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.names import Name, commas
@@ -14,27 +15,31 @@ from airflow_incremental.postgres.names import Name, commas
 _FAULTS = ("missing", "extra", "different")
 _SAMPLES, _SHOWN_COLUMNS, _SHOWN_CHARACTERS = 5, 3, 100
 _HAS_LOST = (
-    "The table has fewer rows than its runs left in it, so those that it lacks behind its newest count as missing, "
-    "though some may only have come late."
+    "The table has fewer rows than its runs left in it, so those that it lacks count as missing, "
+    "though some may only have come late or be new."
 )
+_BY_SIGNS = "Each run reads the whole query, so a row that differs counts as pending unless it was edited in the table."
 
 
 def summed_up(
-    run: Run, found: Verification, verdicts: Verdicts, rules: Rules, names: list[Name], doubt: str | None
+    run: Run, found: Verification, verdicts: Verdicts, rules: Rules, names: list[Name], next_run: NextRun
 ) -> Verification:
     conditions = [*(f"{IS_FAULT} and kind = '{kind}'" for kind in _FAULTS), "is_pending", "kind = 'kept'"]
-    missing, extra, different, pending, kept, held = run.session.row(f"""
-        select {commas(f"count(*) filter (where {each})" for each in (*conditions, f"{IS_FAULT} and is_held"))}
+    conditions += [f"{IS_FAULT} and is_held", "kind = 'kept' and is_edited"]
+    missing, extra, different, pending, kept, held, planted = run.session.row(f"""
+        select {commas(f"count(*) filter (where {each})" for each in conditions)}
         from {verdicts.rows} where {IS_COUNTED}""")
     found = replace(found, missing=missing, extra=extra, different=different, pending=pending, kept=kept)
     too_many = _too_many_gone(run, verdicts)
     if too_many:
         found = replace(found, extra=extra + too_many, pending=pending - too_many)
+    doubt = next_run.doubt
     notes = {
         f"A write since the last run cannot be told from a fault, because {doubt}.": doubt and found.faults,
-        "No sign shows that anything but runs has written to the table.": doubt and found.faults and verdicts.is_intact,
+        _BY_SIGNS: next_run.reads_all and found.pending,
         _HAS_LOST: verdicts.has_lost,
         rules.why_held: held,
+        "Some of the rows that count as kept were written after the last run, by something else.": planted,
         "More rows are gone from the source than the max_fraction of hard_deletes lets a run remove.": too_many,
     }
     for kind, count in zip(_FAULTS, (missing, extra, different), strict=True):

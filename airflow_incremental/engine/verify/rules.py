@@ -92,10 +92,11 @@ def _of_append(scope: Scope) -> Rules:
             is_held="pairs > 0 and in_source + in_table > 2 and (edited < strays or strays > lacking)",
             why_held=f"{why_held} {_BACKFILL}",
         )
+    is_filtered = pending.filters_by_hand(run)
     return Rules(
-        can_pair="case when stored then is_edited and not is_twin else not is_due end",
+        can_pair=f"case when stored then is_edited and not is_twin else not (is_due and {is_filtered}) end",
         # With no filter, each run appends the same rows again.
-        is_kept="not is_twin" if pending.filters_by_hand(run) else "true",
+        is_kept="not is_twin" if is_filtered else "true",
         is_brought="kind = 'missing'",
         is_held="pairs > 0",
         why_held=f"{why_held} If the source is right, rebuild the table with full_refresh.",

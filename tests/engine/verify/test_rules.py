@@ -26,7 +26,9 @@ def test_a_merge_tells_wrong_from_pending_from_kept(db, load, log):
     assert {"Missing, for example: id=3", "Different, for example: id=4"} <= set(log)
     assert model.counts(repair=True) == {"missing": 1, "different": 1, "pending": 2, "kept": 1, "repaired": 2}
     assert model.run().rows_inserted == 1
-    assert model.counts() == {"kept": 1}
+    assert model.counts() == {"kept": 1} and not model.verify().notes
+    db.execute("insert into t (id) values (99)")
+    assert "kept were written after the last run" in model.verify().notes[0]
 
 
 @also_remotely
@@ -205,7 +207,9 @@ def test_a_blind_append_may_hold_its_rows_many_times(db, load):
     model = load(incremental_strategy="append")
     model.run()
     db.execute("delete from t where id = 1")
-    assert model.counts() == {"missing": 1, "kept": 19}
+    assert model.counts(repair=True) == {"missing": 1, "kept": 19, "repaired": 1}
+    db.execute(NEW_ROW)
+    assert model.counts() == {"pending": 1, "kept": 19}
 
 
 @pytest.mark.parametrize("options", [{"unique_key": "id"}, {"incremental_strategy": "append"}])
@@ -277,21 +281,11 @@ def test_a_check_snapshot_is_compared_in_its_check_cols(db, load):
     model = load(materialized="snapshot", unique_key="id", strategy="check", check_cols="v", hard_deletes="new_record")
     db.execute("update src set w = 'unwatched'; update src set v = 'x' where id = 1; delete from src where id = 2")
 
-    assert model.counts(repair=True) == {"extra": 1, "different": 1, "repaired": 2}
-    assert (model.counts(), db.value("select count(*) from t")) == ({}, 22)
+    db.execute("update t set v = 'x' where id = 3")
 
-
-def test_a_table_model_cannot_tell_a_later_write_from_a_fault_and_says_so(db, load):
-    model = load(materialized="table")
-    db.execute(f"{DAMAGE}; {NEW_ROW}")
-
-    found = model.verify(repair=True)
-
-    assert (found.missing, found.extra, found.pending, found.repaired) == (3, 1, 0, 4)
-    assert "cannot be told from a fault" in found.notes[0]
-    assert len(found.notes) == 1 and model.verify().matches
-    db.execute("delete from src where id = 1")
-    assert "anything but runs" in model.verify().notes[1]
+    assert model.counts(repair=True) == {"different": 1, "pending": 2, "repaired": 1}
+    model.run()
+    assert (model.counts(), db.value("select count(*) from t")) == ({}, 23)
 
 
 def test_what_an_upstream_repair_wrote_is_pending_below_it(db, load, hook):

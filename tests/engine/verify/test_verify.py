@@ -9,7 +9,8 @@ from airflow_incremental.engine.verify import comparing
 from airflow_incremental.postgres.names import Name, Relation
 
 MERGE = {"unique_key": "id", "checkpoint_column": "at"}
-RUNS = "select mode, resume - 'note', checkpoint_after from _incremental_runs where status = 'success' order by id"
+RUNS = """select mode, resume - 'note' - 'live', checkpoint_after from _incremental_runs
+    where status = 'success' order by id"""
 
 
 def latest(hook):
