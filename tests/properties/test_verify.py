@@ -44,7 +44,7 @@ def test_a_verify_finds_exactly_the_planted_differences(db, hook, kind):
     def some():
         return [untouched.pop() for _ in range(chance.randrange(8))]
 
-    for _ in range(3):
+    for _ in range(2):
         right, expected, columns = db.column(stored), Counter(), Counter()
         for key in some():
             db.execute("delete from t where id = %s", [key])

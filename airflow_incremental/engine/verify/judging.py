@@ -62,7 +62,7 @@ class Verdicts(NamedTuple):
 def judge(session: Session, sides: Sides, rules: Rules, next_run: NextRun, edits: Edits) -> Verdicts:
     _save(session, _UNMATCHED, _unmatched(sides, rules, next_run))
     _save(session, _KINDS, _kinds(sides, rules, edits))
-    is_brought = f"({rules.is_brought} or {next_run.corrects} and kind = 'different')"
+    is_brought = f"({rules.is_brought})"
     is_sure = "true" if next_run.is_all_pending else f"(is_new and {is_brought})"
     is_unedited = "edited = 0" if rules.peers else "not is_edited"
 

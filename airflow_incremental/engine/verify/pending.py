@@ -17,7 +17,6 @@ from airflow_incremental.engine.planning import mode
 from airflow_incremental.engine.scopes import read_range
 from airflow_incremental.engine.scopes.base import Scope
 from airflow_incremental.engine.scopes.margin import collated
-from airflow_incremental.engine.scopes.watermark import SinceWatermark
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ALL_ROWS
 from airflow_incremental.engine.sources.watermarks import highest, ordering
@@ -39,7 +38,6 @@ class NextRun:
     :param is_new: no run has seen the row, so whatever differs for its key is pending.
     :param is_due: the run reads the row, which an earlier one may have done too.
     :param is_usual: it would do so even if the table lacked no row behind its checkpoint.
-    :param corrects: it replaces changed rows even in an append, since a run of ours has rewritten their source.
     :param is_replaced: the run replaces the window of this stored row.
     :param rows: holds the rows that it reads, if a filter in the query picks them.
     :param dated_by: the run takes up a row only if this column has changed.
@@ -51,7 +49,6 @@ class NextRun:
     is_new: str = "false"
     is_due: str = "false"
     is_usual: str = "true"
-    corrects: bool = False
     is_replaced: str = "false"
     rows: Relation | None = None
     dated_by: Name | None = None
@@ -112,9 +109,8 @@ def _by_checkpoint(scope: Scope, table: Table, edits: Edits) -> NextRun:
         return NextRun(doubt="the checkpoint column sorts differently in the table and in the query")
     with _ordinary(scope) as ordinary:
         is_due, is_usual = (span.condition() if span else "true" for span in (ordinary.span, found.span))
-        corrects = isinstance(ordinary, SinceWatermark) and ordinary.corrects
     seen = [stored.point, *(value for value, _ in stored.pending)]
-    return NextRun(_is_above(run, table, table.columns[name], edits, seen, is_due), is_due, is_usual, corrects)
+    return NextRun(_is_above(run, table, table.columns[name], edits, seen, is_due), is_due, is_usual)
 
 
 def _by_windows(scope: Scope, table: Table, edits: Edits) -> NextRun:

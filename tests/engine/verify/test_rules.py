@@ -288,17 +288,22 @@ def test_a_check_snapshot_is_compared_in_its_check_cols(db, load):
     assert (model.counts(), db.value("select count(*) from t")) == ({}, 23)
 
 
-def test_what_an_upstream_repair_wrote_is_pending_below_it(db, load, hook):
-    model = load(**MERGE)
-    db.execute("update src set v = 'unstamped' where id = 4")
-    below = {"sql": "select * from t", "target": "below", "checkpoint_column": "at"}
-    hook.materialize(**below)
+@pytest.mark.parametrize("options", [MERGE, {"materialized": "table"}])
+def test_what_an_upstream_repair_wrote_is_pending_below_it_unless_an_append_would_refuse_it(db, load, hook, options):
+    model = load(**options)
+    db.execute("update t set v = 'x' where id = 4")
+    merged = {"sql": "select * from t", "target": "merged", **MERGE}
+    appended = {"sql": "select * from t", "target": "appended", "checkpoint_column": "at"}
+    hook.materialize(**merged)
+    hook.materialize(**appended)
 
     model.verify(repair=True)
 
-    assert (hook.verify(**below).matches, hook.verify(**below).pending) == (True, 1)
-    hook.materialize(**below)
-    assert db.column("select v from below where id = 4") == ["unstamped"]
+    assert hook.verify(**merged).summary == "no difference; 1 pending"
+    assert hook.verify(**appended, repair=True).summary == "1 different (in v); 1 repaired"
+    hook.materialize(**merged)
+    hook.materialize(**appended)
+    assert db.column("select v from (table merged union all table appended) below where id = 4") == ["v4", "v4"]
 
 
 def test_under_auto_the_capture_tells_what_is_pending(db, load):
