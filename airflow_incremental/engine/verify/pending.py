@@ -69,10 +69,9 @@ def next_run(scope: Scope, table: Table, edits: Edits) -> NextRun:
     if options.strategy == "microbatch":
         return _by_windows(scope, table, edits)
     if isinstance(meta, Versions):
-        dated_by = meta.dated_by if meta.watched is None else None
-        if dated_by and dated_by.type.is_time:
-            return _by_dates(scope.run, dated_by, table, edits)
-        return replace(_whole(scope, table, edits), dated_by=dated_by.name if dated_by else None)
+        if meta.dated_by and meta.watched is None:
+            return _by_dates(scope.run, meta.dated_by, table, edits)
+        return _whole(scope, table, edits)
     if scope.query.checkpoint:
         return _by_checkpoint(scope, table, edits)
     return _by_filter(scope, table) if filters_by_hand(scope.run) else _whole(scope, table, edits)
