@@ -168,7 +168,7 @@ def test_checks_see_the_current_rows(db, run):
 
 
 def test_an_ordinary_table_is_not_taken_for_a_snapshot(run):
-    run()
+    run(materialized="table")
     with pytest.raises(IncrementalError, match="is not a snapshot"):
         run(**BY_TIME)
 
