@@ -96,3 +96,14 @@ def test_readers_see_the_old_rows_or_the_new(db, run, pool, has_view):
         seen.update(db.rows("select count(*), count(distinct version) from t"))
     rebuilds.result()
     assert seen == {(2000, 1)}
+
+
+def test_a_run_that_waits_for_its_source_holds_up_no_other_thread(db, run, pool):
+    db.execute("create table src as select 1 as id")
+    holder = db.begin("lock table src")
+    waiting = pool.submit(run, unique_key="id", lock_wait="1 minute")
+    db.wait_for(WAITING.format("relation"))
+    run("select 1 as id", target="other", unique_key="id")
+    assert not waiting.done()
+    holder.commit()
+    assert waiting.result().rows_inserted == 1

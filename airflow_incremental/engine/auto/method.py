@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from datetime import datetime
-from functools import cached_property
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.auto import capture, dependencies, intermediates, stored
 from airflow_incremental.engine.auto.analysis import Analysis, ReadsClock, analyse
 from airflow_incremental.engine.auto.state import AutoState

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from functools import cached_property
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.auto import capture, intermediates
 from airflow_incremental.engine.auto.analysis import Analysis
 from airflow_incremental.engine.auto.deltas import TooCostly, Workspace

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 from decimal import Decimal, InvalidOperation
-from functools import cached_property
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.extract import emptying
 from airflow_incremental.engine.extract.stage import Stage
 from airflow_incremental.engine.query import find_column
 from airflow_incremental.engine.result import DryRun
-from airflow_incremental.engine.scopes import outside, watermark
+from airflow_incremental.engine.scopes import outside, read_range, watermark
 from airflow_incremental.engine.scopes.base import Scope, State
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter
@@ -35,7 +35,7 @@ class BackfillWindow(Scope):
         name = find_column("event_time", written, query.reader.columns) if written else query.checkpoint
         assert asked and name
         if query.checkpoint:
-            watermark.check_lookback(query.columns[query.checkpoint], options.lookback)
+            read_range.check_lookback(query.columns[query.checkpoint], options.lookback)
         column = query.columns[name]
         if column.type.is_time:
             return time_ranges.of_backfill(column, asked.moments(options.batch_timezone), options.batch_timezone)

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine import strategies
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract import emptying, index_advice

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from datetime import datetime
-from functools import cached_property
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.auto.deltas import Saved, Workspace
 from airflow_incremental.engine.auto.extract import Extracted, Extractor
 from airflow_incremental.engine.changeset import ChangeSet

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import asdict, replace
 from datetime import date, timedelta
-from functools import cached_property
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract import index_advice
@@ -15,8 +15,7 @@ from airflow_incremental.engine.result import DryRun
 from airflow_incremental.engine.scopes import late_rows, margin, read_range, witness
 from airflow_incremental.engine.scopes.base import Scope, State
 from airflow_incremental.engine.scopes.comparison import Comparison
-from airflow_incremental.engine.scopes.read_range import ReadRange, Stored, highest_up_to
-from airflow_incremental.engine.scopes.read_range import check_lookback as check_lookback
+from airflow_incremental.engine.scopes.read_range import ReadRange, Stored, check_lookback, highest_up_to
 from airflow_incremental.engine.scopes.witness import Witness
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter, typed

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import date
-from functools import cached_property
 from typing import Any
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.context import Decision
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.query import Query

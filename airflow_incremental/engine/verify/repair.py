@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.auto.state import AutoState
 from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from functools import cached_property
-
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.compare.narrowing import Comparison, Narrowed, narrow
 from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract.stage import Stage

@@ -5,10 +5,10 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import check_database
 from airflow_incremental.model.jinja.dbt.relations import CTE_PREFIX, TableReference

@@ -6,12 +6,13 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
 from jinja2 import Environment, Template, Undefined
 from jinja2.runtime import Context
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import PLACEHOLDER_PREFIX
 from airflow_incremental.model.jinja.dbt.relations import TableReference

@@ -5,12 +5,12 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.macros import DEFINED_AS
