@@ -45,8 +45,8 @@ class Narrowed:
 
     @property
     def stored(self) -> str:
-        """A query for the stored rows of these parts: ``tableoid``, ``ctid`` and all columns."""
-        return self.comparison.stored("tableoid, ctid, *", self.condition)
+        """A query for the stored rows of these parts: ``tableoid``, ``ctid``, ``xmin`` and all columns."""
+        return self.comparison.stored("tableoid, ctid, xmin, *", self.condition)
 
 
 def narrow(run: Run, comparison: Comparison, into: Into) -> Narrowed:

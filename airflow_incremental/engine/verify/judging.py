@@ -18,7 +18,7 @@ IS_FAULT = "(kind <> 'kept' and not is_pending)"
 IS_GONE = "(kind = 'extra' and in_source = 0 and not is_flagged)"
 # A pair counts once.
 IS_COUNTED = "not (stored and kind = 'different')"
-_UNMATCHED, _KINDS = temporary("unequal"), temporary("kinds")
+_KINDS = temporary("kinds")
 _SOURCE, _STORED, _FLAGGED, _NEXT, _LISTED = range(5)
 
 
@@ -29,7 +29,7 @@ class Sides:
 
     :param source: holds those of the query, without the ones that yield to a newer one.
     :param size: how many live rows the query has, with those outside ``source``, which are known to be stored.
-    :param stored: a query for those of ``table``.
+    :param stored: a query for those of ``table``, with their ``tableoid``, ``ctid`` and ``xmin``.
     :param is_flagged: SQL for whether a row of the query has ``deleted_column`` set.
     :param listed: holds what ``keys_sql`` returns.
     :param is_old: SQL for whether a stored row lies outside the time that the source and the batches cover.
@@ -60,8 +60,9 @@ class Verdicts(NamedTuple):
 
 
 def judge(session: Session, sides: Sides, rules: Rules, next_run: NextRun, edits: Edits) -> Verdicts:
-    _save(session, _UNMATCHED, _unmatched(sides, rules, next_run))
-    _save(session, _KINDS, _kinds(sides, rules, edits))
+    unmatched = _unmatched(sides, rules, next_run, edits)
+    session.execute(Into.temporary(_KINDS).filled_by(_kinds(unmatched, rules)))
+    planner.sample(session, _KINDS, [Name("stored")])
     is_brought = f"({rules.is_brought})"
     is_sure = "true" if next_run.is_all_pending else f"(is_new and {is_brought})"
     is_unedited = "edited = 0" if rules.peers else "not is_edited"
@@ -92,12 +93,7 @@ def peer_columns(rules: Rules) -> list[str]:
     return [f"peer_{number}" for number in range(len(rules.peers))]
 
 
-def _save(session: Session, table: Relation, select: str) -> None:
-    session.execute(Into.temporary(table).filled_by(select))
-    planner.sample(session, table, [Name("stored")])
-
-
-def _pool(sides: Sides, rules: Rules, next_run: NextRun) -> str:
+def _pool(sides: Sides, rules: Rules, next_run: NextRun, edits: Edits) -> str:
     """All rows of both sides, each with its values as text. That tells apart what equality would not."""
 
     def select(side: object, rows: object, *, has_values: bool = True, **facts: str) -> str:
@@ -106,22 +102,23 @@ def _pool(sides: Sides, rules: Rules, next_run: NextRun) -> str:
         outputs = [
             *(f"{values[name]} as {alias}" for name, alias in zip(rules.peers, peer_columns(rules), strict=True)),
             f'{side} as side, tableoid as table_oid, ctid as row_ctid, array[{cells}]::text[] collate "C" as cells',
-            *(f"{facts.get(name, 'false')} is true as {name}" for name in ("new", "due", "usual", "old")),
+            *(f"{facts.get(name, 'false')} is true as {name}" for name in ("new", "due", "usual", "old", "edited")),
             f"{values[next_run.dated_by] if has_values and next_run.dated_by in values else 'null'} as dated",
         ]
         return f"select {commas(outputs)} from {rows} as r"
 
     side = f"case when {sides.is_flagged} then {_FLAGGED} else {_SOURCE} end"
+    replaced = next_run.is_replaced
     selects = [
         select(side, sides.source, new=next_run.is_new, due=next_run.is_due, usual=next_run.is_usual),
-        select(_STORED, f"({sides.stored})", due=next_run.is_replaced, usual=next_run.is_replaced, old=sides.is_old),
+        select(_STORED, f"({sides.stored})", due=replaced, usual=replaced, old=sides.is_old, edited=edits.is_edited),
         select(_NEXT, next_run.rows) if next_run.rows else None,
         select(_LISTED, sides.listed, has_values=False) if sides.listed else None,
     ]
     return " union all ".join(filter(None, selects))
 
 
-def _unmatched(sides: Sides, rules: Rules, next_run: NextRun) -> str:
+def _unmatched(sides: Sides, rules: Rules, next_run: NextRun, edits: Edits) -> str:
     """Pair off equal rows, and give the surplus of either side with what is known of its peers."""
     peers, window = peer_columns(rules), "peers" if rules.peers else "equal"
 
@@ -136,6 +133,9 @@ def _unmatched(sides: Sides, rules: Rules, next_run: NextRun) -> str:
     if next_run.dated_by:
         is_same = "min(dated) over peers is not distinct from max(dated) over peers and count(dated) over peers <> 1"
         is_due += f" and not ({is_same} and {count(_STORED, window)} > 0)"
+    # Of equal rows, any may be picked as the surplus one.
+    has_edits = f"exists (select from {sides.table} where {edits.is_edited})"
+    is_edited_twin = f"side = {_STORED} and {count(_SOURCE, 'equal')} > 0 and {has_edits}"
     return f"""
         select * from (
             select {commas([*peers, "side", "table_oid", "row_ctid", "cells"])}, side = {_STORED} as stored,
@@ -143,37 +143,38 @@ def _unmatched(sides: Sides, rules: Rules, next_run: NextRun) -> str:
                 {count(_SOURCE, "equal")} as equal_in_source, {count(_STORED, "equal")} as equal_in_table,
                 {count(_SOURCE, window)} as in_source, {count(_STORED, window)} as in_table,
                 {has("new")} as is_new, {is_due} as is_due, {has("usual")} as is_usual, old as is_old,
-                {has(f"side = {_FLAGGED}")} as is_flagged, {has(f"side = {_LISTED}")} as is_listed
-            from ({_pool(sides, rules, next_run)}) pool
+                {has(f"side = {_FLAGGED}")} as is_flagged, {has(f"side = {_LISTED}")} as is_listed,
+                edited or {is_edited_twin} as is_edited
+            from ({_pool(sides, rules, next_run, edits)}) pool
             window peers as (partition by {commas(peers) or "cells"}),
                 equal as (partition by {commas([*peers, "cells"])} order by side, row_ctid
                     rows between unbounded preceding and unbounded following)) counted
         where case side when {_SOURCE} then copy > equal_in_table when {_STORED} then copy > equal_in_source end"""
 
 
-def _kinds(sides: Sides, rules: Rules, edits: Edits) -> str:
-    """Pair the rest with their peers. Those left over are missing, extra or kept."""
-    partition = commas(peer_columns(rules)) or "null::int"
-    is_edited, joined = "false", ""
-    if edits.is_edited != "false":
-        edited = f"select tableoid, ctid from {sides.table} where {edits.is_edited}"
-        # Of equal rows, any may have been picked as the surplus one.
-        is_edited = f"(e.ctid is not null or u.stored and equal_in_source > 0 and exists ({edited}))"
-        joined = f"left join ({edited}) e on u.stored and e.tableoid = u.table_oid and e.ctid = u.row_ctid"
+def _kinds(unmatched: str, rules: Rules) -> str:
+    """
+    Pair the rest with their peers. Those left over are missing, extra or kept.
+
+    The two rows of a pair have the same ``place``, and as ``peers`` the first of those that the table lacks.
+    """
+    # All figures share one window, since each further one is another pass over the rows.
     return f"""
         select *, case when can_pair and place <= pairs then 'different' when not stored then 'missing'
             when {rules.is_kept} then 'kept' else 'extra' end as kind
         from (
-            select *, row_number() over (partition by {partition}, stored order by can_pair desc, is_edited desc, cells)
-                    as place,
+            select *,
+                row_number() over peers - stored::int * count(*) filter (where not stored) over peers as place,
                 least(count(*) filter (where can_pair and stored) over peers,
                     count(*) filter (where can_pair and not stored) over peers) as pairs,
                 count(*) filter (where not stored) over peers as lacking,
                 count(*) filter (where stored) over peers as strays,
                 count(*) filter (where is_edited) over peers as edited,
-                dense_rank() over (order by {partition}) as peers
+                first_value(row_ctid) over peers as peers
             from (
                 select *, {rules.can_pair} as can_pair from (
-                    select u.*, {is_edited} as is_edited, least(equal_in_source, equal_in_table) > 0 as is_twin
-                    from {_UNMATCHED} u {joined}) facts) candidates
-            window peers as (partition by {partition})) placed"""
+                    select *, least(equal_in_source, equal_in_table) > 0 as is_twin from ({unmatched}) u) facts
+                ) candidates
+            window peers as (partition by {commas(peer_columns(rules)) or "null::int"}
+                order by stored, can_pair desc, is_edited desc, cells
+                rows between unbounded preceding and unbounded following)) placed"""
