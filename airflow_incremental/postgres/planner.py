@@ -45,12 +45,17 @@ def without(session: Session, methods: tuple[str, ...]) -> AbstractContextManage
 
 
 def grouping_by_hash(session: Session) -> AbstractContextManager[None]:
-    """
-    For few groups by an expression, which the planner takes to be as many as the rows.
+    """For groups that are far fewer than the rows, whatever the planner takes them to be."""
+    return settings.overridden(session, work_mem=_WORK_MEMORY, enable_sort="'off'")
 
-    It would sort, and would leave the server's parallel workers idle for the cost of collecting their groups.
+
+def in_few_groups(select: str) -> str:
     """
-    return settings.overridden(session, work_mem=_WORK_MEMORY, enable_sort="'off'", parallel_tuple_cost="'0'")
+    The same rows, to stand after FROM, with their statistics hidden behind a UNION.
+
+    The planner takes the groups of ``id / 64`` to be as many as the ids, and so sees no use for parallel workers.
+    """
+    return f"({select} union all select * from ({select}) t where false)"
 
 
 def grouping_by_sort(session: Session) -> AbstractContextManager[None]:

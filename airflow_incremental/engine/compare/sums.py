@@ -53,9 +53,10 @@ class PartSums:
         session.later(f"""
             drop table if exists {_OURS}, {_THEIRS}, {_DIFFERING};
             create temporary table {_THEIRS} (part bigint, total bigint) on commit drop""")
-        outputs = f"""{parts.number(self._ours)}::bigint as part, count(*) as size,
-            (sum({comparison.spoiled(self._ours.hash())}) % {_MODULUS})::bigint as total"""
-        own_sums = Into.temporary(_OURS).filled_by(f"{comparison.stored(outputs, ours or 'true')} group by 1")
+        outputs = f"{parts.number(self._ours)}::bigint as part, {comparison.spoiled(self._ours.hash())} as hash"
+        own_sums = Into.temporary(_OURS).filled_by(f"""
+            select part, count(*) as size, (sum(hash) % {_MODULUS})::bigint as total
+            from {planner.in_few_groups(comparison.stored(outputs, ours or "true"))} stored group by 1""")
         with planner.grouping_by_hash(session):
             meanwhile = partial(session.execute, own_sums)
             comparison.reader.copy_sums(RowFilter(condition=theirs), self._their_sums, _THEIRS, meanwhile)

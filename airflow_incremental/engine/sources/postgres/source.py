@@ -142,7 +142,10 @@ class _Query(RemoteReader):
             yield
 
     def copy_sums(self, row_filter: RowFilter, sums: Sums, table: Relation, meanwhile: Callable[[], object]) -> None:
-        select = f"select part::bigint, total::bigint from ({sums.over(f'{self._rows(row_filter)} as model')}) sums"
+        rows = self._rows(row_filter)
+        if sums.is_plain:
+            rows = planner.in_few_groups(f"select * from {rows} as r")
+        select = f"select part::bigint, total::bigint from ({sums.over(f'{rows} as model')}) sums"
         with (
             self._source.transaction(self._zone) as session,
             planner.grouping_by_hash(session) if sums.is_plain else nullcontext(),
