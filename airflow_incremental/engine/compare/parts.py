@@ -35,7 +35,7 @@ class Parts(ABC):
 
     @abstractmethod
     def finest(self, side: Side) -> str:
-        """Postgres's SQL for a number, never NULL, that few rows share besides those of one key."""
+        """Postgres's SQL for an integer, never NULL, that few rows share besides those of one key."""
 
     def holding(self, side: Side, numbers: Sequence[int | None]) -> str:
         """SQL that is true for the rows of these parts, which are in ascending order."""
@@ -72,7 +72,9 @@ class Ranges(Parts):
         return side.hashes.quotient(side.columns[self.position], self.width)
 
     def finest(self, side: Side) -> str:
-        return f"coalesce({side.columns[self.position].name}, 0)"
+        column = side.columns[self.position]
+        value = column.name if column.type.is_integer else f"(nullif({column.name}::numeric, 'NaN') % {2**63})::bigint"
+        return f"coalesce({value}, 0)"
 
     def holding(self, side: Side, numbers: Sequence[int | None]) -> str:
         value = side.hashes.name(side.columns[self.position])

@@ -26,13 +26,28 @@ def sift(session: Session, comparison: Comparison, parts: Parts, into: Into, amo
     with planner.grouping_by_sort(session):
         session.execute(
             Into.temporary(_UNEVEN).filled_by(f"""
-            select _incremental_part from (
-                select {parts.finest(theirs)}, {theirs.hash()} from {into.relation} union all {stored} offset 0
-            ) sides(_incremental_part, hash) group by 1 having sum(hash) <> 0""")
+            select {_word("number")} as _incremental_word, bit_or({_bit("number")}) as _incremental_bits from (
+                select number from (
+                    select {parts.finest(theirs)}, {theirs.hash()} from {into.relation} union all {stored} offset 0
+                ) sides(number, hash) group by 1 having sum(hash) <> 0) uneven
+            group by 1""")
         )
     planner.sample(session, _UNEVEN, None)
     session.later(f"alter table {into.relation} rename to {_UNSIFTED.name}")
-    is_uneven = f"in (select _incremental_part from {_UNEVEN})"
-    size = session.execute(into.filled_by(f"select * from {_UNSIFTED} where {parts.finest(theirs)} {is_uneven}"))
+    size = session.execute(into.filled_by(f"select * from {_UNSIFTED} where {_is_uneven(parts.finest(theirs))}"))
     session.later(f"drop table {_UNSIFTED}")
-    return size, f"{among} and {parts.finest(ours)} {is_uneven}"
+    return size, f"{among} and {_is_uneven(parts.finest(ours))}"
+
+
+def _is_uneven(number: str) -> str:
+    """The numbers are kept as a bitmap, so rows that lie together look up one word, which stays in the CPU's cache."""
+    return f"""exists (
+        select from {_UNEVEN} where _incremental_word = {_word(number)} and _incremental_bits & {_bit(number)} <> 0)"""
+
+
+def _word(number: str) -> str:
+    return f"({number} >> 6)"
+
+
+def _bit(number: str) -> str:
+    return f"(1::bigint << ({number} & 63)::int)"
