@@ -8,10 +8,11 @@ notes each run's aim, and a table outside that schema is written only by runs wi
 from __future__ import annotations
 
 from airflow_incremental.engine.context import Run
-from airflow_incremental.engine.history import store
+from airflow_incremental.engine.history.store import AIM, TABLE_NAME, exists, latest_of, table_for
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
-from airflow_incremental.postgres.names import Name, literal
+from airflow_incremental.postgres.names import Name, Relation, literal
+from airflow_incremental.postgres.session import Session
 
 
 def check(run: Run) -> None:
@@ -19,7 +20,7 @@ def check(run: Run) -> None:
     aim = run.model.aim
     if aim is None or aim == run.target.schema or run.options.take_over:
         return
-    earlier = store.last_aim(run.session, run.target)
+    earlier = _last_aim(run.session, run.target)
     if earlier == aim or not catalog.exists(run.session, run.target):
         return
     cause = f"runs for the schema {earlier.label} write that table" if earlier else _doubt(run, aim)
@@ -36,11 +37,47 @@ def check(run: Run) -> None:
 def _doubt(run: Run, aim: Name) -> str | None:
     """Why a table with no aim on record may be another schema's."""
     # As in dbt, the model's schema is named after the run's.
-    if run.target.schema.text.startswith(f"{aim.text}_") or store.was_built_with(run.session, run.target, aim):
+    if run.target.schema.text.startswith(f"{aim.text}_") or _was_built_with(run.session, run.target, aim):
         return None
-    definition, dags = run.model.definition, store.dags_that_built(run.session, run.target)
+    definition, dags = run.model.definition, _dags_that_built(run.session, run.target)
     if not dags:
         return None if definition.namespace.adopts_tables else "no such run is known to have built it"
     # The command line runs a DAG's task with no task instance.
     dag = definition.context.get("dag")
     return None if dag and dag.dag_id in dags else f"the DAG {dags[0]} writes that table"
+
+
+def _last_aim(session: Session, target: Relation) -> Name | None:
+    """The schema that was given to the latest run or batch that has one on record."""
+    if not exists(session, table_for(target)):
+        return None
+    rows = session.rows(f"""select resume->'{AIM}'->>'schema'
+        from ({latest_of(target, ["success", "progress"], f"resume ? '{AIM}'")}) latest""")
+    return Name(rows[0][0]) if rows else None
+
+
+def _dags_that_built(session: Session, target: Relation) -> list[str]:
+    """The ids of those that have written the table, the latest first."""
+    table = table_for(target)
+    if not exists(session, table):
+        return []
+    rows = session.rows(f"""select dag_id from {table}
+        where target = {literal(target.name.text)} and status in ('success', 'progress') and dag_id is not null
+        group by 1 order by max(id) desc""")
+    return [dag_id for (dag_id,) in rows]
+
+
+def _was_built_with(session: Session, target: Relation, schema: Name) -> bool:
+    """Whether the DAG run or command that last wrote the table also wrote one in the schema, and recorded no aim."""
+    other = Relation(schema, Name(TABLE_NAME))
+    if not (exists(session, table_for(target)) and exists(session, other)):
+        return False
+    # A command has no id, but runs its models one right after the other.
+    span = "tstzrange({0}.finished_at - ({0}.duration + 60) * interval '1 second', {0}.finished_at)".format
+    return bool(
+        session.value(f"""select exists (
+        select from ({latest_of(target, ["success"])}) latest, {other} other
+        where other.status = 'success' and other.resume->'{AIM}' is null
+            and (other.dag_id, other.run_id) is not distinct from (latest.dag_id, latest.run_id)
+            and (other.run_id is not null or {span("other")} && {span("latest")}))""")
+    )

@@ -14,7 +14,7 @@ from airflow_incremental.engine.result import ALTERING_ACTIONS, COUNTS
 from airflow_incremental.engine.task import Task
 from airflow_incremental.errors import IncrementalError, shortened
 from airflow_incremental.postgres import catalog, locks
-from airflow_incremental.postgres.names import Name, Relation, commas, literal
+from airflow_incremental.postgres.names import Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
 TABLE_NAME = "_incremental_runs"
@@ -25,11 +25,11 @@ ALTERS_TABLE = f"change->>'action' in ({commas(map(literal, ALTERING_ACTIONS))})
 NOTE = "note"
 # The key in ``resume`` of the table's row count, which is for a verify.
 LIVE = "live"
+# The key in ``resume`` of the schema that the run was given.
+AIM = "aim"
 
 # Rows that keep a clear of an old task from appending or rebuilding a second time are never pruned.
 _PRUNABLE = "not applied_once and rebuild_key is null"
-# The key in ``resume`` of the schema that the run was given.
-_AIM = "aim"
 _FRESHNESS = "freshness"
 # The key in ``resume``, for a schema's copy, of the table that the run left: its oid, and the history's.
 _LEFT = "left"
@@ -105,7 +105,7 @@ def ensure(session: Session, target: Relation, lock_wait: timedelta) -> None:
     table = table_for(target)
     if table == target:
         raise IncrementalError(f"{TABLE_NAME} holds the run history.", "Choose another target.")
-    if _exists(session, table):
+    if exists(session, table):
         return
     with session.transaction():
         locks.lock_run(session, table, lock_wait)
@@ -120,47 +120,11 @@ def last_success(session: Session, target: Relation) -> Entry | None:
     return _latest(session, target, "success")
 
 
-def last_aim(session: Session, target: Relation) -> Name | None:
-    """The schema that was given to the latest run or batch that has one on record."""
-    if not _exists(session, table_for(target)):
-        return None
-    rows = session.rows(f"""select resume->'{_AIM}'->>'schema'
-        from ({_latest_of(target, ["success", "progress"], f"resume ? '{_AIM}'")}) latest""")
-    return Name(rows[0][0]) if rows else None
-
-
 def is_replaced(target: Relation) -> str:
     """SQL for whether another table has taken the place of a copy. A restore gives the history a new oid too."""
     return f"""exists (
-        select from ({_latest_of(target, ["success", "progress"])}) latest, {_identity(target)} present
+        select from ({latest_of(target, ["success", "progress"])}) latest, {_identity(target)} present
         where resume->'{_LEFT}'->'history' = present->'history' and resume->'{_LEFT}'->'table' <> present->'table')"""
-
-
-def dags_that_built(session: Session, target: Relation) -> list[str]:
-    """The ids of those that have written the table, the latest first."""
-    table = table_for(target)
-    if not _exists(session, table):
-        return []
-    rows = session.rows(f"""select dag_id from {table}
-        where target = {literal(target.name.text)} and status in ('success', 'progress') and dag_id is not null
-        group by 1 order by max(id) desc""")
-    return [dag_id for (dag_id,) in rows]
-
-
-def was_built_with(session: Session, target: Relation, schema: Name) -> bool:
-    """Whether the DAG run or command that last wrote the table also wrote one in the schema, and recorded no aim."""
-    other = Relation(schema, Name(TABLE_NAME))
-    if not (_exists(session, table_for(target)) and _exists(session, other)):
-        return False
-    # A command has no id, but runs its models one right after the other.
-    span = "tstzrange({0}.finished_at - ({0}.duration + 60) * interval '1 second', {0}.finished_at)".format
-    return bool(
-        session.value(f"""select exists (
-        select from ({_latest_of(target, ["success"])}) latest, {other} other
-        where other.status = 'success' and other.resume->'{_AIM}' is null
-            and (other.dag_id, other.run_id) is not distinct from (latest.dag_id, latest.run_id)
-            and (other.run_id is not null or {span("other")} && {span("latest")}))""")
-    )
 
 
 def has_rebuilt(session: Session, target: Relation, task: Task) -> bool:
@@ -246,7 +210,7 @@ def insert(run: Run, values: dict[str, Any], note: str | None = None) -> str:
         "strategy": options.strategy if options.materialized == "incremental" else None,
     }
     if (aim := run.model.aim) and row["status"] != "failed":
-        row["resume"] = {**(row["resume"] or {}), _AIM: {"version": 1, "schema": aim.text}}
+        row["resume"] = {**(row["resume"] or {}), AIM: {"version": 1, "schema": aim.text}}
     added = [f"'{NOTE}', {note}"] if note else []
     if run.model.definition.claim and row["status"] in ("success", "progress"):
         added.append(f"'{_LEFT}', {_identity(run.target)}")
@@ -264,14 +228,14 @@ def _batch_of(run: Run) -> str:
     return f"a batch of {run.attempt}"
 
 
-def _exists(session: Session, table: Relation) -> bool:
+def exists(session: Session, table: Relation) -> bool:
     # The schema diff and get_checkpoint create nothing, so they can find no history at all.
     if table not in session.known_to_exist and catalog.exists(session, table):
         session.known_to_exist.add(table)
     return table in session.known_to_exist
 
 
-def _latest_of(target: Relation, statuses: Sequence[str], condition: str = "true") -> str:
+def latest_of(target: Relation, statuses: Sequence[str], condition: str = "true") -> str:
     """A query for the newest such row. Each status is sought by itself, which the index serves."""
     of_each = " union all ".join(
         f"""(select * from {table_for(target)}
@@ -283,11 +247,11 @@ def _latest_of(target: Relation, statuses: Sequence[str], condition: str = "true
 
 
 def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
-    if not _exists(session, table_for(target)):
+    if not exists(session, table_for(target)):
         return None
     rows = session.rows(f"""
-        select format_version, resume - '{NOTE}' - '{LIVE}' - '{_AIM}' - '{_FRESHNESS}' - '{_LEFT}', hook_objects
-        from ({_latest_of(target, statuses)}) latest""")
+        select format_version, resume - '{NOTE}' - '{LIVE}' - '{AIM}' - '{_FRESHNESS}' - '{_LEFT}', hook_objects
+        from ({latest_of(target, statuses)}) latest""")
     if not rows:
         return None
     version, resume, hook_objects = rows[0]
@@ -302,4 +266,4 @@ def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
 def _has_succeeded(session: Session, target: Relation, condition: str) -> bool:
     table = table_for(target)
     successes = f"{table} where target = {literal(target.name.text)} and status = 'success'"
-    return _exists(session, table) and bool(session.rows(f"select 1 from {successes} and {condition} limit 1"))
+    return exists(session, table) and bool(session.rows(f"select 1 from {successes} and {condition} limit 1"))
