@@ -162,9 +162,8 @@ def inspect(session: Session, relation: Relation) -> Table | None:
     if not found:
         return None
     *facts, partition_key, columns, indexes = found[0]
-    by_name = {column.name: column for column in map(_column, columns or [])}
     facts.append(partition_key and Name(partition_key))
-    return Table(relation, by_name, [_index(index) for index in indexes or []], *facts)
+    return Table(relation, _by_name(columns), [_index(index) for index in indexes or []], *facts)
 
 
 def existing(session: Session, relation: Relation) -> Table:
@@ -173,6 +172,11 @@ def existing(session: Session, relation: Relation) -> Table:
     if table is None:
         raise IncrementalError(f"{relation.label} was dropped during the run.", "Run it again.", retryable=True)
     return table
+
+
+def columns_of(session: Session, relation: Relation) -> dict[Name, Column]:
+    """Only the columns of something that exists. Planning the whole of ``inspect`` takes three times as long."""
+    return _by_name(session.value(f"select ({_COLUMNS}) from pg_class c where {_is(relation)}"))
 
 
 def exists(session: Session, relation: Relation) -> bool:
@@ -218,6 +222,10 @@ def _is(relation: Relation) -> str:
         else f"(select oid from pg_namespace where nspname = {literal(relation.schema.text)})"
     )
     return f"c.relname = {literal(relation.name.text)} and c.relnamespace = {namespace}"
+
+
+def _by_name(listed: list[dict[str, Any]] | None) -> dict[Name, Column]:
+    return {column.name: column for column in map(_column, listed or [])}
 
 
 def _column(facts: dict[str, Any]) -> Column:

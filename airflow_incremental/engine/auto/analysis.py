@@ -115,7 +115,7 @@ class _Advisor:
     def _types(self, rows: Node, operands: dict[str, Expression]) -> dict[str, Operand]:
         view, values = temporary("operands"), commas(f"{value} as {name}" for name, value in operands.items())
         self.session.later(f"create temporary view {view} as select {values} from ({rows.sql}) t")
-        columns = catalog.existing(self.session, view).columns
+        columns = catalog.columns_of(self.session, view)
         return {name.text: Operand(column.type, bool(column.collation)) for name, column in columns.items()}
 
     def _has_small_groups(self, node: Aggregate, types: dict[str, Operand]) -> bool:

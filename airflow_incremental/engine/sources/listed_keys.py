@@ -16,7 +16,7 @@ _FEW_KEYS = 1000
 
 def if_few(session: Session, table: Relation, key: Sequence[Name], outputs: Mapping[Name, Column]) -> Keys | None:
     """Read the listed keys, unless they are too many, or cannot safely be compared with the query's ``outputs``."""
-    listed = catalog.existing(session, table).columns
+    listed = catalog.columns_of(session, table)
     columns = [listed[name] for name in key]
     if not all(_is_comparable(column, outputs[column.name]) for column in columns):
         return None

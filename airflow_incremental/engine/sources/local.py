@@ -34,7 +34,7 @@ class Local(Source):
             session.later(f"set local timezone = {literal(zone)}")
         with user_sql.ending_with(query, f"create temporary view {view} as") as statement:
             session.execute(statement)
-        return _Query(session, view, literals.noted(session, query, catalog.existing(session, view).columns, stored))
+        return _Query(session, view, literals.noted(session, query, catalog.columns_of(session, view), stored))
 
     def open_another(self, query: Rendered, zone: str | None) -> Reader:
         """Read it as a subquery: a view that is dropped, unlike one rolled back, keeps its locks until the commit."""

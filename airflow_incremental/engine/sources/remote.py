@@ -81,7 +81,7 @@ class RemoteReader(Reader):
         sent = [column if column.name in constants else self.columns[column.name] for column in columns]
         if into.create:
             session.later(into.filled_by(f"select {commas(f'null::{c.type_sql} as {c.name}' for c in sent)} limit 0"))
-        elif [c.type for c in catalog.existing(session, into.relation).columns.values()] != [c.type for c in sent]:
+        elif [c.type for c in catalog.columns_of(session, into.relation).values()] != [c.type for c in sent]:
             # COPY converts nothing.
             return session.execute(into.filled_by(filters.select(self.peek(row_filter), columns, constants)))
         if isinstance(row_filter.listed, Relation):

@@ -30,7 +30,7 @@ def follow(
         key, hashes = PREFIX + column.name.text, column.hashes
         if (earlier := made.setdefault(key, hashes)) == hashes:
             continue
-        if column.name in catalog.existing(run.session, run.target).columns:
+        if column.name in catalog.columns_of(run.session, run.target):
             if returned is None or column.name in returned:
                 continue
             _change(run, column, only_default=earlier[0] == hashes[0])
