@@ -33,11 +33,13 @@ class RunLock(activity.Instant):
 
     :param is_shared: others may be writing other windows of the target.
     :param is_held: false for a dry run, which only looks.
+    :param is_for_columns: it is that of a schema diff, which does not care which rows would be read.
     :param write_counts: under ``auto``, what Postgres had counted before the transaction's snapshot.
     """
 
     is_shared: bool = False
     is_held: bool = True
+    is_for_columns: bool = False
     write_counts: WriteCounts = field(default_factory=dict)
 
 

@@ -75,7 +75,7 @@ def diff_schema(run: Run) -> SchemaDiff:
     with _rolled_back(run):
         aim.check(run)
         # The query may rely on its pre_hook, so that runs too.
-        lock, decision = run.lock(), mode.decide_after_hooks(run)
+        lock, decision = replace(run.lock(), is_for_columns=True), mode.decide_after_hooks(run)
         scope, is_asked = (
             scopes.choose(run, decision, lock),
             decision.mode == "full_refresh" and run.options.full_refresh,

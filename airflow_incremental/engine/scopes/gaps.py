@@ -35,7 +35,11 @@ def find(session: Session, table: Table, name: Name, lowest: int, top: int, rows
             select lag(t.{name}::bigint, 1, {below}) over (order by t.{name}) as previous, t.{name} as id
             from {table.relation} t where t.{name} between {lowest} and {top}) pairs
         where previous + 1 < id limit {_MAX_GAPS + 1}""")
-    return [(low, high) for low, high in found] if len(found) <= _MAX_GAPS else None
+    return if_few([(low, high) for low, high in found])
+
+
+def if_few(gaps: Gaps) -> Gaps | None:
+    return gaps if len(gaps) <= _MAX_GAPS else None
 
 
 def are_empty(reader: Reader, name: Name, gaps: Gaps) -> bool:

@@ -27,7 +27,7 @@ def widened(
     reach = margin.reach(session, table, column, start)
     if column.type.is_time and reach == (start, start):
         return found
-    outline = _outline(comparison, reach.compared, start, margin.rows)
+    outline = _outline(comparison, reach.compared, start, found.margin.rows)
     own_filter.check(comparison.run, query, is_row_by_row=bool(outline.copied))
     # Time does not go back.
     if not column.type.is_time and (lower := _if_source_went_back(comparison, found, source_top, is_refilled)):

@@ -45,7 +45,7 @@ class Pass:
     :param until: the time, in seconds since 1970, up to which a row with such a value is sure to arrive.
     :param lowest: the lowest of them.
     :param rows: how many rows the table had there, up to ``MAX_ROWS`` for each run.
-    :param gaps: the ids that it lacked there, if they are few and the rows many.
+    :param gaps: the ids that it lacked there, if they are few.
     """
 
     until: int
@@ -96,7 +96,7 @@ class Margin:
         """Without the passes of which their gaps show that no row has come late."""
         others = [each for each in self.passes if each.gaps is None]
         listed = [gap for each in self.passes for gap in each.gaps or ()]
-        if others == self.passes or not reader.columns[column.name].type.is_integer:
+        if others == self.passes or self.rows < MANY_ROWS or not reader.columns[column.name].type.is_integer:
             return self
         return replace(self, passes=others) if gaps.are_empty(reader, column.name, listed) else self
 
@@ -132,10 +132,11 @@ class Margin:
                     limit {MAX_ROWS}) counted)
             from pass""")
         new = Pass((int((ended + _lateness(column)).timestamp()) // 60 + 1) * 60, lowest, rows)
-        if column.type.is_integer and rows >= MANY_ROWS:
+        if column.type.is_integer:
             new = replace(new, gaps=gaps.find(session, table, column.name, int(lowest), int(after), rows))
-        if last and last.until == new.until and last.gaps is None and new.gaps is None:
-            new = Pass(new.until, joined, passes.pop().rows + rows)
+        if last and last.until == new.until and (last.gaps is None) == (new.gaps is None):
+            both = None if last.gaps is None else gaps.if_few([*last.gaps, *(new.gaps or ())])
+            new = Pass(new.until, joined, passes.pop().rows + rows, both)
         return replace(self, passes=[*passes, new], previous=before)
 
 

@@ -37,7 +37,7 @@ class SinceWatermark(Scope):
         self._candidate: Candidate | None = None
         self._witnessed: list[Column] = []
         # A lookback of zero says that no row is ever late.
-        self._has_margin = run.options.lookback not in (0, timedelta(0))
+        self._has_margin = run.options.lookback not in (0, timedelta(0)) and not lock.is_for_columns
         self._range = (
             read_range.find(run, table) if table and decision.is_incremental else ReadRange("this is a full load")
         )

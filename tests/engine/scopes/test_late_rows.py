@@ -388,6 +388,25 @@ def test_only_a_transaction_that_may_hold_a_lower_id_holds_the_checkpoint_back(d
     assert run(checkpoint_column="at").checkpoint_after == checkpoint
 
 
+def test_a_schema_diff_reads_no_margin(db, run, hook):
+    db.execute("create table src as select 1 as at, 1 as divisor")
+    model = {"sql": "select distinct at / divisor as at from src", "target": "t", "checkpoint_column": "at"}
+    run(**model)
+    db.execute("update src set divisor = 0")
+    assert hook.diff_schema(**model).changes == []
+
+
+def test_a_large_load_after_a_small_one_is_not_read_again(db, run):
+    fill(db, "int", "n")
+    db.execute("create unique index on src (at)")
+    for first, last in ((31, 40), (41, 30_000)):
+        run(checkpoint_column="at")
+        add(db, "n", first, last)
+    run(checkpoint_column="at")
+    db.execute("analyze src")
+    assert run(checkpoint_column="at").rows_read == 1
+
+
 def test_the_margin_stays_small_in_the_history(db, run):
     fill(db, "int", "n")
     for number in range(31, 36):
