@@ -25,7 +25,8 @@ class RunLog:
 
     :param redact: hides secrets in text that leaves the run.
     :ivar detail: says how far the current step has come, if that can be known.
-    :ivar is_incremental: the run built on stored rows, which hooks after the commit are told.
+    :ivar is_incremental: the run built on stored rows, which hooks after the commit are told. It is kept here
+        because a unit whose reply to COMMIT is lost returns no scope.
     """
 
     def __init__(self, target: str, logger: Logger, redact: Callable[[str], str]) -> None:

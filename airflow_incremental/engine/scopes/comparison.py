@@ -13,7 +13,7 @@ from airflow_incremental.engine.scopes.witness import Witness
 from airflow_incremental.engine.sources import checksums
 from airflow_incremental.engine.sources.base import Reader
 from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter, is_set, typed
-from airflow_incremental.engine.sources.watermarks import ordering
+from airflow_incremental.engine.sources.watermarks import highest, ordering
 from airflow_incremental.engine.strategies.rows import row_hash
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, commas
@@ -101,10 +101,8 @@ class Comparison:
         self, reader: Reader, row_filter: RowFilter, within: str, names: Collection[Name]
     ) -> str | None:
         compared = self.alike(reader, dict.fromkeys([*self.identity, *names]))
-        values = f"{self.column.name} as value, {row_hash(self.table.columns[name] for name in compared)}"
-        found: str | None = self.run.session.value(f"""
-            select value::text as printed from (
-                select {values} from {reader.peek(row_filter, compared)} r where {within}
-                intersect select {values} from {self.table.relation} t where {within}) shared
-            order by value desc limit 1""")
-        return found
+        values = f"{self.column.name}, {row_hash(self.table.columns[name] for name in compared)} as _incremental_hash"
+        shared = f"""(select {values} from {reader.peek(row_filter, compared)} r where {within}
+            intersect select {values} from {self.table.relation} t where {within})"""
+        found = highest(self.run.session, shared, self.column, "true")
+        return found.text if found else None

@@ -7,6 +7,7 @@ from datetime import timedelta
 from decimal import Decimal
 from typing import Any
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.scopes.margin import Margin, collated
@@ -58,7 +59,7 @@ class ReadRange:
     usual_start: str | None = None
     why_back: str = ""
 
-    @property
+    @cached_property
     def margin(self) -> Margin:
         return Margin.from_json(self.stored.margin if self.stored and self.resume.watermark else None)
 
