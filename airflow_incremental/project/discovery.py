@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -16,9 +15,8 @@ from airflow_incremental.model.options.values import sql_items
 from airflow_incremental.project.node import GenericTest, Kind, Node
 from airflow_incremental.project.reading import jinja_scan
 from airflow_incremental.project.reading.files import File
+from airflow_incremental.project.reading.flags import Flags
 from airflow_incremental.project.reading.package import KINDS, Package, is_generic_test
-
-log = logging.getLogger(__name__)
 
 GENERIC_TEST = "generic_test"
 
@@ -31,7 +29,8 @@ _TEST_SETTINGS = frozenset(
 
 
 class Discovery:
-    def __init__(self, environment: Environment, *, with_tests: bool) -> None:
+    def __init__(self, environment: Environment, flags: Flags, *, with_tests: bool) -> None:
+        self._flags = flags
         self._node = partial(Node, environment=environment)
         self._with_tests = with_tests
 
@@ -99,7 +98,11 @@ class Discovery:
                         f"Describe each version of {name} as a model, under its file's name.",
                     )
                 if not described and (self._with_tests or kind != "test"):
-                    log.warning("%s describes the %s %s, which does not exist", file.place_of(name), kind, name)
+                    self._flags.warn(
+                        "NoNodeForYamlKey",
+                        f"{file.place_of(name)} describes the {kind} {name}, which does not exist.",
+                        "Its config and tests apply to nothing: correct the name, or remove the entry.",
+                    )
                 for node in described:
                     if node.described_in:
                         raise IncrementalError(

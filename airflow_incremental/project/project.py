@@ -64,6 +64,7 @@ class Project:
             )
         root = Package.read(Folder(path))
         root.refuse_wrong_folder()
+        self.flags = root.flags
         packages = [root, *(package for package in root.installed() if package.name != root.name)]
         # Jinja compiles in what a filter makes of a constant, and a DAG's own filter can change unnoticed.
         kept = None if jinja_filters else _bytecode_cache()
@@ -74,7 +75,7 @@ class Project:
         library = Library(root.name, {each.name: each.macros(environment) for each in packages}, _search_orders(root))
         target = {"type": "postgres", **target}
         self.identity = (path, target["name"], target["schema"])
-        self._graph = Graph(root, Discovery(environment, with_tests=tests).nodes(packages))
+        self._graph = Graph(root, Discovery(environment, self.flags, with_tests=tests).nodes(packages))
         self._layers = ConfigLayers(root, environment, target, variables or {}, overrides or {}, on_env_var)
         self._context = ProjectContext(self._graph, library, self._layers, target)
         self._refuse_unused(overrides or {})

@@ -18,6 +18,7 @@ from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.options.values import listed
 from airflow_incremental.project.reading import jinja_scan
 from airflow_incremental.project.reading.files import File, Folder
+from airflow_incremental.project.reading.flags import Flags
 
 PROJECT_FILE = "dbt_project.yml"
 KINDS = ("model", "snapshot", "seed", "test", "macro")
@@ -57,6 +58,11 @@ class Package:
 
     def section(self, key: str) -> dict[str, Any]:
         return documents.section(self.settings, key, self.folder.label + PROJECT_FILE)
+
+    @cached_property
+    def flags(self) -> Flags:
+        """As in dbt, only those of the project itself count."""
+        return Flags(self.section("flags"), self.file)
 
     def files(self, kind: str) -> list[File]:
         """Its files of one of the ``KINDS``."""
