@@ -19,9 +19,18 @@ with DAG("signups", params={"count": 3}, doc_md=__doc__):
 SIGNUPS = Asset("warehouse/analytics.signups")  # conn_id/schema.table
 
 with DAG("welcome", schedule=[SIGNUPS], doc_md=__doc__):
+    # The event only wakes this DAG. A table of its own tells who is new, also after signups was rebuilt.
+    welcomed = IncrementalOperator(
+        task_id="welcomed",
+        conn_id="warehouse",
+        target="analytics.welcomed",
+        sql="select user_id from analytics.signups",
+        unique_key="user_id",
+        allow_full_refresh=False,
+    )
 
     @task
-    def count_new_users(triggering_asset_events):
-        return sum(event.extra["rows_inserted"] for event in triggering_asset_events[SIGNUPS])
+    def count_new_users(result):
+        return result["rows_inserted"]
 
-    count_new_users()
+    count_new_users(welcomed.output)

@@ -15,6 +15,7 @@ with DAG("visits", schedule=None, max_active_runs=1, default_args={"conn_id": "w
         task_id="visits",
         target="analytics.visits",
         sql="select * from raw.visits",
+        unique_key="visit_id",
         checkpoint_column="visit_id",
         event_time="visited_at",
         partition_by={"column": "visited_at", "interval": "month"},

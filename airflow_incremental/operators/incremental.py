@@ -28,7 +28,6 @@ from airflow_incremental.model.options import (
     parse,
 )
 from airflow_incremental.model.options.values import read_flag
-from airflow_incremental.model.windows import Backfill
 from airflow_incremental.operators import assets, metrics, params
 from airflow_incremental.operators.load import LoadOperator
 from airflow_incremental.operators.task import identify, with_start
@@ -199,7 +198,7 @@ class IncrementalOperator(LoadOperator):
         allows = params.allows_empty(context)
         options["allow_empty"] = read_flag("allow_empty", options["allow_empty"] or False) or allows or None
         template = Template.load(resolved(self.sql, context), dag.get_template_env(force_sandboxed=True))
-        backfill = params.window_to_backfill(context, self.task_id, models) or Backfill.read(rendered.get("backfill"))
+        backfill = params.window_of(context, self.task_id, models, rendered.get("backfill"))
         return Definition(template, rendered["target"], options, with_start(context), backfill=backfill)
 
     def get_openlineage_facets_on_complete(self, task_instance: object) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import textwrap
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -13,9 +14,13 @@ from airflow.sdk.exceptions import AirflowFailException
 
 from airflow_incremental.engine.task import Task
 from airflow_incremental.errors import IncrementalError, about
+from airflow_incremental.hooks import secrets
 
 if TYPE_CHECKING:
     from airflow_incremental.hooks.incremental import IncrementalHook
+
+# What fits beside the time and the level in the log view of a laptop.
+_LOG_WIDTH = 80
 
 
 class PermanentError(IncrementalError, AirflowFailException):
@@ -27,6 +32,20 @@ class CancellableOperator(BaseOperator):
 
     _hook: IncrementalHook | None = None
     _is_killed = False
+
+    def pre_execute(self, context: Any) -> None:
+        """Have a failure's message logged last. Only a callback runs after Airflow has logged the traceback."""
+        self.on_failure_callback = [*self.on_failure_callback, self._log_failure]
+        self.on_retry_callback = [*self.on_retry_callback, self._log_failure]
+
+    def _log_failure(self, context: Context) -> None:
+        if isinstance(error := context.get("exception"), IncrementalError):
+            # Airflow has opened a group, which is shown folded.
+            self.log.info("::endgroup::")
+            # A secret that is cut in two would no longer be recognised.
+            for line in secrets.hidden(str(error)).splitlines():
+                for part in textwrap.wrap(line, _LOG_WIDTH, break_long_words=False, break_on_hyphens=False):
+                    self.log.error("%s", part)
 
     def on_kill(self) -> None:
         self._is_killed = True

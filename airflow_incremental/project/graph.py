@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
+from typing import TypeVar
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.reading.package import Package
 
 _MAX_LISTED = 20
+_T = TypeVar("_T")
 
 
 class Graph:
@@ -76,7 +78,7 @@ class Graph:
         return nodes
 
 
-def reach(start: Iterable[Node], step: Callable[[Node], Iterable[Node]], depth: int | None = None) -> set[Node]:
+def reach(start: Iterable[_T], step: Callable[[_T], Iterable[_T]], depth: int | None = None) -> set[_T]:
     """The start, and whatever is up to ``depth`` steps from it."""
     found = set(start)
     level = set(found)

@@ -107,10 +107,12 @@ class Project:
     def overriding(self, node: Node) -> list[str]:
         return self._layers.overriding(node.name)
 
-    def named(self, name: str, *, with_descendants: bool = False) -> set[Node]:
-        """The models, seeds or sources of that name."""
-        found = self._graph.named(name) or self._graph.named(name.removeprefix("source:"), is_source=True)
-        return reach(found, lambda node: node.children, None if with_descendants else 0)
+    def matching(self, selector: str) -> set[Node]:
+        """The nodes that one selector picks. There are none if it is meant for something else."""
+        try:
+            return selection.select(self._graph, selector, None)
+        except IncrementalError:
+            return set()
 
     def namespace(self, node: Node, *, auto: bool = False) -> NodeNamespace:
         return NodeNamespace(self._context, node, auto)

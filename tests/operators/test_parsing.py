@@ -8,6 +8,7 @@ import sys
 import pytest
 from airflow.providers.standard.operators.empty import EmptyOperator
 from airflow.sdk import DAG, Asset, AssetAlias, Param, TaskGroup, task
+from airflow.sdk.exceptions import ParamValidationError
 
 from airflow_incremental import IncrementalError, IncrementalOperator, SchemaDiffOperator
 from airflow_incremental.model.options import OPTION_NAMES
@@ -108,7 +109,10 @@ def test_the_dag_gets_typed_params(dag, mapped):
     else:
         model()
     assert dag.params.get_param("full_refresh").schema["type"] == "boolean"
-    assert dag.params.get_param("full_refresh_models").schema["type"] == ["array", "null"]
+    for name, accepted in [("full_refresh_models", ["a b+", ["a"], None]), ("backfill_start", ["2024-03-01", 7, None])]:
+        assert [dag.params.get_param(name).resolve(value) for value in accepted] == accepted
+        with pytest.raises(ParamValidationError):
+            dag.params.get_param(name).resolve([7])
 
 
 def test_the_trigger_form_can_ask_for_a_backfill(dag):

@@ -68,6 +68,7 @@ def test_the_params_pick_the_task_or_single_tables(dag, hook):
     assert modes({}) == expected("create", "create")
     assert modes({"full_refresh": True}) == expected("full_refresh", "full_refresh")
     assert modes({"full_refresh_models": ["app/orders", "other"]}) == expected("incremental", "full_refresh")
+    assert modes({"full_refresh_models": 'app/"orders" other'}) == expected("incremental", "full_refresh")
     assert modes({**WINDOW, "backfill_models": ["app"]}) == expected("backfill", "incremental")
     with pytest.raises(IncrementalError, match="no windows to backfill"):
         modes({**WINDOW, "backfill_models": ["app/orders"]})

@@ -86,7 +86,22 @@ def test_selection(tmp_path, select, exclude, expected):
 
 @pytest.mark.parametrize(
     ("entry", "expected"),
-    [("shop.d", {"d"}), ("d", {"d"}), ("a+", {"a", "d", "e", "report"}), ("b+", {"d", "e", "report"}), ("c", set())],
+    [
+        ("shop.d", {"d"}),
+        ("d", {"d"}),
+        ("a+", {"a", "d", "e", "report"}),
+        ("b+", {"d", "e", "report"}),
+        ("a e", {"a", "e"}),
+        ("a, e", {"a", "e"}),
+        ("a,,e", {"a", "e"}),
+        ("+d", {"a", "d"}),
+        ("+shop.d", {"a", "d"}),
+        ("d+1", {"d", "e"}),
+        ("a+,+d", {"a", "d"}),
+        ("1+report", {"e", "report"}),
+        ("path:models/marts/e.sql+", {"e", "report"}),
+        ("al*", {"alone"}),
+    ],
 )
 def test_params_follow_the_graph_through_ephemeral_and_unselected_models(tmp_path, entry, expected):
     tests = "models: [{name: alone, tests: [{relationships: {column_name: id, to: ref('a'), field: id}}]}]"
@@ -99,6 +114,22 @@ def test_params_follow_the_graph_through_ephemeral_and_unselected_models(tmp_pat
     context, models = {"dag": dag, "params": {}, "dag_run": SimpleNamespace(conf=conf)}, models_of(dag)
     for asks in (params.asks_to_rebuild, params.window_to_backfill):
         assert {name.removeprefix("shop.") for name in models if asks(context, name, models)} == expected
+
+
+@pytest.mark.parametrize(
+    ("entry", "expected"),
+    [
+        ("b", r"'b', which has no task in this DAG: it is ephemeral.*\nWrite b\+ for"),
+        ("a c", r"'c', which has no task in this DAG"),
+        ("+alon", r"'alon', which is not an incremental task.*\nDid you mean 'alone'"),
+        ("e+,alone", r"'e\+,alone', which picks no task.*\nA comma means both"),
+    ],
+)
+def test_a_param_that_would_rebuild_nothing_is_refused_under_the_form_s_label(tmp_path, entry, expected):
+    dag = parse(tmp_path, CHAIN, exclude="c")
+    context = {"dag": dag, "params": {"full_refresh_models": entry}, "dag_run": SimpleNamespace(conf={})}
+    with pytest.raises(IncrementalError, match=rf'^"Rebuild only these" \(full_refresh_models\) \w+ {expected}'):
+        params.asks_to_rebuild(context, "a", models_of(dag))
 
 
 def test_a_task_id_in_a_param_means_only_its_own_tenant(tmp_path):

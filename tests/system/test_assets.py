@@ -43,6 +43,13 @@ def test_the_example_s_second_dag_runs_only_after_a_change(airflow):
     welcomes = runs_of(airflow, "welcome", 2)
     assert [(run.wait(), run.result("count_new_users")) for run in welcomes] == [("success", 3), ("success", 2)]
 
+    asset_id = airflow.get("/assets?name_pattern=warehouse/analytics.signups")["assets"][0]["id"]
+    airflow.run("signups", {"count": 4, "full_refresh": True})
+    runs_of(airflow, "welcome", 3)
+    airflow.request("POST", "/assets/events", {"asset_id": asset_id})
+    later = runs_of(airflow, "welcome", 4)[2:]
+    assert [(run.wait(), run.result("count_new_users")) for run in later] == [("success", 0)] * 2
+
     # A run that has yet to start is one that Airflow 3.2 cannot describe to a task.
     airflow.request("PATCH", "/dags/welcome", {"is_paused": True})
     airflow.request("POST", f"{welcomes[1].path}/clear", {"dry_run": False})

@@ -31,7 +31,7 @@ def test_a_dag_that_declares_no_params_gets_typed_ones(airflow):
     params = airflow.get("/dags/shop/details")["params"]
     assert params["full_refresh"]["schema"]["type"] == "boolean"
     assert params["full_refresh"]["value"] is False
-    assert "array" in params["full_refresh_models"]["schema"]["type"]
+    assert {"type": "string"} in params["full_refresh_models"]["schema"]["anyOf"]
 
 
 def test_text_is_refused_as_full_refresh(airflow):

@@ -152,15 +152,16 @@ def test_only_listed_models_are_rebuilt_and_never_a_protected_one(airflow, db):
 @pytest.mark.parametrize(
     ("conf", "expected"),
     [
-        ({"full_refresh_models": ["ordrs+"]}, "'ordrs', which is not an incremental task.*\nDid you mean 'orders'"),
-        ({"full-refresh": True}, "the key 'full-refresh', which does nothing.\nDid you mean 'full_refresh'"),
+        ({"full_refresh_models": ["ordrs+"]}, "'ordrs', which is not an incremental task.* Did you mean 'orders'"),
+        ({"full-refresh": True}, "the key 'full-refresh', which does nothing. Did you mean 'full_refresh'"),
     ],
 )
 def test_a_misspelt_request_to_rebuild_fails_the_run(airflow, db, conf, expected):
     run = airflow.trigger("rebuilds", conf)
     assert run.wait() == "failed"
     assert outcomes(run)["orders"] == outcomes(run)["customers"] == ("failed", 1)
-    assert re.search(expected, run.log("orders"))
+    after_the_traceback = run.log("orders").rpartition("PermanentError")[2].partition("::endgroup::\n")[2]
+    assert re.search(expected, " ".join(after_the_traceback.splitlines()))
     assert db.tables() == []
 
 

@@ -16,7 +16,7 @@ def test_a_window_is_repaired_from_the_trigger_form_and_by_mapped_tasks(airflow,
     assert (repair.result("visits")["mode"], repair.result("visits_by_day")["mode"]) == ("backfill", "incremental")
     assert db.value("select count(*) from analytics.visits where page = '/moved'") == 28 * 72
 
-    airflow.run("visits_backfill", {"start": "2025-02-01", "end": "2025-04-01"})
+    airflow.run("visits_backfill", {"backfill_start": "2025-02-01", "backfill_end": "2025-04-01"})
     assert db.value(f"{COUNTED} where page = '/moved'") == (28 + 31) * 72
 
 
