@@ -14,6 +14,7 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import fingerprint
 from airflow_incremental.model.jinja import quoting
 from airflow_incremental.model.jinja.dbt.adapter import Warehouse
+from airflow_incremental.model.jinja.dbt.database_macros import ASKING_NAMES, ASKING_WORDS
 from airflow_incremental.model.jinja.dbt.helpers import ANY_TIME
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
@@ -26,9 +27,6 @@ from airflow_incremental.postgres.names import Name, Relation, check_length, rea
 
 # Names whose values stay the same from run to run unless somebody changes the model or its settings.
 _STEADY_NAMES = {"var", "params", "conn", "run_started_at"}
-# With one of these, the SQL can depend on what the database holds.
-_ASKING_NAMES = {"execute", "run_query", "load_result", "load_relation", "load_cached_relation", "get_columns_in_query"}
-_ASKING_WORDS = {"get_relation", "load_relation", "get_columns_in_relation", "get_missing_columns"}
 _OUR_PARAMS = ("full_refresh", "backfill_", "allow_empty")
 # These decide what is kept of a row that was read.
 _APPLYING_OPTIONS = ("strategy", "unique_key", "merge_update_columns", "merge_exclude_columns")
@@ -211,7 +209,7 @@ class Model:
 
     @cached_property
     def _asks_database(self) -> bool:
-        return bool(self.names & _ASKING_NAMES) or any(template.words & _ASKING_WORDS for template in self._templates)
+        return bool(self.names & ASKING_NAMES) or any(template.words & ASKING_WORDS for template in self._templates)
 
     @property
     def _source_quoting(self) -> quoting.Quoting:

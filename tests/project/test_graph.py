@@ -249,7 +249,7 @@ def test_overrides_set_options_and_task_arguments(tmp_path):
         ({"macros/m.sql": "{% materialization view, default %}{% endmaterialization %}"}, {}, "own view materialization"),
         ({"dbt_project.yml": "name: shop\nmodels: {+enabled: \"{{ target.dbname == 'x' }}\"}"}, {}, "target.dbname comes from the connection"),
         ({"dbt_project.yml": "name: shop\non-run-end: 1"}, {}, "on-run-end at line 2 of dbt_project.yml cannot be 1"),
-        ({"dbt_project.yml": "name: shop\non-run-end: '{{ ref(results) }}'"}, {}, "line 2 of dbt_project.yml: dbt's results is not"),
+        ({"dbt_project.yml": "name: shop\non-run-end: '{{ ref(metric) }}'"}, {}, "line 2 of dbt_project.yml: dbt's metric is not"),
         ({"packages.yml": "packages: [{package: dbt-labs/dbt_utils}]"}, {}, "packages.yml lists 1, but dbt_packages has 0"),
         ({"macros/m.sql": "--\n{% macro postgres__create_view_as() %}{% endmacro %}"}, {}, "own postgres__create_view_as is not supported, at line 2"),
         ({"models/x.sql": model(config="tags='x', enabled=target.database[:4] | lower == 'prod'")}, {"select": "tag:x"}, "models/x.sql.*target.database comes from the connection"),
@@ -275,7 +275,7 @@ def test_what_cannot_run_fails_with_its_place(tmp_path, files, arguments, expect
 
 def test_what_cannot_run_can_be_left_out(tmp_path):
     files = {**DBT, "models/x.py": "", "models/y.sql": model("x", config="contract={'enforced': true}")}
-    files["dbt_project.yml"] += "\non-run-end: '{{ ref(results) }}'"
+    files["dbt_project.yml"] += "\non-run-end: '{{ ref(metric) }}'"
     overrides = {"*": {"contract": None}, "on-run-end": {"enabled": False}}
     assert waits(parse(tmp_path, files, exclude="x", overrides=overrides)) == {"y": []}
 

@@ -113,9 +113,9 @@ def test_ephemeral_models_become_ctes(db, build):
         ({"models/m.sql": "select {{ dbt.nothing() }}"}, "there is no macro dbt.nothing"),
         ({"models/m.sql": "select 1 {{ nothing }}"}, "line 1 of models/m.sql: 'nothing' is undefined"),
         ({"models/m.sql": "select {{ ''.__class__.__mro__ }}"}, "unsafe"),
-        ({"models/m.sql": "{% do adapter.drop_relation(this) %}"}, "adapter.drop_relation is not supported"),
-        ({"models/m.sql": "{% if selected_resources %}{% endif %}"}, "selected_resources is not supported"),
-        ({"models/m.sql": "{% do run_query('commit') %}"}, "would end the run's transaction"),
+        ({"models/m.sql": "{% do adapter.parse_index({}) %}"}, "adapter.parse_index is not supported"),
+        ({"models/m.sql": "{% if metric %}{% endif %}"}, "metric is not supported"),
+        ({"models/m.sql": "{% do run_query('commit; rollback') %}"}, "would end the run's transaction"),
         ({"models/m.sql": "{% if execute %}{{ ref('ok') }}{% endif %}"}, "-- depends_on: {{ ref('ok') }}"),
         ({"models/m.sql": model(config="database='other'")}, "m is in the database 'other'"),
         (

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from datetime import datetime
 from typing import Any, NoReturn
@@ -111,17 +111,25 @@ class Batch:
     event_time_end: datetime
 
 
-class ModelFacts:
+class ModelFacts(Mapping[str, Any]):
     """dbt's ``model``, which notes whether its batch was asked for."""
 
     def __init__(self, facts: Mapping[str, Any], window: Window | None) -> None:
         self._facts = facts
         self._window = window
         self.batch_used = False
-        self.get = facts.get
 
     def __getitem__(self, name: str) -> Any:
         return self._facts[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._facts)
+
+    def __len__(self) -> int:
+        return len(self._facts)
+
+    def __bool__(self) -> bool:
+        return True
 
     @property
     def batch(self) -> Batch | None:

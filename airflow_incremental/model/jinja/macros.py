@@ -9,6 +9,7 @@ from typing import Any
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.builtin_macros import BUILT_IN
 from airflow_incremental.model.jinja.dbt.environment import DbtUndefined
+from airflow_incremental.model.jinja.dbt.relation_macros import RELATION_MACROS
 from airflow_incremental.model.jinja.template import Template
 
 # A macro is compiled under this prefix, so that its own name in its body is looked up like any other.
@@ -18,7 +19,9 @@ _VARIANTS = ("postgres__", "default__")
 # dbt-postgres has its own variant of these, which a project's default__ variant does not displace.
 _POSTGRES_OWN = frozenset(
     {"any_value", "current_timestamp", "dateadd", "datediff", "last_day", "listagg", "split_part"}
+    | {"create_table_as", "make_temp_relation", "make_intermediate_relation", "make_backup_relation"}
 )
+_DISPATCHED = {**BUILT_IN, **RELATION_MACROS}
 
 
 @dataclass(frozen=True)
@@ -95,13 +98,15 @@ class Macros:
         return template and self._bound[template]
 
     def _built_in(self, name: str) -> Any:
-        if name in BUILT_IN:
+        if name in _DISPATCHED:
             return self.dispatch(name, "dbt")
         variant, _, stem = name.partition("__")
-        return BUILT_IN.get(stem) if variant == "default" or (variant == "postgres" and stem in _POSTGRES_OWN) else None
+        return (
+            _DISPATCHED.get(stem) if variant == "default" or (variant == "postgres" and stem in _POSTGRES_OWN) else None
+        )
 
     def _of_dbt(self, name: str) -> Any:
-        return self._built_in(name) or self._context.get(name)
+        return self._built_in(name) or self._context.get(name.removeprefix("default__"))
 
 
 class _PackageMacros:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -14,6 +15,7 @@ from jinja2 import Environment
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import Adapter, Statements, Warehouse
+from airflow_incremental.model.jinja.dbt.database_macros import database_macros
 from airflow_incremental.model.jinja.dbt.environment import MACROS
 from airflow_incremental.model.jinja.dbt.helpers import ANY_TIME, HELPERS, RAISERS, STOPPED_MODULES
 from airflow_incremental.model.jinja.dbt.relations import TableReference
@@ -33,6 +35,10 @@ from airflow_incremental.postgres.names import Name, Relation
 
 log = logging.getLogger(__name__)
 
+# The entry of a project's environment for what its run was asked to do. No template can spell it.
+ARGUMENTS = "project arguments"
+
+_METADATA_PREFIX = "DBT_ENV_CUSTOM_ENV_"
 _snippet = lru_cache(maxsize=1024)(Template)
 
 
@@ -126,22 +132,15 @@ class Rendering:
         self.context |= {
             "execute": render_context.warehouse is not None,
             "adapter": adapter,
-            "run_query": statements.run_query,
-            "statement": statements.statement,
-            "load_result": statements.load_result,
-            "load_relation": adapter.load_relation,
-            "load_cached_relation": adapter.load_relation,
-            "get_columns_in_relation": adapter.get_columns_in_relation,
-            "get_columns_in_query": self._columns_in,
+            **database_macros(adapter, statements),
             "log": lambda msg, info=False: say(logging.INFO if info else logging.DEBUG, msg),
             "print": lambda msg: say(logging.INFO, msg),
             "exceptions": {**RAISERS, "warn": lambda msg, node=None: say(logging.WARNING, msg)},
-            "flags": {
-                "FULL_REFRESH": render_context.full_refresh,
-                "WHICH": "run",
-                "EMPTY": False,
-                "STORE_FAILURES": False,
-            },
+            **_invocation(environment.globals.get(ARGUMENTS, {}), render_context.full_refresh),
+            "dbt_metadata_envs": _metadata_envs(render_context.on_env_var) if render_context.warehouse else {},
+            "database": subject.this.database,
+            "schema": subject.this.schema,
+            "thread_id": getattr(render_context.airflow.get("ti"), "task_id", "main"),
             "should_full_refresh": lambda: render_context.full_refresh,
             "invocation_id": invocation_of(dag_run) if dag_run else render_context.invocation,
             "render": lambda string: self.text(string, "the text given to render()"),
@@ -150,7 +149,12 @@ class Rendering:
             **render_context.airflow,
         }
         if render_context.is_timeless:
-            self.context |= {"run_started_at": ANY_TIME, "invocation_id": "", "modules": STOPPED_MODULES}
+            self.context |= {
+                "run_started_at": ANY_TIME,
+                "invocation_id": "",
+                "thread_id": "",
+                "modules": STOPPED_MODULES,
+            }
         own = {
             "config": subject.config,
             "is_incremental": IsIncremental(render_context.incremental),
@@ -190,10 +194,6 @@ class Rendering:
     def _complete(self, sql: str) -> str:
         return sql
 
-    def _columns_in(self, select_sql: str) -> list[str]:
-        table = self._statements.run_query(f"select * from ({select_sql}\n) described limit 0")
-        return [] if table is None else list(table.column_names)
-
     def _say(self, level: int, message: object) -> str:
         if self.render_context.warehouse and not self._statements.is_replay:
             log.log(level, "%s", message)
@@ -205,6 +205,19 @@ def refuse_version(names: Sequence[str], version: Mapping[str, Any]) -> None:
         raise IncrementalError(
             f"ref({names[-1]!r}) names a version, and model versions are not supported.", "Refer to the file's name."
         )
+
+
+def _invocation(given: Any, full_refresh: bool) -> dict[str, Any]:
+    """dbt's command line, as if it had been asked for the same."""
+    switches = dict.fromkeys(("empty", "store_failures", "fail_fast", "debug", "quiet", "warn_error", "defer"), False)
+    arguments = {**switches, "which": "run", "select": [], "exclude": [], "vars": {}, **given}
+    arguments |= {"full_refresh": full_refresh, "invocation_command": f"dbt {arguments['which']}"}
+    return {"invocation_args_dict": arguments, "flags": {name.upper(): value for name, value in arguments.items()}}
+
+
+def _metadata_envs(on_read: Callable[[str, str], None]) -> dict[str, str]:
+    names = (name for name in os.environ if name.startswith(_METADATA_PREFIX))
+    return {name.removeprefix(_METADATA_PREFIX): env_var(on_read, name) for name in names}
 
 
 def invocation_of(dag_run: Any) -> str:

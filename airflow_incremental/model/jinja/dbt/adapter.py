@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-import json
-import logging
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja import quoting
+from airflow_incremental.model.jinja.dbt.relation_macros import (
+    diff_columns,
+    get_drop_sql,
+    get_empty_subquery_sql,
+    get_rename_sql,
+)
 from airflow_incremental.model.jinja.dbt.relations import Column, TableReference
-from airflow_incremental.postgres.names import Relation
-
-log = logging.getLogger(__name__)
+from airflow_incremental.model.jinja.dbt.tables import ResultTable
+from airflow_incremental.postgres.names import Name, Relation, literal
 
 # While a DAG is parsed, this is how `target.database` and the like begin when they are printed.
 PLACEHOLDER_PREFIX = "<target."
+TEMPORARY = Name("pg_temp")
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Answer:
     names: Sequence[str]
     rows: Sequence[Sequence[Any]]
     rows_affected: int
+    code: str = ""
+    type_ids: Sequence[int] = ()
 
 
 class Warehouse(Protocol):
@@ -48,64 +54,6 @@ class Warehouse(Protocol):
         """Run a template's own SQL."""
 
 
-class NamedSequence:
-    """Values that can be reached by position or by name."""
-
-    def __init__(self, values: Sequence[Any], names: Sequence[str] = (), name: str = "") -> None:
-        self._values = tuple(values)
-        self._names = tuple(names)
-        self._name = name
-
-    def __getitem__(self, key: int | slice | str) -> Any:
-        if key == "name" and self._name:
-            return self._name
-        return self.dict()[key] if isinstance(key, str) else self._values[key]
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
-
-    def __repr__(self) -> str:
-        return repr(self._values)
-
-    def values(self) -> tuple[Any, ...]:
-        return self._values
-
-    def keys(self) -> tuple[str, ...]:
-        return self._names
-
-    def items(self) -> tuple[tuple[str, Any], ...]:
-        return tuple(zip(self._names, self._values, strict=False))
-
-    def get(self, key: str, default: Any = None) -> Any:
-        return self.dict().get(key, default)
-
-    def dict(self) -> Any:
-        return dict(self.items())
-
-
-class ResultTable(NamedSequence):
-    """What ``run_query`` returns, in the shape of the agate table that dbt gives."""
-
-    def __init__(self, names: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
-        plain = [
-            [json.dumps(value, default=str) if isinstance(value, dict | list) else value for value in row]
-            for row in rows
-        ]
-        super().__init__([NamedSequence(row, names) for row in plain])
-        self.column_names = tuple(names)
-        self.rows = NamedSequence(self._values)
-        self.columns = NamedSequence(
-            [NamedSequence([row[n] for row in plain], name=name) for n, name in enumerate(names)], names
-        )
-
-    def print_table(self, max_rows: int | None = 20, **layout: Any) -> str:
-        log.info("%s", "\n".join(" | ".join(map(str, row)) for row in (self.column_names, *self.rows[:max_rows])))
-        return ""
-
-
 class Statements:
     """
     The SQL that one rendering runs. Without a warehouse it runs none, as when dbt parses.
@@ -120,24 +68,38 @@ class Statements:
         self.answers: dict[str, Answer] = {}
         self.is_replay = False
 
-    def execute(self, sql: str, auto_begin: bool = False, fetch: bool = False) -> tuple[Any, ResultTable | None]:
+    def execute(
+        self, sql: str, auto_begin: bool = False, fetch: bool = False, limit: int | None = None
+    ) -> tuple[Any, ResultTable | None]:
         if self._warehouse is None:
             return None, None
         # A second rendering, which only looks for the line of an error, must not repeat a side effect.
         if not self.is_replay:
             self.answers[sql] = self._warehouse.ask(self._complete(str(sql)))
         answer = self.answers[sql]
-        return {"rows_affected": answer.rows_affected}, ResultTable(answer.names, answer.rows)
+        return {"code": answer.code, "rows_affected": answer.rows_affected}, ResultTable(
+            answer.names, answer.rows[:limit]
+        )
 
     def run_query(self, sql: str) -> ResultTable | None:
         return self.execute(sql)[1]
 
     def statement(
-        self, name: str | None = None, fetch_result: bool = False, auto_begin: bool = True, *, caller: Callable[[], str]
+        self,
+        name: str | None = None,
+        fetch_result: bool = False,
+        auto_begin: bool = True,
+        language: str = "sql",
+        *,
+        caller: Callable[[], str],
     ) -> str:
         if self._warehouse:
-            response, table = self.execute(caller())
-            self._results[name] = {"response": response, "table": table, "data": [tuple(row) for row in table or ()]}
+            self.store_result(name, *self.execute(caller()))
+        return ""
+
+    def store_result(self, name: str | None, response: Any, agate_table: ResultTable | None = None) -> str:
+        table = ResultTable((), ()) if agate_table is None else agate_table
+        self._results[name] = {"response": response, "table": table, "data": [tuple(row) for row in table]}
         return ""
 
     def load_result(self, name: str) -> Any:
@@ -145,10 +107,14 @@ class Statements:
 
 
 class Adapter:
+    """dbt's ``adapter``. Whatever it changes, it changes through the rendering's ``statements``."""
+
     def __init__(self, warehouse: Warehouse | None, statements: Statements, dispatch: Callable[..., Any]) -> None:
         self._warehouse = warehouse
+        self._statements = statements
         self.execute = statements.execute
         self.dispatch = dispatch
+        self.config: Any = None
 
     def __getitem__(self, name: str) -> Any:
         raise IncrementalError(f"adapter.{name} is not supported.", "Write it as SQL, in run_query() or a hook.")
@@ -163,13 +129,15 @@ class Adapter:
         if self._warehouse is None:
             return None
         check_database(database, self._warehouse, f"{schema}.{identifier}")
-        relation = self._warehouse.locate(schema, identifier)
+        relation = self._locate(schema, identifier)
         kind = self._warehouse.kind_of(relation)
         if not kind:
             return None
         return TableReference.create(self._warehouse.database, relation.schema.text, relation.name.text, kind)
 
     def load_relation(self, relation: TableReference) -> TableReference | None:
+        if self._warehouse is None:
+            return None
         return self.get_relation(relation.database, relation.schema, str(relation.identifier))
 
     def get_columns_in_relation(self, relation: TableReference) -> list[Column]:
@@ -177,11 +145,83 @@ class Adapter:
             return []
         if not isinstance(relation, TableReference):
             raise IncrementalError(f"{relation!r} is text, not a relation.", "Pass a ref(), a source() or this.")
-        return self._warehouse.columns_of(self._warehouse.locate(relation.schema, str(relation.identifier)))
+        return self._warehouse.columns_of(self._locate(relation.schema, str(relation.identifier)))
 
     def get_missing_columns(self, from_relation: TableReference, to_relation: TableReference) -> list[Column]:
-        present = {column.name for column in self.get_columns_in_relation(to_relation)}
-        return [column for column in self.get_columns_in_relation(from_relation) if column.name not in present]
+        return diff_columns(self.get_columns_in_relation(from_relation), self.get_columns_in_relation(to_relation))
+
+    def get_column_schema_from_query(self, sql: str) -> list[Column]:
+        described = get_empty_subquery_sql(sql)
+        if self._statements.run_query(described) is None:
+            return []
+        answer = self._statements.answers[described]
+        types = self._values(f"select format_type(unnest(array{list(answer.type_ids)}::oid[]), null)")
+        return [Column(*column) for column in zip(answer.names, types, strict=True)]
+
+    def list_schemas(self, database: Any) -> list[str]:
+        check_database(database, self._warehouse, "the list of schemas")
+        return self._values("select nspname from pg_namespace order by 1")
+
+    def check_schema_exists(self, database: Any, schema: str) -> bool:
+        return schema in self.list_schemas(database)
+
+    def list_relations(self, database: Any, schema: str) -> list[TableReference | None]:
+        names = self._values(f"""
+            select relname from pg_class join pg_namespace n on n.oid = relnamespace
+            where nspname = {literal(schema)} and relkind in ('r', 'p', 'v', 'm') order by 1""")
+        return [self.get_relation(database, Name(schema).label, Name(name).label) for name in names]
+
+    def list_relations_without_caching(self, schema_relation: TableReference) -> list[TableReference | None]:
+        return self.list_relations(schema_relation.database, str(schema_relation.schema))
+
+    def create_schema(self, relation: TableReference) -> str:
+        # Postgres asks for the right to create schemas even if this one exists.
+        exists = self.check_schema_exists(relation.database, str(relation.schema))
+        return "" if exists else self._change(relation, f"create schema if not exists {Name(str(relation.schema))}")
+
+    def drop_schema(self, relation: TableReference) -> str:
+        return self._change(relation, f"drop schema if exists {Name(str(relation.schema))} cascade")
+
+    def drop_relation(self, relation: TableReference) -> str:
+        # What ref() and `this` give has no type.
+        found = self.load_relation(relation)
+        return self._change(found, get_drop_sql(found)) if found else ""
+
+    def truncate_relation(self, relation: TableReference) -> str:
+        return self._change(relation, f"truncate table {relation.render()}")
+
+    def rename_relation(self, from_relation: TableReference, to_relation: TableReference) -> str:
+        return self._change(from_relation, get_rename_sql(from_relation, str(Name(str(to_relation.identifier)))))
+
+    def alter_column_type(self, relation: TableReference, column_name: str, new_column_type: str) -> str:
+        column = Name(column_name)
+        change = f"alter {column} type {new_column_type} using {column}::{new_column_type}"
+        return self._change(relation, f"alter table {relation.render()} {change}")
+
+    def expand_target_column_types(self, from_relation: TableReference, to_relation: TableReference) -> str:
+        wanted = {column.name: column for column in self.get_columns_in_relation(from_relation)}
+        for column in self.get_columns_in_relation(to_relation):
+            if column.name in wanted and column.can_expand_to(wanted[column.name]):
+                self.alter_column_type(to_relation, column.name, wanted[column.name].data_type)
+        return ""
+
+    def commit(self) -> str:
+        self.execute("commit")
+        return ""
+
+    def _change(self, relation: TableReference, sql: str) -> str:
+        check_database(relation.database, self._warehouse, str(relation))
+        self.execute(sql)
+        return ""
+
+    def _values(self, sql: str) -> list[Any]:
+        return [row[0] for row in self._warehouse.ask(sql).rows] if self._warehouse else []
+
+    def _locate(self, schema: str | None, identifier: str) -> Relation:
+        assert self._warehouse
+        if schema is None and self._warehouse.kind_of(found := Relation(TEMPORARY, Name(identifier))):
+            return found
+        return self._warehouse.locate(schema, identifier)
 
 
 def check_database(database: Any, warehouse: Warehouse | None, what: str) -> None:

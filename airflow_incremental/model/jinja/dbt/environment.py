@@ -134,6 +134,7 @@ _FILTERS: dict[str, Any] = {
     "literal": jinja2.pass_context(lambda context, value: quoting.string(value)),
     "identifier": jinja2.pass_context(lambda context, value: quoting.identifier(value)),
     "as_text": str,
+    "is_list": lambda value: isinstance(value, list),
     "as_native": _native,
     "as_number": _native,
     "as_bool": lambda value: _native(value.capitalize() if isinstance(value, str) else value),

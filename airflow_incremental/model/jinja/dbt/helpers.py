@@ -6,8 +6,9 @@ import datetime
 import hashlib
 import itertools
 import json
+import math
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from types import ModuleType
 from typing import Any, NoReturn
 from zoneinfo import ZoneInfo
@@ -80,6 +81,33 @@ def _zip(*sequences: Iterable[Any], default: Any = None) -> Any:
     return _or_default(lambda each: list(zip(*each, strict=False)))(sequences, default)
 
 
+def _tojson(value: Any, sort_keys: bool = False) -> str:
+    def plain(other: Any) -> Any:
+        # YAML reads an unquoted date as one, where dbt's graph has its text.
+        return str(other) if isinstance(other, datetime.date | TableReference) else dict(other)
+
+    return json.dumps(value, sort_keys=sort_keys, default=plain)
+
+
+def _wrong_type(relation: TableReference, expected_type: str, model: object = None) -> NoReturn:
+    _raise(f"{relation} should be a {expected_type}, but is a {relation.type}.")
+
+
+def _attempt(message_if_exception: str, func: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    try:
+        return func(*arguments, **keywords)
+    except (ArithmeticError, LookupError, TypeError, ValueError):
+        _raise(message_if_exception)
+
+
+def _diff_of_two_dicts(dict_a: Mapping[str, list[str]], dict_b: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    known = {(key.casefold(), item.casefold()) for key, items in dict_b.items() for item in items}
+    left = {
+        key: [item for item in items if (key.casefold(), item.casefold()) not in known] for key, items in dict_a.items()
+    }
+    return {key: items for key, items in left.items() if items}
+
+
 _MODULES = {
     "datetime": _members(datetime, "date datetime time timedelta timezone tzinfo"),
     "itertools": _members(
@@ -95,15 +123,19 @@ _MODULES = {
     ),
 }
 STOPPED_MODULES = {**_MODULES, "datetime": {**_MODULES["datetime"], "datetime": _StoppedTime, "date": _StoppedDate}}
-RAISERS = dict.fromkeys(
-    ("raise_compiler_error", "raise_not_implemented", "raise_database_error", "raise_fail_fast_error"), _raise
-)
+RAISERS: dict[str, Callable[..., Any]] = {
+    **{f"raise_{kind}_error": _raise for kind in ("compiler", "database", "fail_fast", "dependency")},
+    "raise_not_implemented": _raise,
+    "relation_wrong_type": _wrong_type,
+    "missing_relation": lambda relation, model=None: _raise(f"{relation} does not exist."),
+    "missing_config": lambda model, name: _raise(f"the config {name!r} is required."),
+}
 HELPERS: dict[str, Any] = {
     "return": _return,
     "modules": _MODULES,
     "api": {"Relation": TableReference, "Column": Column},
     "dbt_version": "1.11.0",
-    "tojson": _or_default(json.dumps),
+    "tojson": _or_default(_tojson),
     "fromjson": _or_default(json.loads),
     "toyaml": _or_default(yaml.safe_dump),
     "fromyaml": _or_default(yaml.safe_load),
@@ -112,9 +144,14 @@ HELPERS: dict[str, Any] = {
     "zip": _zip,
     "zip_strict": lambda *sequences: list(zip(*sequences, strict=False)),
     "local_md5": lambda value: hashlib.md5(value.encode(), usedforsecurity=False).hexdigest(),
+    "diff_of_two_dicts": _diff_of_two_dicts,
+    "try_or_compiler_error": _attempt,
+    "get_powers_of_two": lambda upper_bound: max(1, math.ceil(math.log2(max(1, upper_bound)))),
+    "sql_now": "now()",
+    "make_hook_config": lambda sql, inside_transaction: {"sql": sql, "transaction": inside_transaction},
     "before_begin": lambda sql: {"sql": sql, "transaction": False},
     "after_commit": lambda sql: {"sql": sql, "transaction": False},
     "in_transaction": lambda sql: {"sql": sql, "transaction": True},
     "should_store_failures": lambda: False,
-    **{name: Unsupported(name) for name in ("results", "selected_resources", "invocation_args_dict", "metric")},
+    **{name: Unsupported(name) for name in ("metric", "load_agate_table", "submit_python_job")},
 }

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from airflow_incremental.postgres.names import Name, Relation
+from airflow_incremental.postgres.names import MAX_NAME_BYTES, Name, Relation
 
 CTE_PREFIX = "__dbt__cte__"
+
+_PARTS = ("database", "schema", "identifier")
+_SIZED_TYPE = re.compile(r"(.*?)\s*\(\s*(\d+)\s*(?:,\s*(\d+)\s*)?\)")
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,7 @@ class TableReference(Mapping[str, Any]):
     type: str | None = field(default=None, compare=False)
     _shows_database: bool = field(default=False, compare=False)
     _stand_in: str = field(default="", compare=False)
+    _unquoted: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, relation: Relation, database: Any) -> TableReference:
@@ -35,9 +40,18 @@ class TableReference(Mapping[str, Any]):
 
     @classmethod
     def create(
-        cls, database: Any = None, schema: str | None = None, identifier: str | None = None, type: str | None = None
+        cls,
+        database: Any = None,
+        schema: str | None = None,
+        identifier: str | None = None,
+        type: str | None = None,
+        **policies: Any,
     ) -> TableReference:
         return cls(database, schema, identifier, type, _shows_database=True)
+
+    @staticmethod
+    def relation_max_name_length() -> int:
+        return MAX_NAME_BYTES
 
     @staticmethod
     def add_ephemeral_prefix(name: str) -> str:
@@ -64,6 +78,10 @@ class TableReference(Mapping[str, Any]):
     table = name
 
     @property
+    def path(self) -> dict[str, Any]:
+        return {"database": self.database, "schema": self.schema, "identifier": self.identifier}
+
+    @property
     def is_table(self) -> bool:
         return self.type == "table"
 
@@ -72,13 +90,38 @@ class TableReference(Mapping[str, Any]):
         return self.type == "view"
 
     @property
+    def is_materialized_view(self) -> bool:
+        return self.type == "materialized_view"
+
+    @property
     def is_cte(self) -> bool:
         return self.type == "cte"
 
     def render(self) -> str:
         """The name itself, which no batch filters."""
         parts = (self._shows_database and self.schema and self.database, self.schema, self.identifier)
-        return ".".join(str(Name(str(part))) for part in parts if part)
+        named = zip(_PARTS, parts, strict=True)
+        return ".".join(str(part if kind in self._unquoted else Name(str(part))) for kind, part in named if part)
+
+    def quote(self, **policy: bool | None) -> TableReference:
+        bare = (
+            kind for kind in _PARTS if policy.get(kind) is False or (kind in self._unquoted and not policy.get(kind))
+        )
+        return replace(self, _unquoted=tuple(bare))
+
+    def matches(self, database: Any = None, schema: str | None = None, identifier: str | None = None) -> bool:
+        return all(
+            given in (None, own) for given, own in zip((database, schema, identifier), self.path.values(), strict=True)
+        )
+
+    def information_schema(self, view_name: str | None = None) -> TableReference:
+        return self.create(self.database, "information_schema", view_name and view_name.lower(), "view")
+
+    def information_schema_only(self) -> TableReference:
+        return self.information_schema()
+
+    def replace_path(self, **path: Any) -> TableReference:
+        return self.incorporate(path)
 
     def include(self, database: bool = True, schema: bool = True, identifier: bool = True) -> TableReference:
         path = {"schema": self.schema if schema else None, "identifier": self.identifier if identifier else None}
@@ -88,7 +131,8 @@ class TableReference(Mapping[str, Any]):
         return self.include(identifier=False)
 
     def incorporate(self, path: Mapping[str, Any] | None = None, type: str | None = None) -> TableReference:
-        changed = replace(self, **(path or {}), type=type or self.type)
+        parts = {kind: part for kind, part in (path or {}).items() if kind in _PARTS}
+        changed = replace(self, **parts, type=type or self.type)
         return changed if changed == self else replace(changed, _stand_in="")
 
 
@@ -105,6 +149,13 @@ class Column:
     @classmethod
     def create(cls, name: str, label_or_dtype: str) -> Column:
         return cls(name, cls.translate_type(label_or_dtype))
+
+    @classmethod
+    def from_description(cls, name: str, raw_data_type: str) -> Column:
+        if not (sized := _SIZED_TYPE.fullmatch(raw_data_type)):
+            return cls(name, raw_data_type)
+        dtype, size, scale = sized.groups()
+        return cls(name, dtype, None, int(size), int(scale)) if scale else cls(name, dtype, int(size))
 
     @staticmethod
     def translate_type(dtype: str) -> str:
@@ -151,6 +202,12 @@ class Column:
 
     def string_size(self) -> int:
         return self.char_size or 256
+
+    def can_expand_to(self, other_column: Column) -> bool:
+        # Text without a limit is the widest, where dbt would count it as 256 characters and cut it short.
+        if not (self.is_string() and other_column.is_string() and self.char_size):
+            return False
+        return other_column.char_size is None or other_column.char_size > self.char_size
 
     def literal(self, value: object) -> str:
         return f"{value}::{self.data_type}"

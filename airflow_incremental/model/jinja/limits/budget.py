@@ -16,6 +16,7 @@ MAX_STEPS = 1_000_000
 MAX_SIZE = 10_000_000
 MAX_HANDLED = 250_000_000
 MAX_DIGITS = 4_000
+ITEMS_A_BUDGET = 25
 # The size of an item of a list, in characters.
 ITEM = 10
 # A macro, or a template within a template, takes that much longer than the turn of a loop.
@@ -36,6 +37,7 @@ class TooMuchWork(IncrementalError):
 class _Spent:
     steps: int = 0
     handled: int = 0
+    scale: float = 1
 
 
 # Not in the template's context, which an imported macro does not see.
@@ -53,14 +55,20 @@ def counting() -> Iterator[None]:
         _spent.reset(token)
 
 
+def allow_for(items: int) -> None:
+    """Let the rendering go through that many of a project's nodes and columns, as packages that store them do."""
+    if spent := _spent.get():
+        spent.scale = max(spent.scale, 1 + items / ITEMS_A_BUDGET)
+
+
 def spend(steps: int = 0, characters: int = 0) -> None:
     spent = _spent.get() or _Spent()
     spent.steps += steps
     spent.handled += characters
-    if spent.steps > MAX_STEPS:
-        raise TooMuchWork(f"the Jinja takes more than {MAX_STEPS:,} steps.", _REMEDY)
-    if spent.handled > MAX_HANDLED:
-        raise TooMuchWork(f"the Jinja handles more than {MAX_HANDLED:,} characters in all.", _REMEDY)
+    if spent.steps > MAX_STEPS * spent.scale:
+        raise TooMuchWork(f"the Jinja takes more than {MAX_STEPS * spent.scale:,.0f} steps.", _REMEDY)
+    if spent.handled > MAX_HANDLED * spent.scale:
+        raise TooMuchWork(f"the Jinja handles more than {MAX_HANDLED * spent.scale:,.0f} characters in all.", _REMEDY)
 
 
 def check_size(characters: int) -> None:
