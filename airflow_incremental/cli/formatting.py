@@ -27,7 +27,7 @@ def plan(row: Row) -> str:
         "Checkpoint": [row["checkpoint"]],
         "Reads": [row["reads"]],
         "Rebuild": [row["rebuild"]],
-        "Schema": [SchemaChange(**change) for change in row["schema_changes"]],
+        "Schema": [SchemaChange(**change).forecast for change in row["schema_changes"]],
         "In the way": row["in_the_way"],
         "New indexes": row["new_indexes"],
         "Also": row["also"],

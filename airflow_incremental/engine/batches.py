@@ -111,7 +111,9 @@ class _Queue:
             with prefaced(f"batch {which} failed, and finished batches are kept"):
                 _, counts = self._run_unit(replace(run, log=log), unit)
         except IncrementalError:
-            whole.compiled_sql = log.compiled_sql or whole.compiled_sql
+            if log.compiled_sql and whole.batches:
+                with self._lock:
+                    whole.compiled_sql, whole.batches.shown = log.compiled_sql, window.start.isoformat()
             raise
         with self._lock:
             left, known = self._schedule.mark_done(window), whole.result.schema_changes

@@ -8,7 +8,16 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any, Protocol
 
-from airflow_incremental.engine.result import Counts, Method, Mode, Result, SchemaChange, left_out
+from airflow_incremental.engine.result import (
+    Batches,
+    Counts,
+    Method,
+    Mode,
+    Result,
+    SchemaChange,
+    left_out,
+    rows_in_words,
+)
 from airflow_incremental.errors import IncrementalError
 
 PROGRESS_SECONDS = 15.0
@@ -32,6 +41,7 @@ class RunLog:
     def __init__(self, target: str, logger: Logger, redact: Callable[[str], str]) -> None:
         self.result = Result(target)
         self.compiled_sql = ""
+        self.batches: Batches | None = None
         self.is_incremental = False
         self.redact = redact
         self._logger = logger
@@ -104,12 +114,9 @@ class RunLog:
     def stop_clock(self) -> None:
         self.result.duration = round(time.monotonic() - self._started, 4)
 
-    def summary(self, *, has_checkpoint: bool) -> None:
+    def summary(self, *, has_checkpoint: bool, is_snapshot: bool) -> None:
         result = self.result
-        self.say(
-            f"Rows: {result.rows_read:,} read, {result.rows_inserted:,} inserted, {result.rows_updated:,} updated, "
-            f"{result.rows_deleted:,} deleted, {result.rows_unchanged:,} unchanged"
-        )
+        self.say(f"Rows: {rows_in_words(vars(result), is_snapshot=is_snapshot)}")
         if has_checkpoint:
             self.say(f"Checkpoint after: {'none' if result.checkpoint_after is None else result.checkpoint_after}")
         steps = ", ".join(f"{name} {seconds:.3f}" for name, seconds in result.timings.items())

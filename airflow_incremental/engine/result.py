@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import asdict, astuple, dataclass, field
 from datetime import date
 from typing import Any, Literal
@@ -19,17 +20,18 @@ COUNTS = ("rows_read", "rows_inserted", "rows_updated", "rows_deleted", "rows_un
 # How each warning about a check begins, so that readers of the history can pick them out.
 CHECK_FAILED = "Check failed: "
 
-_ACTION_WORDS: dict[Action, str] = {
-    "add": "added to the table",
-    "skip": "not loaded",
-    "keep": "kept in the table",
-    "drop": "dropped from the table",
-    "widen": "the column is widened",
-    "fit": "the values fit, so the column stays",
-    "cast": "the values are cast to the column's type",
-    "alter": "the column's type is altered",
-    "rebuild": "the table is rebuilt",
-    "refuse": "not allowed",
+# What a run does, and what it would do.
+_ACTION_WORDS: dict[Action, tuple[str, str]] = {
+    "add": ("added to the table", "add it to the table"),
+    "skip": ("not loaded", "not load it"),
+    "keep": ("kept in the table", "keep it in the table"),
+    "drop": ("dropped from the table", "drop it from the table"),
+    "widen": ("the column is widened", "widen the column"),
+    "fit": ("the values fit, so the column stays", "keep the column, as the values fit"),
+    "cast": ("the values are cast to the column's type", "cast the values to the column's type"),
+    "alter": ("the column's type is altered", "alter the column's type"),
+    "rebuild": ("the table is rebuilt", "rebuild the table"),
+    "refuse": ("not allowed", "refuse that"),
 }
 
 
@@ -44,7 +46,12 @@ class SchemaChange:
     action: Action
 
     def __str__(self) -> str:
-        return f"{self.difference}: {_ACTION_WORDS[self.action]}"
+        return f"{self.difference}: {_ACTION_WORDS[self.action][0]}"
+
+    @property
+    def forecast(self) -> str:
+        """The change in words, for those who only look."""
+        return f"{self.difference}: a run would {_ACTION_WORDS[self.action][1]}"
 
     @property
     def difference(self) -> str:
@@ -82,6 +89,32 @@ class Counts:
         # A key that the table holds twice is updated twice.
         unchanged = max(0, self.read - self.inserted - self.updated - self.flagged)
         return dict(zip(COUNTS, (self.read, self.inserted, self.updated, self.deleted, unchanged), strict=True))
+
+
+def rows_in_words(counts: Mapping[str, Any], *, is_snapshot: bool) -> str:
+    """Say what became of the rows that were read. A snapshot counts keys, each of which may have gained a row."""
+    read, inserted, updated, deleted, unchanged = (counts[name] or 0 for name in COUNTS)
+    written = f"{inserted:,} inserted, {updated:,} updated, {deleted:,} deleted"
+    if is_snapshot:
+        written = f"{inserted:,} new key{'s' * (inserted != 1)}, {updated:,} changed, {deleted:,} gone"
+    return f"{read:,} read, {written}, {unchanged:,} unchanged"
+
+
+@dataclass
+class Batches:
+    """
+    The windows of a microbatch run. Times are in ISO format, in the batches' own zone.
+
+    :param size: the length of each, such as ``day``.
+    :param shown: the start of the one whose SQL the run records.
+    """
+
+    count: int
+    size: str
+    start: str
+    end: str
+    shown: str
+    version: int = 1
 
 
 @dataclass

@@ -40,7 +40,8 @@ def materialize(run: Run, repair: Callable[[Run, RunLock], Scope] | None = None)
         scope, _ = run_unit(run, first)
         if scope.later:
             batches.run_all(scope, scope.later, run_unit)
-    run.log.summary(has_checkpoint=bool(run.options.checkpoint_column))
+    is_snapshot = run.options.materialized == "snapshot"
+    run.log.summary(has_checkpoint=bool(run.options.checkpoint_column), is_snapshot=is_snapshot)
     result = run.log.result
     with prefaced("the rows are committed, but a post_hook outside the transaction failed"):
         hooks.run_each(run, "post_hook", incremental=run.log.is_incremental, in_transaction=False)

@@ -105,7 +105,7 @@ def _task(step: Step, common: Mapping[str, Any], given: Mapping[str, Any]) -> Ba
     if step.tests:
         # A model's outlets and trigger rule are about its own task.
         own = {key: value for key, value in arguments.items() if key not in ("outlets", "trigger_rule")}
-        return ProjectTestOperator(nodes=step.tests, **own)
+        return ProjectTestOperator(nodes=step.tests, subject=step.subject, **own)
     options = {key: given[key] for key in given.keys() & _MODEL_ARGUMENTS}
     with about(step.id):
         auto = read_flag("auto", given["auto"] or False)

@@ -2,13 +2,19 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any, ClassVar
 
 from airflow.sdk import Context
 
+from airflow_incremental.errors import IncrementalError, shortened
+from airflow_incremental.hooks import secrets
 from airflow_incremental.operators import assets, metrics, params
 from airflow_incremental.operators.link import TableLink
 from airflow_incremental.operators.task import CancellableOperator, PermanentError, failing_clearly
+
+# The key of the XCom in which a failed task leaves its message.
+ERROR_KEY = "error"
 
 
 class LoadOperator(CancellableOperator):
@@ -37,6 +43,8 @@ class LoadOperator(CancellableOperator):
                 return self._load(context)
         except BaseException as error:
             metrics.failed(self.dag_id, self.task_id)
+            if isinstance(error, IncrementalError):
+                _push_error(context, error)
             # Airflow 3.2 cannot store the fields of a try that is to be retried, and would log that as a second error.
             is_last_try = isinstance(error, PermanentError) or context["ti"].try_number > context["ti"].max_tries
             self.overwrite_rtif_after_execution = is_last_try
@@ -57,3 +65,11 @@ class LoadOperator(CancellableOperator):
 
     def _load(self, context: Context) -> dict[str, Any]:
         raise NotImplementedError
+
+
+def _push_error(context: Context, error: IncrementalError) -> None:
+    """Leave the message for the page. The history lacks a failure that came before the run or after its commit."""
+    message = shortened(secrets.hidden(error.message(with_sample=False)))
+    # A failure to store it must not take the place of the error itself.
+    with suppress(Exception):
+        context["ti"].xcom_push(key=ERROR_KEY, value={"version": 1, "message": message})

@@ -72,10 +72,23 @@ class ProjectSqlOperator(CancellableOperator):
 
 
 class ProjectTestOperator(ProjectSqlOperator):
-    """Runs tests, and leaves the outcome of each in its XCom."""
+    """
+    Runs tests, and leaves the outcome of each in its XCom.
 
+    :param subject: what they are about, or the one test itself if that is about several tables.
+    """
+
+    # By ``tested_tables`` the page knows such a task, and whose state its outcomes count for.
+    template_fields: Sequence[str] = ("conn_id", "tested_tables")
     ui_color = "#e3f2d9"
     _outcomes: Sequence[Outcome] = ()
+
+    def __init__(self, *, subject: Node | None = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        tested = [subject] if subject else []
+        if subject and subject.is_test:
+            tested = [subject.owner] if subject.owner else subject.parents
+        self.tested_tables = [node.target for node in tested if node.table and not node.is_ephemeral]
 
     def execute(self, context: Context) -> None:
         try:

@@ -76,7 +76,7 @@ class SchemaDiffOperator(CancellableOperator):
     def _report(self, diff: SchemaDiff) -> None:
         self.log.info("%s: the mode of the next run is %s, because %s", diff.target, diff.mode, diff.reason)
         for change in diff.changes:
-            self.log.info("Schema change: %s", str(change))
+            self.log.info("Schema difference: %s", change.forecast)
         if not diff.changes:
             self.log.info("No schema changes")
 

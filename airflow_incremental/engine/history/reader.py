@@ -8,22 +8,25 @@ from datetime import datetime
 from typing import Any, NamedTuple
 
 from airflow_incremental.engine.history import store
-from airflow_incremental.engine.result import CHECK_FAILED, Method, SchemaChange
+from airflow_incremental.engine.result import CHECK_FAILED, COUNTS, Batches, Method, SchemaChange, rows_in_words
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
 STATUSES = ("success", "failed")
 _SCHEMA_EVENTS = 100
-# A backfill brings no new rows.
-_IS_LOAD = "status = 'success' and mode <> 'backfill'"
+# These modes go over old rows. They bring no new ones, and say nothing of whether a load would succeed.
+MENDING_MODES = ("backfill", "repair")
+_IS_LOAD = f"coalesce(mode, '') not in ({commas(map(literal, MENDING_MODES))})"
+_HAS_LOADED = f"status = 'success' and {_IS_LOAD}"
 # Nearly all of these lists are empty, and not worth decoding.
 _LISTS = {name: f"nullif({name}, '[]')" for name in ("schema_changes", "warnings")}
 # Where each is, which runs have it, and of which an overview wants it: a state is as large as the rest of its row.
 _IN_RESUME = {
     "method": ("resume->>'method'", "strategy = 'auto'", "successes = 1"),
     "source_changes": ("resume->'source_changes'", "strategy = 'auto'", "successes = 1"),
-    "freshness": ("resume->'freshness'", _IS_LOAD, "loads = 1"),
+    "freshness": ("resume->'freshness'", _HAS_LOADED, "loads = 1"),
+    "windows": (f"resume->'{store.WINDOWS}'", "strategy = 'microbatch'", "false"),
 }
 
 
@@ -47,7 +50,12 @@ class Audience:
 
 
 class Record(NamedTuple):
-    """One run, by the names of the history's columns. ``method`` and ``source_changes`` are an auto model's."""
+    """
+    One run, by the names of the history's columns. ``method`` and ``source_changes`` are an auto model's.
+
+    :param windows: those that a microbatch run set out to load.
+    :param batches_kept: how many batches it committed without succeeding. The counts of rows are then theirs.
+    """
 
     target: str
     id: int
@@ -78,10 +86,28 @@ class Record(NamedTuple):
     freshness: dict[str, Any] | None
     timings: dict[str, float] | None = None
     compiled_sql: str | None = None
+    windows: dict[str, Any] | None = None
+    batches_kept: int = 0
 
     @property
     def succeeded(self) -> bool:
         return self.status == "success"
+
+    @property
+    def is_load(self) -> bool:
+        return self.mode not in MENDING_MODES
+
+    @property
+    def has_committed(self) -> bool:
+        return self.succeeded or self.batches_kept > 0
+
+    @property
+    def batches(self) -> Batches | None:
+        return Batches(**self.windows) if self.windows and self.windows["version"] == Batches.version else None
+
+    @property
+    def rows_in_words(self) -> str:
+        return rows_in_words(self._asdict(), is_snapshot=self.materialized == "snapshot")
 
     @property
     def rows_changed(self) -> int:
@@ -115,6 +141,7 @@ def latest(
     statuses: Sequence[str] = STATUSES,
     before: int | None = None,
     in_full: bool = False,
+    only_loads: bool = False,
 ) -> dict[Relation, list[Record]]:
     """
     Each target's last ``limit`` runs, newest first, and as many successes, which failures thus never crowd out.
@@ -125,7 +152,7 @@ def latest(
     """
     table, found = store.table_for(targets[0]), {target.name.text: list[Record]() for target in targets}
     if catalog.exists(session, table):
-        names = [name for name in Record._fields if in_full or name not in Record._field_defaults]
+        names = [name for name in Record._fields[:-1] if in_full or name not in Record._field_defaults]
         stored = [name for name in names if name not in _IN_RESUME]
         sql = _LISTS | {
             name: f"""case when {has_it} and {in_full or is_wanted}
@@ -139,17 +166,76 @@ def latest(
             from unnest({_array(found)}) wanted_target, lateral (
                 select run.*, row_number() over newest as age,
                     count(*) filter (where status = 'success') over newest as successes,
-                    count(*) filter (where {_IS_LOAD}) over newest as loads
+                    count(*) filter (where {_HAS_LOADED}) over newest as loads
                 from unnest({_array(statuses)}) wanted_status, lateral (
                     select {commas(stored)} from {table}
                     where target = wanted_target and status between wanted_status and wanted_status
                         and {audience.condition} {"" if before is None else f"and id < {before:d}"}
+                        and {_IS_LOAD if only_loads else "true"}
                     order by status desc, id desc limit {limit:d}) run
                 window newest as (order by id desc rows unbounded preceding)) ranked
             where age <= {limit:d} or status = 'success' order by id desc""")
         for row in rows:
             found[row[0]].append(Record(*row))
     return {target: found[target.name.text] for target in targets}
+
+
+def latest_with_loads(
+    session: Session, targets: Sequence[Relation], audience: Audience, limit: int
+) -> dict[Relation, list[Record]]:
+    """As ``latest``, and always with the last load and the last that succeeded, however many backfills followed."""
+    found = latest(session, targets, audience, limit)
+    crowded = [
+        target
+        for target, runs in found.items()
+        if len(runs) >= limit and not any(run.succeeded and run.is_load for run in runs[:limit])
+    ]
+    for target, loads in (latest(session, crowded, audience, 1, only_loads=True) if crowded else {}).items():
+        by_id = {run.id: run for run in (*found[target], *loads)}
+        found[target] = [by_id[each] for each in sorted(by_id, reverse=True)]
+    return found
+
+
+def unconcluded(session: Session, target: Relation, audience: Audience) -> list[Record]:
+    """
+    The sums of the batches that have been committed by each run that has not succeeded.
+
+    Each has the id of its run's failure. A run that was killed or is under way has none, and is ``unfinished``.
+    """
+    table = store.table_for(target)
+    if not catalog.exists(session, table):
+        return []
+    shared = ("target", "materialized", "strategy", "dag_id", "run_id", "task_id", "map_index", "try_number")
+    sql = {name: name for name in shared} | {name: f"sum({name})::bigint" for name in COUNTS}
+    failure = f"select id from {table} where attempt = substr(batch.reason, {len(store.BATCH_OF) + 1})::uuid"
+    sql |= {
+        "id": f"coalesce(({failure}), max(id))",
+        "status": f"case when exists ({failure}) then 'failed' else 'unfinished' end",
+        "finished_at": "max(finished_at)",
+        "batches_kept": "count(*)",
+    }
+    rows = session.rows(f"""
+        select {commas(sql.get(name, "null") for name in Record._fields)} from {table} batch
+        where target = {literal(target.name.text)} and status = 'progress' and {audience.condition}
+        group by reason, {commas(shared)}""")
+    return [Record(*row) for row in rows]
+
+
+def last_queries(session: Session, targets: Sequence[Relation], audience: Audience) -> dict[Relation, str]:
+    """The compiled SQL of each target's last success, or else of its last failure. Empty if there is none."""
+    table, found = store.table_for(targets[0]), {}
+    if catalog.exists(session, table):
+        newest = (
+            f"""(select compiled_sql from {table}
+                where target = wanted and status between '{status}' and '{status}' and compiled_sql <> ''
+                    and {audience.condition}
+                order by status desc, id desc limit 1)"""
+            for status in STATUSES
+        )
+        names = _array([target.name.text for target in targets])
+        rows = session.rows(f"select wanted, coalesce({commas(newest)}) from unnest({names}) wanted")
+        found = {row[0]: row[1] for row in rows}
+    return {target: found.get(target.name.text) or "" for target in targets}
 
 
 def schema_events(session: Session, target: Relation, audience: Audience) -> list[SchemaEvent]:

@@ -27,6 +27,10 @@ NOTE = "note"
 LIVE = "live"
 # The key in ``resume`` of the schema that the run was given.
 AIM = "aim"
+# The key in ``resume`` of a microbatch run's windows, which is for people.
+WINDOWS = "windows"
+# How the ``reason`` of a batch's row begins. Its run's attempt follows.
+BATCH_OF = "a batch of "
 
 # Rows that keep a clear of an old task from appending or rebuilding a second time are never pruned.
 _PRUNABLE = "not applied_once and rebuild_key is null"
@@ -184,7 +188,9 @@ def record_failure(session: Session, run: Run, message: str) -> bool:
     result = run.log.result.to_json()
     kept = ("reason", "checkpoint_before", "schema_changes", "warnings", "duration", "timings")
     values = {name: result[name] for name in kept}
-    values |= {"mode": result["mode"] if result["reason"] else None, **asdict(Entry())}
+    asked = run.model.definition.backfill
+    undecided = "backfill" if asked and not asked.is_optional else None
+    values |= {"mode": result["mode"] if result["reason"] else undecided, **asdict(Entry())}
     with session.transaction():
         failed = insert(run, {"status": "failed", "error": shortened(run.log.redact(message)), **values})
         return session.execute(f"set local lock_timeout = '3s'; {failed} on conflict (attempt) do nothing") == 1
@@ -211,6 +217,8 @@ def insert(run: Run, values: dict[str, Any], note: str | None = None) -> str:
     }
     if (aim := run.model.aim) and row["status"] != "failed":
         row["resume"] = {**(row["resume"] or {}), AIM: {"version": 1, "schema": aim.text}}
+    if run.log.batches and row["status"] in ("success", "failed"):
+        row["resume"] = {**(row["resume"] or {}), WINDOWS: asdict(run.log.batches)}
     added = [f"'{NOTE}', {note}"] if note else []
     if run.model.definition.claim and row["status"] in ("success", "progress"):
         added.append(f"'{_LEFT}', {_identity(run.target)}")
@@ -225,7 +233,7 @@ def _identity(target: Relation) -> str:
 
 
 def _batch_of(run: Run) -> str:
-    return f"a batch of {run.attempt}"
+    return f"{BATCH_OF}{run.attempt}"
 
 
 def exists(session: Session, table: Relation) -> bool:
@@ -250,7 +258,8 @@ def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
     if not exists(session, table_for(target)):
         return None
     rows = session.rows(f"""
-        select format_version, resume - '{NOTE}' - '{LIVE}' - '{AIM}' - '{_FRESHNESS}' - '{_LEFT}', hook_objects
+        select format_version, resume - array['{NOTE}', '{LIVE}', '{AIM}', '{_FRESHNESS}', '{_LEFT}', '{WINDOWS}'],
+            hook_objects
         from ({latest_of(target, statuses)}) latest""")
     if not rows:
         return None

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from datetime import date, datetime
 from functools import partial
 
 from airflow_incremental.caching import cached_property
@@ -12,7 +13,7 @@ from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract import emptying, index_advice
 from airflow_incremental.engine.extract.stage import Stage
-from airflow_incremental.engine.result import Counts, DryRun
+from airflow_incremental.engine.result import Batches, Counts, DryRun
 from airflow_incremental.engine.scopes import local_times, missing_times, outside, rewritten, schedule
 from airflow_incremental.engine.scopes.base import NoRows, Scope, State
 from airflow_incremental.engine.scopes.key_search import KeySearch
@@ -52,7 +53,12 @@ class _Windows(Scope):
         return self._range_of(replace(self._windows[0], end=self._windows[-1].end))
 
     def state(self, changes: ChangeSet | None) -> State:
-        return State(*self._due.state(self.run, self.column, set(self._windows)))
+        resume, highest = self._due.state(self.run, self.column, set(self._windows))
+        return State(resume, self._as_checkpoint(highest))
+
+    def _as_checkpoint(self, highest: datetime | None) -> date | None:
+        """A day stays a day. As an instant, its midnight would be shown as another day further west."""
+        return highest.date() if highest and self.column.type.family == "date" else highest
 
     def _render(self, window: Window | None = None) -> Rendered:
         return self.run.model.render(incremental=self.decision.is_incremental, window=window or self.batch)
@@ -113,13 +119,16 @@ class DueBatches(_Windows):
                 emptying.check(self.run, self.decision, self.query, self._range_of(window), partial(gives_rows, window))
 
     def announce(self) -> None:
+        log, (start, end), size = self.run.log, self._due.span, self._grid.unit
+        log.batches = Batches(
+            len(self._due.windows), size, start.isoformat(), end.isoformat(), self.batch.start.isoformat()
+        )
         if self.later is None:
             return super().announce()
-        log, (start, end) = self.run.log, self.later.span
         log.mode(self.decision.mode, self._reason)
         for warning in self._warnings:
             log.warn(warning)
-        log.result.checkpoint_before = self.later.highest
+        log.result.checkpoint_before = self._as_checkpoint(self.later.highest)
         log.say(f"Strategy: microbatch, {self.later.in_words(self.run.options)} from {start} to {end}")
         if self.later.left_out:
             log.warn(self.later.left_out)
