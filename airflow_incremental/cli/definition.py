@@ -76,6 +76,7 @@ _COMMANDS = (
     ("plan", "models", _MODEL_ARGUMENTS, "Say what the next run of a task or a folder would do, and change nothing"),
     ("run", "models", _MODEL_ARGUMENTS, "Run a task's model, or those of a folder, here and now, without a DAG run"),
     ("verify", "models", _VERIFY_ARGUMENTS, "Compare the table of a task, or those of a folder, with the whole query"),
+    ("freshness", "freshness", (*_FOLDER_ARGUMENTS, ARG_OUTPUT, ARG_VERBOSE), "Check how old a project's sources are"),
     ("captures", "captures", _CAPTURE_ARGUMENTS, "List or remove the triggers and logs on the sources of auto models"),
 )
 

@@ -47,7 +47,7 @@ def task_instances(args: Namespace) -> list[tuple[Any, Any]]:
         return [rendered(task, dag_run, index) for index in _map_indexes(task, args.map_index)]
 
 
-def folder_tasks(args: Namespace) -> tuple[list[Any], Any]:
+def folder_tasks(args: Namespace, *, source_freshness: bool = False) -> tuple[list[Any], Any]:
     """A project folder's tasks, each after its upstream ones, and a run of their DAG, which exists only for this."""
     if args.schema is None:
         raise IncrementalError("--project-dir needs --schema.", "Name the schema for the models.")
@@ -63,10 +63,11 @@ def folder_tasks(args: Namespace) -> tuple[list[Any], Any]:
             exclude=args.exclude,
             vars=documents.load(args.vars or "", "--vars"),
             tests=args.tests,
+            source_freshness=source_freshness,
             auto=args.auto,
             target={"name": args.target} if args.target else None,
         )
-    if not dag.tasks:
+    if not dag.tasks and not source_freshness:
         raise IncrementalError("the selection leaves nothing to run.", "Check --select and --exclude.")
     order = TopologicalSorter({task.task_id: sorted(task.upstream_task_ids) for task in dag.tasks}).static_order()
     dag_run = internals.manual_run(dag, args.logical_date, _read_conf(args.conf))

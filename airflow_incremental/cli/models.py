@@ -33,7 +33,7 @@ class _Terminal:
         self.info(f"Warning: {message}", *args)
 
 
-class _TerminalHook(IncrementalHook):
+class TerminalHook(IncrementalHook):
     """Writes what a task would log to the standard error, without Airflow's prefixes."""
 
     log: Any = _Terminal()
@@ -73,7 +73,7 @@ def verify(args: Namespace) -> None:
     def work(conn_id: str, definition: Definition) -> Row:
         try:
             with about(definition.target):
-                found = _TerminalHook(conn_id).verify_model(definition, repair=args.repair)
+                found = TerminalHook(conn_id).verify_model(definition, repair=args.repair)
         except IncrementalError as error:
             # One table does not stop the others.
             failures.append(error)
@@ -99,7 +99,7 @@ def _dry_run(conn_id: str, definition: Definition) -> Row:
 
 
 def _materialize(conn_id: str, definition: Definition) -> Row:
-    return _TerminalHook(conn_id).run(definition).to_json()
+    return TerminalHook(conn_id).run(definition).to_json()
 
 
 @console.quietly_as_a_server()
@@ -110,7 +110,7 @@ def _run_task(args: Namespace) -> tuple[list[Row], dict[str, str]]:
         return [_work_on(*model, args, _materialize) for model in loading.models_in(instances)], {}
     outcomes: list[Outcome] = []
     for task, context in instances:
-        with about(task.task_id), _TerminalHook(task.conn_id).schema_copy(task.replication(context)) as copy:
+        with about(task.task_id), TerminalHook(task.conn_id).schema_copy(task.replication(context)) as copy:
             tables = [replace(table, definition=_as_asked(table.definition, args)) for table in copy.tables()]
             copy.run(tables, None, outcomes.append)
     failed = {each.error.model: str(each.error) for each in outcomes if each.error}
@@ -133,7 +133,7 @@ def _run_folder(args: Namespace) -> tuple[list[Row], dict[str, str]]:
             if isinstance(task, ProjectModelOperator):
                 results.append(_work_on(*loading.define(task, dag_run), args, _materialize))
             else:
-                task.run_with(_TerminalHook(task.conn_id), loading.rendered(task, dag_run)[1])
+                task.run_with(TerminalHook(task.conn_id), loading.rendered(task, dag_run)[1])
         except IncrementalError as error:
             failed[task.task_id] = str(error)
     return results, failed

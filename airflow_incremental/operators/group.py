@@ -16,7 +16,13 @@ from airflow_incremental.hooks import secrets
 from airflow_incremental.model.options import OPTION_NAMES, is_inert
 from airflow_incremental.model.options.values import read_flag
 from airflow_incremental.operators import params
-from airflow_incremental.operators.project import ProjectHookOperator, ProjectModelOperator, ProjectTestOperator
+from airflow_incremental.operators.project import (
+    ProjectFreshnessOperator,
+    ProjectHookOperator,
+    ProjectModelOperator,
+    ProjectTestOperator,
+    ProjectUnitTestOperator,
+)
 from airflow_incremental.project import settings
 from airflow_incremental.project.project import Project
 from airflow_incremental.project.steps import Step
@@ -25,6 +31,11 @@ _CONFIG_KEYS = {*OPTION_NAMES, *settings.PLACING_KEYS, *settings.TEST_KEYS, *set
 # The project reads these two, and has put them into the table's name and the model's SQL.
 _MODEL_ARGUMENTS = {*OPTION_NAMES, "backfill"} - {"schema", "vars"}
 _TASK_ARGUMENTS = {"conn_id", *inspect.signature(BaseOperator.__init__).parameters} - {"self", "kwargs", "task_id"}
+_TEST_OPERATORS = {
+    "test": ProjectTestOperator,
+    "unit_test": ProjectUnitTestOperator,
+    "source": ProjectFreshnessOperator,
+}
 
 
 class IncrementalTaskGroup(TaskGroup):
@@ -39,6 +50,7 @@ class IncrementalTaskGroup(TaskGroup):
     :param select: the models to run, as in dbt's ``--select``. Likewise ``exclude``.
     :param vars: values for ``var()``, which win over the project's.
     :param tests: whether to run the project's tests, each before the models that depend on what it tests.
+    :param source_freshness: whether each source with a ``freshness`` gets a task, which holds back no model.
     :param auto: run the ``table`` models with ``incremental_strategy="auto"``, which computes only what changed.
     :param overrides: options, task arguments and ``auto``, by a model's name or a pattern such as ``stg_*``.
     :param target: more of dbt's ``target``, such as ``{"name": "prod"}``.
@@ -55,6 +67,7 @@ class IncrementalTaskGroup(TaskGroup):
         exclude: str | Sequence[str] | None = None,
         vars: Mapping[str, Any] | None = None,
         tests: bool = True,
+        source_freshness: bool = True,
         auto: bool = False,
         overrides: Mapping[str, Mapping[str, Any]] | None = None,
         target: Mapping[str, Any] | None = None,
@@ -77,6 +90,8 @@ class IncrementalTaskGroup(TaskGroup):
                 on_env_var=cache(secrets.mask),
             )
             steps = project.steps(select, exclude)
+            if read_flag("source_freshness", source_freshness):
+                steps += project.freshness_steps(select, exclude)
         common = {"conn_id": conn_id, "project": project, "dag": self.dag, "task_group": self}
         tasks: dict[Step, BaseOperator] = {}
         for step in steps:
@@ -105,7 +120,7 @@ def _task(step: Step, common: Mapping[str, Any], given: Mapping[str, Any]) -> Ba
     if step.tests:
         # A model's outlets and trigger rule are about its own task.
         own = {key: value for key, value in arguments.items() if key not in ("outlets", "trigger_rule")}
-        return ProjectTestOperator(nodes=step.tests, subject=step.subject, **own)
+        return _TEST_OPERATORS[step.tests[0].kind](nodes=step.tests, subject=step.subject, **own)
     options = {key: given[key] for key in given.keys() & _MODEL_ARGUMENTS}
     with about(step.id):
         auto = read_flag("auto", given["auto"] or False)

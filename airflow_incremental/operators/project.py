@@ -17,7 +17,7 @@ from airflow_incremental.project.node import Node
 from airflow_incremental.project.project import Project
 
 if TYPE_CHECKING:
-    from airflow_incremental.engine.project_sql import Outcome, ProjectSql
+    from airflow_incremental.engine.project_sql import ProjectSql
     from airflow_incremental.hooks.incremental import IncrementalHook
 
 
@@ -73,7 +73,7 @@ class ProjectSqlOperator(CancellableOperator):
 
 class ProjectTestOperator(ProjectSqlOperator):
     """
-    Runs tests, and leaves the outcome of each in its XCom.
+    Runs data tests or unit tests, and leaves the outcome of each in its XCom.
 
     :param subject: what they are about, or the one test itself if that is about several tables.
     """
@@ -81,7 +81,9 @@ class ProjectTestOperator(ProjectSqlOperator):
     # By ``tested_tables`` the page knows such a task, and whose state its outcomes count for.
     template_fields: Sequence[str] = ("conn_id", "tested_tables")
     ui_color = "#e3f2d9"
-    _outcomes: Sequence[Outcome] = ()
+    outcomes: Sequence[Mapping[str, Any]] = ()
+    _noun = "tests"
+    _remedy = "The log has their SQL and sample rows. Fix the data or the model, or set severity: warn."
 
     def __init__(self, *, subject: Node | None = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -95,15 +97,41 @@ class ProjectTestOperator(ProjectSqlOperator):
             super().execute(context)
         finally:
             # A failed task returns nothing, yet that is when the outcomes are wanted most.
-            context["ti"].xcom_push(key="return_value", value=list(map(asdict, self._outcomes)))
+            context["ti"].xcom_push(key="return_value", value=list(self.outcomes))
 
     def _run(self, sql: ProjectSql) -> None:
-        self._outcomes = sql.test(self._nodes)
-        if failed := [f"{each.test}: {each.detail}" for each in self._outcomes if each.status in ("fail", "error")]:
-            raise IncrementalError(
-                "\n".join([f"{len(failed)} of {len(self._outcomes)} tests failed.", *failed]),
-                "The log has their SQL and sample rows. Fix the data or the model, or set severity: warn.",
-            )
+        # It needs the database driver, which parsing a DAG has no use for.
+        from airflow_incremental.engine.testing.run import judge_all
+
+        outcomes = judge_all(sql, self._nodes)
+        self.outcomes = list(map(asdict, outcomes))
+        if failed := [f"{each.test}: {each.detail}" for each in outcomes if each.has_failed]:
+            summary = f"{len(failed)} of {len(outcomes)} {self._noun} failed."
+            raise IncrementalError("\n".join([summary, *failed]), self._remedy)
+
+
+class ProjectUnitTestOperator(ProjectTestOperator):
+    """Runs the unit tests of one model, before it."""
+
+    _noun = "unit tests"
+    _remedy = "The log has the rows that differ. Fix the model or the test."
+
+
+class ProjectFreshnessOperator(ProjectTestOperator):
+    """Judges the age of each table of one source."""
+
+    _noun = "freshness checks"
+    _remedy = "Find out why no newer rows come, or change the source's freshness."
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.tested_tables = [node.target for node in self._nodes if node.table]
+
+    def run_with(self, hook: IncrementalHook, context: Context) -> None:
+        if context["dag_run"].run_type == "backfill":
+            self.log.info("Freshness is not checked, since the runs of a backfill are about the past.")
+        else:
+            super().run_with(hook, context)
 
 
 class ProjectHookOperator(ProjectSqlOperator):

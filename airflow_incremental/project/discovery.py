@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -12,6 +13,7 @@ from jinja2 import Environment
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
 from airflow_incremental.model.options.values import sql_items
+from airflow_incremental.postgres.names import MAX_NAME_BYTES
 from airflow_incremental.project.node import GenericTest, Kind, Node
 from airflow_incremental.project.reading import jinja_scan
 from airflow_incremental.project.reading.files import File
@@ -114,10 +116,11 @@ class Discovery:
         for source in documents.entries(document, "sources", file.label):
             yield from self._sources(package, file, source)
         for entry in documents.entries(document, "unit_tests", file.label) if self._with_tests else ():
-            test = self._node("unit_test", str(entry["name"]), package, file, properties=entry)
-            test.owner = next(iter(named.get(("model", str(entry.get("model"))), [])), None)
-            test.problem = test.unsupported("a unit test", test.name, "Pass exclude='resource_type:unit_test'.")
-            yield test
+            name, namesakes = str(entry["name"]), named.get(("model", str(entry.get("model"))), [])
+            owner = min(namesakes, key=lambda node: node.package is not package, default=None)
+            yield self._node(
+                "unit_test", name, package, file, properties=entry, owner=owner, yaml_path=("unit_tests", name)
+            )
 
     def _sources(self, package: Package, file: File, source: Mapping[str, Any]) -> Iterator[Node]:
         if "overrides" in source:
@@ -156,7 +159,11 @@ class Discovery:
         arguments.pop("arguments", None)
         if column:
             arguments.setdefault("column_name", f'"{column["name"]}"' if column.get("quote") else column["name"])
-        name = str(given.get("name") or _test_name(macro, owner, arguments))
+        stem, words = _test_name(macro, owner, arguments)
+        name = str(given.get("name") or f"{stem}_{words}")
+        if len(name) > MAX_NAME_BYTES and not given.get("name"):
+            # dbt's name for the table of its failures.
+            config.setdefault("alias", f"{stem[:30]}_{hashlib.md5(name.encode(), usedforsecurity=False).hexdigest()}")
         test = self._node("test", name, package, file, owner=owner, generic=GenericTest(macro, arguments))
         test.source, test.yaml_path = f"{{{{ {GENERIC_TEST}() }}}}", (*yaml_path, macro)
         column_tags = column.get("tags") or documents.section(column, "config", file.label).get("tags")
@@ -172,14 +179,13 @@ def _macro_and_arguments(entry: Any) -> tuple[Any, Any]:
     return next(((key, value or {}) for key, value in entry.items() if len(entry) == 1), (None, None))
 
 
-def _test_name(macro: str, owner: Node, arguments: Mapping[str, Any]) -> str:
-    """The name that dbt gives it."""
+def _test_name(macro: str, owner: Node, arguments: Mapping[str, Any]) -> tuple[str, str]:
+    """The two halves of the name that dbt gives it: the test and its model, and the arguments."""
     values = (arguments[key] for key in sorted(arguments, key=str))
     lists = (
         value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value] for value in values
     )
     words = "__".join(re.sub(r"[^0-9a-zA-Z_]+", "_", str(part)) for parts in lists for part in parts)
     package, _, test = macro.rpartition(".")
-    return "_".join(
-        [*filter(None, (package, "source" * (owner.kind == "source"))), test, owner.name.replace(".", "_"), words]
-    )
+    prefixes = filter(None, (package, "source" * (owner.kind == "source")))
+    return "_".join([*prefixes, test, owner.name.replace(".", "_")]), words

@@ -33,7 +33,7 @@ class Node:
     :param name: for a source, ``source.table``.
     :param yaml_path: words that lead to its line, if it is an entry in a YAML file.
     :param properties: its entry in the YAML file ``described_in``.
-    :param owner: what a generic test is listed under.
+    :param owner: what a generic test is listed under, or the model of a unit test.
     :param schema: as it would be written in SQL. Likewise ``table``. Empty if ``problem`` keeps them unknown.
     :param position: its place in an order that puts parents first.
     :param problem: why it cannot run. That is an error only once it is selected.
@@ -74,11 +74,16 @@ class Node:
     def fqn(self) -> tuple[str, ...]:
         """The path along which dbt_project.yml configures it."""
         is_block = self.kind == "snapshot" and not self.yaml_path
-        return (self.package.name, *self.file.folders, *[self.file.stem] * is_block, *self.name.split("."))
+        return (self.package.name, *self.file.folders, *[self.file.stem] * is_block, *self._own_name.split("."))
 
     @property
     def unique_id(self) -> str:
-        return f"{self.kind}.{self.package.name}.{self.name}"
+        return f"{self.kind}.{self.package.name}.{self._own_name}"
+
+    @property
+    def _own_name(self) -> str:
+        """The unit tests of two models may share a name."""
+        return f"{self.properties.get('model')}.{self.name}" if self.kind == "unit_test" else self.name
 
     @property
     def is_ephemeral(self) -> bool:

@@ -19,9 +19,11 @@ from airflow_incremental.model.jinja.dbt.environment import DbtUndefined, config
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Subject
-from airflow_incremental.project import selection, settings, steps
+from airflow_incremental.project import selection, settings, source_freshness, steps
+from airflow_incremental.project.compiling import load_times, stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.compiling.node_model import NodeNamespace
+from airflow_incremental.project.compiling.unit_test import UnitTest
 from airflow_incremental.project.discovery import Discovery
 from airflow_incremental.project.graph import Graph, reach
 from airflow_incremental.project.node import Node
@@ -30,6 +32,7 @@ from airflow_incremental.project.parsing.context import ProjectContext
 from airflow_incremental.project.parsing.parser import Parser
 from airflow_incremental.project.reading.files import Folder
 from airflow_incremental.project.reading.package import PROJECT_FILE, Package
+from airflow_incremental.project.steps import Step
 
 
 class Project:
@@ -89,7 +92,7 @@ class Project:
         """Airflow copies tasks freely, and nothing changes a project once it is read."""
         return self
 
-    def steps(self, select: selection.Selectors = None, exclude: selection.Selectors = None) -> list[steps.Step]:
+    def steps(self, select: selection.Selectors = None, exclude: selection.Selectors = None) -> list[Step]:
         """What to run, in order. Fails if any of it cannot run."""
         selected = selection.select(self._graph, select, exclude)
         running = [node for node in selected if node.is_built or node.is_test]
@@ -98,6 +101,12 @@ class Project:
             if node in needed or node.kind == "operation":
                 self._check(node)
         return steps.arrange(self.nodes, selected)
+
+    def freshness_steps(self, select: selection.Selectors, exclude: selection.Selectors) -> list[Step]:
+        """The checks on the age of the selected sources."""
+        limited = list(filter(source_freshness.is_asked_for, self._graph.declared))
+        selected = selection.select(self._graph, select, exclude) if limited else set()
+        return steps.by_source([node for node in limited if node in selected])
 
     def operations(self, key: str) -> list[Node]:
         """The hooks under ``on-run-start`` or ``on-run-end``: those of the packages, then the project's own."""
@@ -123,6 +132,19 @@ class Project:
         rendering = Compiler(self._context, node, render_context, Subject(this, self.namespace(node).config({})))
         rendering.context |= names
         return rendering.render(node.template)
+
+    def unit_test(self, test: Node, render_context: RenderContext | None = None) -> UnitTest:
+        """Read a unit test's fixtures. Without a ``render_context``, that only finds its mistakes."""
+        return UnitTest(self._context, test, render_context or self._layers.offline)
+
+    def failures_of(self, test: Node) -> tuple[str, str]:
+        """The schema and the table in which a test stores its rows."""
+        return stored_failures.place_of(self._context, test)
+
+    def load_times(
+        self, source: Node, limits: source_freshness.SourceFreshness, render_context: RenderContext
+    ) -> Rendered:
+        return load_times.render(self._context, source, limits, render_context)
 
     def _check(self, node: Node) -> None:
         if node.problem:

@@ -27,6 +27,12 @@ def _is_under(paths: Iterable[str], value: str, separator: str) -> bool:
     return any(fnmatchcase(path + separator, f"{value}{separator}*") for path in paths)
 
 
+def _test_types(node: Node) -> tuple[str, ...]:
+    if node.kind == "test":
+        return ("data", "generic", "schema") if node.generic else ("data", "singular")
+    return ("unit",) if node.kind == "unit_test" else ()
+
+
 _METHODS: dict[str, Callable[[Node, str], bool]] = {
     "fqn": _is_named,
     "tag": lambda node, value: any(fnmatchcase(str(tag), value) for tag in node.config.get("tags", ())),
@@ -38,6 +44,7 @@ _METHODS: dict[str, Callable[[Node, str], bool]] = {
         node.kind == "source" and _is_under([node.name, f"{node.package.name}.{node.name}"], value, ".")
     ),
     "test_name": lambda node, value: node.generic is not None and node.generic.macro.rpartition(".")[2] == value,
+    "test_type": lambda node, value: value in _test_types(node),
     "config.materialized": lambda node, value: node.config.get("materialized") == value,
 }
 

@@ -15,10 +15,11 @@ from airflow_incremental.project.node import Node
 HOOKS = ("pre_hook", "post_hook")
 # These shape the graph or name the table, so they are settled when the project is parsed.
 PLACING_KEYS = ("enabled", "alias", "schema", "database", "target_schema", "target_database", "quoting")
-TEST_KEYS = ("severity", "where", "limit", "warn_if", "error_if", "fail_calc")
-UNSUPPORTED_KEYS = ("contract", "sql_header", "store_failures", "store_failures_as")
+TEST_KEYS = ("severity", "where", "limit", "warn_if", "error_if", "fail_calc", "store_failures", "store_failures_as")
+UNSUPPORTED_KEYS = ("contract", "sql_header")
 
 _MATERIALIZATIONS = ("view", "table", "incremental", "snapshot", "ephemeral")
+_WAYS_TO_STORE = ("table", "view", "ephemeral")
 # What dbt-postgres reads past, beyond the keys that do nothing for any model here.
 _IGNORED_KEYS = frozenset(
     """on_configuration_change column_types static_analysis packages python_version submission_method
@@ -72,6 +73,9 @@ def refuse_unsupported(node: Node, config: Mapping[str, Any]) -> None:
         raise node.unsupported("a versioned model", "versions")
     if node.is_test and lowered(config.get("severity")) not in (None, "error", "warn"):
         raise node.unsupported(f"severity={config['severity']!r}", "severity", "Use error or warn.")
+    if (way := stored_as(node)) not in (None, *_WAYS_TO_STORE):
+        remedy = did_you_mean(str(way), _WAYS_TO_STORE)
+        raise node.unsupported(f"store_failures_as={way!r}", "store_failures_as", remedy)
     materialized = config.get("materialized")
     if not node.is_test and materialized not in (None, *_MATERIALIZATIONS):
         remedy = did_you_mean(str(materialized), _MATERIALIZATIONS)
@@ -100,6 +104,15 @@ def options_of(
 
 def is_enabled(config: Mapping[str, Any]) -> bool:
     return config.get("enabled") is None or read_flag("enabled", config["enabled"])
+
+
+def stored_as(node: Node) -> str | None:
+    """``table`` or ``view``, for a test whose failing rows are kept. ``store_failures_as`` wins, as in dbt."""
+    if node.kind != "test":
+        return None
+    if way := lowered(node.config.get("store_failures_as")):
+        return None if way == "ephemeral" else str(way)
+    return "table" if read_flag("store_failures", node.config.get("store_failures") or False) else None
 
 
 def as_dbt_reads(options: dict[str, Any]) -> dict[str, Any]:

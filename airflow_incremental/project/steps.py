@@ -17,7 +17,11 @@ _MAX_ID = 150
 
 @dataclass(eq=False)
 class Step:
-    """One model, or tests that run together. The ``subject`` is the model, or what the tests are about."""
+    """
+    One model, or tests that run together. The ``subject`` is the model, or what the tests are about.
+
+    A source among the ``tests`` stands for the check of its freshness.
+    """
 
     id: str
     subject: Node
@@ -33,16 +37,20 @@ def arrange(nodes: Sequence[Node], selected: set[Node]) -> list[Step]:
 
     def step(subject: Node, suffix: str = "") -> Step:
         name = f"{subject.package.name}.{subject.name}" if namesakes[subject.name] > 1 else subject.name
-        key = re.sub(r"[^\w.-]", "_", name)[:_MAX_ID] + suffix
+        key = _id(name, suffix)
         while key in steps and steps[key].subject is not subject:
             key += "_"
         return steps.setdefault(key, Step(key, subject))
 
     built = {node: step(node) for node in nodes if node.is_built and node in selected}
     tests_of: dict[Node, Step] = {}
+    unit_tests_of: dict[Node, Step] = {}
     joint: list[Step] = []
     for test in nodes:
-        if test.is_test and test in selected:
+        if test.kind == "unit_test" and test.owner and test in selected:
+            unit_tests_of[test.owner] = step(test.owner, ".unit_test")
+            unit_tests_of[test.owner].tests.append(test)
+        elif test.is_test and test in selected:
             last = max(test.parents, key=lambda node: node.position, default=None)
             if last and test.owner in (None, last) and all(_leads_to(each, last, ancestors) for each in test.parents):
                 tests_of[last] = step(last, ".test")
@@ -55,12 +63,29 @@ def arrange(nodes: Sequence[Node], selected: set[Node]) -> list[Step]:
     done: dict[Node, set[Step]] = {}
     for node in nodes:
         waits = {each for parent in node.parents for each in done[parent]}
-        for own in filter(None, (built.get(node), tests_of.get(node))):
+        for own in filter(None, (unit_tests_of.get(node), built.get(node), tests_of.get(node))):
             own.after, waits = waits, {own}
         done[node] = waits
     for each in joint:
         each.after = set(done[each.subject])
     return _hold_back(list(steps.values()), joint, built, ancestors)
+
+
+def by_source(tables: Sequence[Node]) -> list[Step]:
+    """
+    One step for the freshness of each source's tables.
+
+    Nothing waits for it, as in ``dbt build``: old rows are not wrong, and a model's other sources may have new ones.
+    """
+    steps: dict[str, Step] = {}
+    for table in tables:
+        key = _id(table.name.partition(".")[0], ".freshness")
+        steps.setdefault(key, Step(key, table)).tests.append(table)
+    return list(steps.values())
+
+
+def _id(name: str, suffix: str) -> str:
+    return re.sub(r"[^\w.-]", "_", name)[:_MAX_ID] + suffix
 
 
 def _hold_back(steps: list[Step], joint: list[Step], built: dict[Node, Step], ancestors: dict[Node, int]) -> list[Step]:

@@ -239,7 +239,6 @@ def test_overrides_set_options_and_task_arguments(tmp_path):
         ({"models/x.sql": b"\xff\xfe"}, {}, "cannot read models/x.sql"),
         ({"models/t.yml": "models:\n- name: d\n  config:\n    contract: {enforced: true}"}, {}, "contract is not supported, at line 4 of models/t.yml"),
         ({"models/t.yml": "models:\n- name: d\n  tests:\n  - uniq"}, {}, "line 4 of models/t.yml: there is no test uniq"),
-        ({"models/t.yml": "unit_tests:\n- {name: u, model: d}"}, {}, "unit test is not supported, at line 2"),
         ({"models/t.yml": "models: [\n"}, {}, "bad YAML at line 2 of models/t.yml"),
         ({"models/t.yml": "x: !!python/object/apply:os.getcwd []"}, {}, "bad YAML at line 1"),
         ({"models/t.yml": "x: " + "[" * 100_000}, {}, "nested more than 100 deep"),

@@ -18,6 +18,7 @@ from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.namespace import Namespace
 from airflow_incremental.model.options import OPTION_NAMES, conflicts, parse
 from airflow_incremental.project import settings
+from airflow_incremental.project.compiling import stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.graph import reach
 from airflow_incremental.project.node import Node
@@ -78,7 +79,8 @@ class NodeNamespace(Namespace):
 
     def views_below(self) -> list[tuple[str, str]]:
         below = reach(self._node.children, lambda node: node.children)
-        return [(node.schema, node.table) for node in below if node.table and node.config.get("materialized") == "view"]
+        views = (node for node in below if node.table and node.config.get("materialized") == "view")
+        return [(node.schema, node.table) for node in views] + stored_failures.views_among(self._project, below)
 
     def render(self, template: Template, render_context: RenderContext, subject: Subject) -> Rendered:
         node = self._node

@@ -15,6 +15,7 @@ from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import RenderContext, Subject
 from airflow_incremental.postgres.names import Name, Relation
+from airflow_incremental.project import source_freshness
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.value_renderer import Placeholder, ValueRenderer
 from airflow_incremental.project.reading.package import PROJECT_FILE, Package
@@ -99,6 +100,8 @@ class ConfigLayers:
             beside = {key: entry[key] for key in ("tags", "meta", "database") if entry.get(key)}
             if config := {**beside, **documents.section(entry, "config", file.label)}:
                 layers.append(self._rendered(config, node.package, file.label))
+        if node.kind == "source":
+            layers.append(self._rendered(source_freshness.declared(node), node.package, file.label))
         return layers
 
     def _folders(self, package: Package, node: Node) -> list[dict[str, Any]]:
@@ -121,7 +124,16 @@ class ConfigLayers:
         return layers
 
     def _rendered(self, config: Mapping[str, Any], package: Package | None, origin: str) -> dict[str, Any]:
-        late = ("meta", "docs", "description", "sql_header", "incremental_predicates", "where", *HOOKS)
+        late = (
+            "meta",
+            "docs",
+            "description",
+            "sql_header",
+            "incremental_predicates",
+            "where",
+            "loaded_at_query",
+            *HOOKS,
+        )
         return {
             key: value
             if str(key).replace("-", "_") in late

@@ -11,6 +11,7 @@ from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import RenderContext, Subject, refuse_version
+from airflow_incremental.project import settings
 from airflow_incremental.project.discovery import GENERIC_TEST
 from airflow_incremental.project.graph import Graph
 from airflow_incremental.project.node import Node
@@ -51,6 +52,7 @@ class NodeRenderer(ValueRenderer):
         super().__init__(render_context, node.environment, subject, project.library)
         self.context["target"].update(project.target)
         self.context |= {"project_name": project.graph.root.name, "context": _Lookup(self), GENERIC_TEST: self._test}
+        self.context["should_store_failures"] = lambda: settings.stored_as(node) is not None
 
     def _ref(self, *names: str, **version: Any) -> Any:
         refuse_version(names, version)

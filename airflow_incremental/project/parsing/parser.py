@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -24,6 +25,8 @@ from airflow_incremental.project.parsing.context import NodeRenderer, ProjectCon
 from airflow_incremental.project.parsing.table_names import TableNames
 from airflow_incremental.project.parsing.value_renderer import Placeholder
 from airflow_incremental.project.reading import jinja_scan
+
+log = logging.getLogger(__name__)
 
 # A ref() or a source(): whether it is a source, and its arguments.
 Call = tuple[bool, tuple[str, ...]]
@@ -164,13 +167,29 @@ class Parser:
         found = {call: graph.find(node, call[1], is_source=call[0]) for call in calls}
         parents = dict.fromkeys(filter(None, (node.owner, *found.values())))
         node.parents = [parent for parent in parents if parent.is_enabled]
-        if node.is_test and len(node.parents) < len(parents):
+        if node.is_test and node.owner and not node.owner.is_enabled:
             node.is_enabled = False
             return
+        if node.kind == "unit_test" and not node.owner:
+            cause = f"model at {node.place_of('model')} names nothing in the project."
+            self._skip(node, IncrementalError(cause), is_disabled=False)
         for (is_source, names), parent in found.items():
             # In a plain folder, source('a', 'b') needs no declaration.
             if not (parent.is_enabled if parent else is_source and graph.root.file is None):
-                raise graph.missing(node, names, is_source=is_source)
+                error = graph.missing(node, names, is_source=is_source)
+                if not node.is_test:
+                    raise error
+                self._skip(node, error, is_disabled=parent is not None)
+
+    def _skip(self, test: Node, error: IncrementalError, *, is_disabled: bool) -> None:
+        """Leave out a test of something that is not there. As in dbt, no flag makes an error of a disabled one."""
+        root, cause = self._project.graph.root, f"The test {test.name} is skipped: {error.cause}"
+        if not is_disabled:
+            root.flags.warn("NodeNotFoundOrDisabled", cause, "Correct the name, or remove the test.")
+        elif test.package is root and not root.flags.is_silenced("InvalidDisabledTargetInTestNode"):
+            # A package disables the parts of it that its vars leave out, and there is nothing to mend.
+            log.warning("%s", cause)
+        test.is_enabled = False
 
 
 @contextmanager

@@ -30,14 +30,18 @@ class TableNames:
             schema, table = (str(values.value(name, node.file.label)).strip() for name in written)
             node.schema, node.table = self._written(node, schema, False), self._written(node, table, False)
         elif node.is_built or node.kind == "seed":
-            config, quoting = node.config, self._root.section("quoting")
-            schema = config.get("target_schema") or self._generated(
-                node, "schema", self._default_schema(config.get("schema"))
-            )
-            table = self._generated(node, "alias", config.get("alias") or node.name)
-            is_dbt = self._root.file is not None
-            node.schema = self._written(node, str(schema), is_dbt and quoting.get("schema", True))
-            node.table = self._written(node, table, is_dbt and quoting.get("identifier", True))
+            self.generate(node)
+
+    def generate(self, node: Node) -> None:
+        """Name a table that the project writes, by its config and the project's macros."""
+        config, quoting = node.config, self._root.section("quoting")
+        schema = config.get("target_schema") or self._generated(
+            node, "schema", self._default_schema(config.get("schema"))
+        )
+        table = self._generated(node, "alias", config.get("alias") or node.name)
+        is_dbt = self._root.file is not None
+        node.schema = self._written(node, str(schema), is_dbt and quoting.get("schema", True))
+        node.table = self._written(node, table, is_dbt and quoting.get("identifier", True))
 
     def _default_schema(self, custom: Any, node: object = None) -> Any:
         if custom is None:

@@ -1,0 +1,29 @@
+"""How a test ended."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+Status = Literal["pass", "warn", "fail", "error"]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """
+    An entry of a test task's XCom.
+
+    :param detail: what failed, without any row data.
+    :param stored_in: the table or view with the failing rows, under ``store_failures``.
+    """
+
+    test: str
+    status: Status
+    failures: int | float = 0
+    detail: str = ""
+    stored_in: str | None = None
+    unique_id: str = ""
+
+    @property
+    def has_failed(self) -> bool:
+        return self.status in ("fail", "error")

@@ -1,0 +1,49 @@
+"""Keeping a test's failing rows as a table or a view."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from airflow_incremental.engine.history import store
+from airflow_incremental.engine.project_sql import ProjectSql
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.jinja.dbt.adapter import check_database
+from airflow_incremental.model.options import parse
+from airflow_incremental.postgres import catalog, locks
+from airflow_incremental.postgres.names import Relation
+from airflow_incremental.postgres.session import Session
+from airflow_incremental.postgres.tables import metadata, views
+from airflow_incremental.project.node import Node
+
+
+def prepare(sql: ProjectSql, test: Node) -> Relation:
+    """Find the place for a test's rows, and make its schema."""
+    session = sql.session
+    check_database(test.config.get("database"), sql.render_context.warehouse, test.name)
+    target = sql.render_context.locate(*sql.project.failures_of(test))
+    history = store.table_for(target)
+    if target == history or (store.exists(session, history) and store.last_success(session, target)):
+        raise IncrementalError(
+            f"its failures would replace {target.label}, which a model's runs have written.",
+            "Give the test another alias or schema.",
+        )
+    if not catalog.schema_exists(session, target.schema):
+        with session.transaction():
+            # The lock under which a model's first run makes the schema.
+            locks.lock_run(session, history, parse({}).lock_wait)
+            session.execute(f"create schema if not exists {target.schema}")
+    return target
+
+
+def replace(session: Session, target: Relation, kind: str, rows: str) -> None:
+    """Make the ``table`` or ``view`` anew. The last one's grants, comments and views stay."""
+    lock_wait, create = parse({}).lock_wait, f"create {kind} {target} as {rows}"
+    locks.lock_run(session, target, lock_wait)
+    old = catalog.inspect(session, target)
+    if old is None:
+        session.execute(create)
+        return
+    saved, drop = metadata.read(session, old.oid), f"drop {'view' if old.is_view else 'table'} {target}"
+    with views.set_aside(session, old, partial(views.dependents, session, old), drop, lock_wait):
+        session.execute(create)
+        metadata.restore(session, target, saved)

@@ -1,0 +1,39 @@
+"""``store_failures``: whether a test's rows are kept, and where."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.project import settings
+from airflow_incremental.project.node import Node
+from airflow_incremental.project.parsing.context import ProjectContext
+from airflow_incremental.project.parsing.table_names import TableNames
+
+_AUDIT_SCHEMA = "dbt_test__audit"
+
+
+def place_of(project: ProjectContext, test: Node) -> tuple[str, str]:
+    """The schema and the table for a test's rows. They are replaced on each run, so they must be nothing else's."""
+    named = _named(project, test)
+    for node in project.graph.declared:
+        if node.table and node.folded_name == named.folded_name:
+            raise IncrementalError(
+                f"its failures would replace {node.target}, which {node.file.label} defines.",
+                f"Give the test at {test.place_of('store_failures')} another alias or schema.",
+            )
+    return named.schema, named.table
+
+
+def views_among(project: ProjectContext, nodes: Iterable[Node]) -> list[tuple[str, str]]:
+    tests = (_named(project, node) for node in nodes if node.kind == "test" and settings.stored_as(node) == "view")
+    return [(test.schema, test.table) for test in tests]
+
+
+def _named(project: ProjectContext, test: Node) -> Node:
+    # In a plain folder a schema gets no prefix, and every target would share this one.
+    schema = _AUDIT_SCHEMA if project.graph.root.file else f"{project.target['schema']}_{_AUDIT_SCHEMA}"
+    named = replace(test, config={"schema": schema, **test.config})
+    TableNames(project).generate(named)
+    return named
