@@ -13,6 +13,7 @@ from airflow_incremental.engine.result import Mode
 from airflow_incremental.engine.sources import lineage
 from airflow_incremental.engine.sources.base import Source
 from airflow_incremental.engine.sources.local import Local
+from airflow_incremental.engine.sources.seed import Seed
 from airflow_incremental.engine.sources.warehouse import SessionWarehouse
 from airflow_incremental.engine.task import Task
 from airflow_incremental.model.jinja.rendering import Rendered
@@ -52,7 +53,7 @@ class Decision:
     :param is_incremental: the run builds on the stored rows.
     :param rebuild_key: the request to rebuild that this run serves, or that an earlier one served.
     :param applied_once: running this task instance again would append the same rows again.
-    :param already_applied: there is nothing to do, since it has appended them before.
+    :param already_applied: there is nothing to do, since it has appended them before, or the seed is unchanged.
     """
 
     mode: Mode
@@ -119,7 +120,8 @@ class Run:
                 lambda conn_id: remote(conn_id).quoting,
             )
             log.result.target = model.target.label
-            source = remote(model.source_conn_id) if model.source_conn_id else Local(session)
+            local = Seed(session, model.seed, log) if model.seed else Local(session)
+            source = remote(model.source_conn_id) if model.source_conn_id else local
             yield cls(connections, session, source, model, model.target, log, task)
 
     @property

@@ -15,7 +15,7 @@ from airflow_incremental.engine.history import aim, store
 from airflow_incremental.engine.planning import default_append, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
-from airflow_incremental.engine.scopes.base import MAX_TRIES, NoRows, Scope, State, Unit
+from airflow_incremental.engine.scopes.base import MAX_TRIES, Scope, State, Unit
 from airflow_incremental.engine.table import freshness, grants, hooks
 from airflow_incremental.errors import IncrementalError, prefaced
 from airflow_incremental.postgres import deadlocks, locks, planner
@@ -125,7 +125,7 @@ def _discarded(run: Run, again: Unit) -> Unit:
 
 def _first_scope(run: Run, lock: RunLock) -> Scope:
     decision = mode.decide_after_hooks(run)
-    scope = NoRows(run, decision, lock) if decision.already_applied else scopes.choose(run, decision, lock)
+    scope = (scopes.idle if decision.already_applied else scopes.choose)(run, decision, lock)
     default_append.check(scope)
     run.log.is_incremental = scope.decision.is_incremental
     return scope
@@ -141,10 +141,10 @@ def _record(scope: Scope, counts: Counts, state: State, note: str | None) -> Non
         store.record_progress(run, state.resume, note)
         return
     freshness.measure(run, decision)
+    grants.apply(run)
     if decision.already_applied:
         made = hooks.made_earlier(run)
     else:
-        grants.apply(run)
         returned = scope.query.columns if scope.has_rows else None
         made = hooks.run_post_hooks(run, incremental=decision.is_incremental, returned=returned)
     store.record_success(run, store.Entry(state.resume, made, decision.rebuild_key, decision.applied_once), note)

@@ -99,6 +99,13 @@ class Model:
         if has_moved or (first.context["model"].batch_used and not self._any_window):
             self._read_config(self._any_window)
         conflicts.check(self.options)
+        self.seed = self._namespace.seed()
+        if self.options.materialized == "seed" and not self.seed:
+            raise IncrementalError(
+                "only a CSV file among a project's seeds can be a seed.", "Use materialized='table'."
+            )
+        # Taken before any row is read, so that a file which is replaced during the run is loaded again.
+        self.seed_digest = self.seed.digest() if self.seed else None
 
     @property
     def target(self) -> Relation:

@@ -11,6 +11,7 @@ from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Rendering, Subject
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.options import combine
+from airflow_incremental.model.seeds.file import SeedFile
 
 
 class Namespace:
@@ -27,6 +28,10 @@ class Namespace:
     def settings(self, config: Config, arguments: Mapping[str, Any]) -> dict[str, Any]:
         """The model's options, unparsed."""
         return combine(config.settings, arguments)
+
+    def seed(self) -> SeedFile | None:
+        """The file that gives the model's rows, if it is a project's seed."""
+        return None
 
     def templates(self, template: Template) -> list[Template]:
         """The template, and every other that could have a part in its SQL."""

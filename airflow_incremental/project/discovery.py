@@ -13,6 +13,7 @@ from jinja2 import Environment
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
 from airflow_incremental.model.options.values import sql_items
+from airflow_incremental.model.seeds.file import SEED_QUERY
 from airflow_incremental.postgres.names import MAX_NAME_BYTES
 from airflow_incremental.project.node import GenericTest, Kind, Node
 from airflow_incremental.project.reading import jinja_scan
@@ -59,7 +60,9 @@ class Discovery:
             elif file.suffix == "sql":
                 yield from self._of_sql(package, file)
         yield from (
-            self._node("seed", file.stem, package, file) for file in package.files("seed") if file.suffix == "csv"
+            self._node("seed", file.stem, package, file, source=SEED_QUERY)
+            for file in package.files("seed")
+            if file.suffix == "csv"
         )
         for file in package.files("test") if self._with_tests else ():
             if file.suffix == "sql" and not is_generic_test(file) and file.folders[:1] != ("fixtures",):

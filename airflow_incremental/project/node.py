@@ -92,7 +92,7 @@ class Node:
     @property
     def is_built(self) -> bool:
         """Whether a run makes a table or a view of it."""
-        return self.kind in ("model", "snapshot") and not self.is_ephemeral
+        return self.kind in ("model", "snapshot", "seed") and not self.is_ephemeral
 
     @property
     def is_test(self) -> bool:

@@ -85,7 +85,7 @@ class Project:
         Parser(self._context).parse()
         self.nodes = self._graph.ordered()
         self._refuse_shared_tables()
-        if not any(node.kind in ("model", "snapshot") for node in self._graph.declared):
+        if not any(node.kind in ("model", "snapshot", "seed") for node in self._graph.declared):
             raise IncrementalError(f"{path} has no models.", f"Give the folder of your models or of {PROJECT_FILE}.")
 
     def __deepcopy__(self, memo: object) -> Project:
@@ -163,7 +163,7 @@ class Project:
     def _refuse_shared_tables(self) -> None:
         builders: dict[tuple[str, ...], Node] = {}
         for node in self.nodes:
-            if (node.is_built or node.kind == "seed") and node.table:
+            if node.is_built and node.table:
                 other = builders.setdefault(node.folded_name, node)
                 if other is not node:
                     raise IncrementalError(

@@ -19,10 +19,13 @@ TEST_KEYS = ("severity", "where", "limit", "warn_if", "error_if", "fail_calc", "
 UNSUPPORTED_KEYS = ("contract", "sql_header")
 
 _MATERIALIZATIONS = ("view", "table", "incremental", "snapshot", "ephemeral")
+# The others are for queries, and reach a seed only by being meant for all models.
+SEED_OPTIONS = (*HOOKS, "grants", "indexes", "unlogged", "checks", "full_refresh", "lock_wait", "take_over", "vars")
 _WAYS_TO_STORE = ("table", "view", "ephemeral")
 # What dbt-postgres reads past, beyond the keys that do nothing for any model here.
 _IGNORED_KEYS = frozenset(
     """on_configuration_change column_types static_analysis packages python_version submission_method
+    delimiter quote_columns
     table_format table_type format catalog catalog_name external_volume base_location_root base_location_subpath
     target_lag refresh_mode initialize row_access_policy table_tag snowflake_initialization_warehouse partitioned_by
     bucketed_by bucket_count s3_data_dir s3_data_naming write_compression table_properties properties options engine
@@ -57,7 +60,7 @@ def merged(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
                 for privilege, roles in value.items():
                     name = str(privilege).lstrip("+")
                     grants[name] = [*(grants.get(name, ()) if name != privilege else ()), *_as_list(roles)]
-            elif key in ("meta", "quoting", "contract"):
+            elif key in ("meta", "quoting", "contract", "column_types"):
                 config[key] = {**(config.get(key) or {}), **value}
             else:
                 config[key] = value
@@ -77,7 +80,7 @@ def refuse_unsupported(node: Node, config: Mapping[str, Any]) -> None:
         remedy = did_you_mean(str(way), _WAYS_TO_STORE)
         raise node.unsupported(f"store_failures_as={way!r}", "store_failures_as", remedy)
     materialized = config.get("materialized")
-    if not node.is_test and materialized not in (None, *_MATERIALIZATIONS):
+    if not node.is_test and node.kind != "seed" and materialized not in (None, *_MATERIALIZATIONS):
         remedy = did_you_mean(str(materialized), _MATERIALIZATIONS)
         raise node.unsupported(f"materialized={materialized!r}", str(materialized), remedy)
 

@@ -61,8 +61,12 @@ def arrange(nodes: Sequence[Node], selected: set[Node]) -> list[Step]:
 
     # What a reader of each node waits for. Ephemeral and unselected nodes hand on what they would wait for.
     done: dict[Node, set[Step]] = {}
+    # Many projects read their seeds as sources, and count on `dbt seed` having run first.
+    seeds = {node.folded_name: own for node, own in built.items() if node.kind == "seed"}
     for node in nodes:
         waits = {each for parent in node.parents for each in done[parent]}
+        if seeds and node.kind == "source" and node.folded_name in seeds:
+            waits.add(seeds[node.folded_name])
         for own in filter(None, (unit_tests_of.get(node), built.get(node), tests_of.get(node))):
             own.after, waits = waits, {own}
         done[node] = waits

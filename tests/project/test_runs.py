@@ -64,7 +64,6 @@ def test_dbt_s_defaults_and_the_options_that_it_ignores(db, build):
 
 
 def test_macros_packages_vars_and_seeds(db, build):
-    db.execute("create schema dw; create table dw.rates as select 7 as rate")
     files = {
         "dbt_project.yml": "name: shop\nvars: {a: root, b: root, kit: {c: scoped}, rates: \"{{ ref('rates') }}\"}",
         "seeds/rates.csv": "rate\n7",

@@ -48,11 +48,13 @@ def describe_run(run: Run) -> DryRun:
     with _looking(run):
         decision = mode.decide(run)
     found = DryRun(run.target.label, decision.mode, decision.reason)
-    if run.options.pre_hook:
+    if run.options.pre_hook and not decision.already_applied:
         found.warnings.append("pre_hook was not run, so whatever it makes or changes is not taken into account.")
     try:
         with _looking(run) as lock:
             aim.check(run)
+            if decision.already_applied:
+                return found
             scope = scopes.choose(run, decision, lock)
             default_append.check(scope)
             found.mode, found.reason = scope.decision.mode, scope.decision.reason

@@ -8,7 +8,7 @@ from airflow_incremental.engine import strategies
 from airflow_incremental.engine.context import Decision, Run
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.planning import claims
-from airflow_incremental.engine.table import hooks
+from airflow_incremental.engine.table import hooks, seed_state
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.postgres import catalog
@@ -49,6 +49,11 @@ def _by_target(run: Run, may_rebuild: bool) -> Decision:
     claim = run.model.definition.claim
     if claim and may_rebuild and claims.is_taken_over(run, claim, existing) and can_rebuild:
         return Decision("full_refresh", "the table is taken over", existing, rebuild_key)
+    if (seed := run.model.seed) and existing.is_table:
+        if reason := seed_state.why_load(run):
+            return Decision("full_refresh", reason, existing)
+        reason = f"the table has the rows of {seed.label}: nothing to do"
+        return Decision("incremental", reason, existing, already_applied=True)
     if not options.keeps_rows:
         return Decision("full_refresh", f"the model is materialized as a {options.materialized}", existing)
     if existing.is_view:

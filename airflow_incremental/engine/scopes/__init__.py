@@ -8,9 +8,10 @@ from dataclasses import replace
 from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.scopes.auto import AffectedRows
 from airflow_incremental.engine.scopes.backfill import BackfillWindow
-from airflow_incremental.engine.scopes.base import Scope, ViewDefinition
+from airflow_incremental.engine.scopes.base import NoRows, Scope, ViewDefinition
 from airflow_incremental.engine.scopes.batches import DueBatches
 from airflow_incremental.engine.scopes.remote_auto import DifferingParts
+from airflow_incremental.engine.scopes.seed import SeedRows, UnchangedSeed
 from airflow_incremental.engine.scopes.watermark import SinceWatermark
 from airflow_incremental.engine.table import partitions
 from airflow_incremental.errors import IncrementalError
@@ -40,6 +41,11 @@ def choose(run: Run, decision: Decision, lock: RunLock, kind: Kind | None = None
     return scope
 
 
+def idle(run: Run, decision: Decision, lock: RunLock) -> Scope:
+    """The scope of a run that has nothing to do."""
+    return (UnchangedSeed if run.model.seed else NoRows)(run, decision, lock)
+
+
 def first_lock_part(options: Options) -> str | None:
     """The part of the target that a run locks first. Listing its batches need not wait for those of other runs."""
     may_alter = options.pre_hook or options.full_refresh or options.on_schema_change == "full_refresh"
@@ -50,6 +56,8 @@ def _kind(run: Run, decision: Decision) -> Kind:
     options = run.options
     if options.materialized == "view":
         return ViewDefinition
+    if run.model.seed:
+        return SeedRows
     if options.strategy == "microbatch":
         return DueBatches
     if options.strategy == "auto":

@@ -15,6 +15,7 @@ from airflow_incremental.model.options import values
 from airflow_incremental.model.options.values import Distinct, Lowered, Text, Texts, read_flag
 from airflow_incremental.model.windows import BatchSize, Grid, Unit, read_moment, read_zone
 
+Materialization = Literal["incremental", "table", "view", "snapshot", "seed"]
 Strategy = Literal["append", "merge", "delete+insert", "microbatch", "auto"]
 OnSchemaChange = Literal["ignore", "fail", "append_new_columns", "sync_all_columns", "full_refresh"]
 Privilege = Literal["select", "insert", "update", "delete", "truncate", "references", "trigger"]
@@ -106,7 +107,7 @@ class FreshnessOption(_Strict):
 
 
 class Options(_Strict):
-    materialized: Annotated[Literal["incremental", "table", "view", "snapshot"], Lowered] = "incremental"
+    materialized: Annotated[Materialization, Lowered] = "incremental"
     incremental_strategy: Annotated[Strategy | None, Lowered] = None
     unique_key: Distinct = []
     checkpoint_column: Text | None = None

@@ -96,6 +96,8 @@ RULES = {
     "table": Rule(
         refuses={**_NO_SNAPSHOT, **_NO_INCREMENTAL}, conflicts=(_SCHEMA_FAILS, _PROTECTED), dbt_ignores=_DBT_STATEFUL
     ),
+    # A project hands a seed only the options that it has a use for.
+    "seed": Rule(),
     "incremental": Rule(refuses=_NO_SNAPSHOT, hard_deletes=("delete", "mark"), dbt_ignores=_SNAPSHOT),
     "snapshot": Rule(
         needs=("unique_key", "strategy"),

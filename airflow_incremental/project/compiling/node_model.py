@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from jinja2 import Undefined
@@ -17,6 +18,7 @@ from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, S
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.namespace import Namespace
 from airflow_incremental.model.options import OPTION_NAMES, conflicts, parse
+from airflow_incremental.model.seeds.file import SeedFile
 from airflow_incremental.project import settings
 from airflow_incremental.project.compiling import stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
@@ -60,6 +62,7 @@ class NodeNamespace(Namespace):
         node = self._node
         known = {key: value for key, value in node.config.items() if not _is_unknown(value)}
         options = self._options(known, arguments)
+        self.seed()
         try:
             parsed = parse(options)
             if len(known) == len(node.config):
@@ -69,6 +72,16 @@ class NodeNamespace(Namespace):
         except IncrementalError as error:
             named = [word for word in re.findall(r"\w+", error.cause) if word in OPTION_NAMES]
             error.cause = f"{node.place_of(named[0]) if named else node.file.label}: {error.cause}"
+            raise
+
+    def seed(self) -> SeedFile | None:
+        node = self._node
+        if node.kind != "seed":
+            return None
+        try:
+            return SeedFile.configured(Path(node.file.path), node.file.label, node.config)
+        except IncrementalError as error:
+            error.cause = f"{node.place_of(error.cause.split()[0])}: {error.cause}"
             raise
 
     def templates(self, template: Template) -> list[Template]:
@@ -95,6 +108,8 @@ class NodeNamespace(Namespace):
             # Meant for all models, it would replace the history with the current rows.
             arguments = {**arguments, "materialized": None}
         options = settings.options_of(self._node, config, arguments, lambda key: key in self._project.own_keys)
+        if self._node.kind == "seed":
+            return {**{key: options[key] for key in settings.SEED_OPTIONS if key in options}, "materialized": "seed"}
         options = settings.as_dbt_reads(options) if self._project.graph.root.file else options
         return settings.table_as_auto(options) if self._auto else options
 

@@ -72,11 +72,11 @@ class ConfigLayers:
         outer = self._folders(self._root, node) if node.package is not self._root else []
         forced = [self._overrides[key] for key in self.overriding(node.name)] if node.kind != "source" else []
         is_snapshot = node.kind == "snapshot" or any(call.get("materialized") == "snapshot" for call in calls)
-        snapshot = [{"materialized": "snapshot"}] * is_snapshot
+        fixed = [{"materialized": "snapshot"}] * is_snapshot + [{"materialized": "seed"}] * (node.kind == "seed")
         default = (
             {"materialized": "view" if self._root.file else Default("incremental")} if node.kind == "model" else {}
         )
-        return default | merged([*self._folders(node.package, node), *own, *outer, *forced, *snapshot])
+        return default | merged([*self._folders(node.package, node), *own, *outer, *forced, *fixed])
 
     def renderer(self, variables: Mapping[str, Any], library: Library, **facts: Any) -> ValueRenderer:
         """Make a renderer for values that belong to no model."""

@@ -29,7 +29,7 @@ class TableNames:
             )
             schema, table = (str(values.value(name, node.file.label)).strip() for name in written)
             node.schema, node.table = self._written(node, schema, False), self._written(node, table, False)
-        elif node.is_built or node.kind == "seed":
+        elif node.is_built:
             self.generate(node)
 
     def generate(self, node: Node) -> None:

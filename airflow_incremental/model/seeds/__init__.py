@@ -1,0 +1,1 @@
+"""Seeds: reading a CSV file as dbt does."""
