@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from datetime import date
 from itertools import count
 from typing import Any
 
@@ -40,18 +41,18 @@ class Fixtures:
         if fixture.rows is None and fixture.sql is None:
             return table
         if table not in self._made:
-            made = self.load(fixture, {} if fixture.rows is None else self._columns_of(table, fixture))
+            made = self.load(fixture, {} if fixture.rows is None else self._columns_of(table, fixture), table.name)
             # Under its real name, a macro finds the table's columns in the catalog.
             schema = self._session.value("select pg_my_temp_schema()::regnamespace::text")
             self._made[table] = TableReference(table.database, schema, made.name.text, "table")
         return self._made[table]
 
-    def load(self, fixture: Fixture, columns: Columns) -> Relation:
+    def load(self, fixture: Fixture, columns: Columns, name: object) -> Relation:
         """Make a table of a fixture's SQL, or of its rows with NULL in the ``columns`` that they leave out."""
         with prefaced(fixture.label), values_shown():
             if fixture.rows is None:
-                return self.create("table", self._test.sql_of(fixture))
-            table, typed = self._new_name(), {name: _unlimited(column) for name, column in columns.items()}
+                return self.create("table", self._test.sql_of(fixture), name)
+            table, typed = self._new_name(name), {each.name: _unlimited(each) for each in columns.values()}
             definitions = commas(f"{name} {column.type_sql}" for name, column in typed.items())
             self._session.execute(f"create temporary table {table} ({definitions})")
             rows = [{column_named(key, columns): value for key, value in row.items()} for row in fixture.rows]
@@ -60,8 +61,8 @@ class Fixtures:
                 self._session.execute(f"insert into {table} values {commas(f'({each})' for each in values)}")
             return table
 
-    def create(self, kind: str, query: Rendered) -> Relation:
-        relation = self._new_name()
+    def create(self, kind: str, query: Rendered, name: object = "query") -> Relation:
+        relation = self._new_name(name)
         with user_sql.ending_with(query, f"create temporary {kind} {relation} as") as statement:
             self._session.execute(statement)
         return relation
@@ -83,8 +84,10 @@ class Fixtures:
             )
         return stored
 
-    def _new_name(self) -> Relation:
-        return temporary(f"unit_{next(self._numbers)}")
+    def _new_name(self, name: object) -> Relation:
+        """A name by which a reader of the logged SQL can tell the input."""
+        whole = temporary(f"{next(self._numbers)}_{name}")
+        return replace(whole, name=cut(whole.name))
 
 
 def column_named(written: object, columns: Columns) -> Name:
@@ -128,5 +131,5 @@ def _value(value: Any, type: ColumnType) -> str:
     elif isinstance(value, int) or (isinstance(value, float) and math.isfinite(value)):
         written = repr(value)
     else:
-        written = literal(str(value))
+        written = literal(value.isoformat() if isinstance(value, date) else str(value))
     return f"cast({written} as {type})"

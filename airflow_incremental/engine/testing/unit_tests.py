@@ -33,7 +33,7 @@ def judge(sql: ProjectSql, node: Node) -> Outcome:
         query = test.query(fixtures.stand_in, fixtures.stand_in(test.this) if test.this in test.given else None)
         actual = fixtures.create("view", query)
         columns = catalog.columns_of(session, actual)
-        expected = fixtures.load(test.expected, columns)
+        expected = fixtures.load(test.expected, columns, "expected")
         if test.expected.rows is None:
             with prefaced(test.expected.label):
                 returned = catalog.columns_of(session, expected)
