@@ -10,6 +10,7 @@ from airflow_incremental.cli.models import TerminalHook
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.internals import suppress_logs_and_warning
 from airflow_incremental.operators.project import ProjectFreshnessOperator
+from airflow_incremental.operators.reports import InMemory
 
 # A model that cannot run is no obstacle here.
 _NO_MODELS = ("resource_type:model", "resource_type:snapshot", "resource_type:seed")
@@ -37,7 +38,7 @@ def _check(args: Namespace) -> tuple[list[Row], list[str]]:
     rows, failures = list[Row](), []
     for task in checks:
         try:
-            task.run_with(TerminalHook(task.conn_id), loading.rendered(task, dag_run)[1])
+            task.run_with(TerminalHook(task.conn_id), InMemory().put_into(loading.rendered(task, dag_run)[1]))
         except IncrementalError as error:
             failures.append(str(error))
         rows += [

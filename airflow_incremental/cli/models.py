@@ -17,6 +17,7 @@ from airflow_incremental.hooks.incremental import IncrementalHook
 from airflow_incremental.internals import suppress_logs_and_warning
 from airflow_incremental.model.model import Definition
 from airflow_incremental.model.windows import Backfill
+from airflow_incremental.operators import reports
 from airflow_incremental.operators.project import ProjectModelOperator, ProjectSqlOperator
 from airflow_incremental.postgres.names import readings, split_table
 
@@ -122,7 +123,7 @@ def _run_folder(args: Namespace) -> tuple[list[Row], dict[str, str]]:
     """Run a folder's tasks, and return results and errors. As in a DAG run, a failure stops only what is downstream."""
     _check(args)
     tasks, dag_run = loading.folder_tasks(args)
-    results, failed = [], dict[str, str]()
+    results, failed, kept = [], dict[str, str](), reports.InMemory(args.full_refresh)
     for task in tasks:
         if not isinstance(task, ProjectModelOperator | ProjectSqlOperator):
             continue
@@ -130,10 +131,13 @@ def _run_folder(args: Namespace) -> tuple[list[Row], dict[str, str]]:
             failed[task.task_id] = f"{task.task_id}: skipped"
             continue
         try:
+            own, context = loading.rendered(task, dag_run)
             if isinstance(task, ProjectModelOperator):
-                results.append(_work_on(*loading.define(task, dag_run), args, _materialize))
+                with reports.reporting(task, kept.put_into(context)) as (context, report):
+                    report.returned = _work_on(own.conn_id, own.define(context), args, _materialize)
+                results.append(report.returned)
             else:
-                task.run_with(TerminalHook(task.conn_id), loading.rendered(task, dag_run)[1])
+                task.run_with(TerminalHook(task.conn_id), kept.put_into(context))
         except IncrementalError as error:
             failed[task.task_id] = str(error)
     return results, failed

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any
 
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.log import RunLog
+from airflow_incremental.engine.sources.warehouse import SessionWarehouse
 from airflow_incremental.errors import about
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
 from airflow_incremental.model.options import parse
@@ -25,6 +27,11 @@ class ProjectSql:
     render_context: RenderContext
     log: RunLog
 
+    def render(self, node: Node, **names: Any) -> Rendered:
+        """Render a data test or a hook, whose template may commit what it writes, as in dbt."""
+        warehouse = SessionWarehouse(self.session, self.render_context.connection["name"], may_commit=True)
+        return self.project.render(node, replace(self.render_context, warehouse=warehouse), **names)
+
     def operate(self, key: str, models: Sequence[Node]) -> None:
         """
         Run the hooks under ``on-run-start`` or ``on-run-end``. As in dbt, each commits by itself.
@@ -36,13 +43,17 @@ class ProjectSql:
             store.ensure(self.session, target, parse({}).lock_wait)
         schemas = [target.schema.text for target in targets]
         pairs = [(self.render_context.connection["database"], schema) for schema in schemas]
+        # At the end they are those in which something was built, which the template works out from the results.
+        names = {"schemas": schemas, "database_schemas": pairs} if key == "on-run-start" else {}
         for node in self.project.operations(key):
             with about(key), self.log.step(key):
-                hook = self.project.render(node, self.render_context, schemas=schemas, database_schemas=pairs)
+                hook = self.render(node, **names)
                 if lexer.statements(hook.sql):
                     self.log.sql(key, hook.sql)
                     with located(hook, 0):
                         self.session.execute(hook.sql)
+                # It may have begun a transaction and left it open.
+                self.session.execute("commit")
 
 
 @contextmanager

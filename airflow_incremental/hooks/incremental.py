@@ -179,14 +179,16 @@ class IncrementalHook(BaseHook):
             return lineage.tables_read(session, self.compiled_sql)
 
     @contextmanager
-    def project_sql(self, project: Project, context: Mapping[str, Any]) -> Iterator[ProjectSql]:
+    def project_sql(
+        self, project: Project, context: Mapping[str, Any], *, full_refresh: bool = False
+    ) -> Iterator[ProjectSql]:
         """A connection for a project's tests and hooks."""
         log = RunLog("", self.log, secrets.hidden)
         with self._session() as session:
             session.database.on_wait = log.progress
             warehouse = SessionWarehouse(session, self.conn_id)
             rendering = RenderContext(warehouse.connection, cache(warehouse.locate), context, secrets.mask, warehouse)
-            yield ProjectSql(project, session, rendering, log)
+            yield ProjectSql(project, session, replace(rendering, full_refresh=full_refresh), log)
 
     @contextmanager
     def schema_copy(self, replication: Replication) -> Iterator[SchemaCopy]:

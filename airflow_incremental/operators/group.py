@@ -15,7 +15,7 @@ from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.hooks import secrets
 from airflow_incremental.model.options import OPTION_NAMES, is_inert
 from airflow_incremental.model.options.values import read_flag
-from airflow_incremental.operators import params
+from airflow_incremental.operators import params, reports
 from airflow_incremental.operators.project import (
     ProjectFreshnessOperator,
     ProjectHookOperator,
@@ -106,13 +106,18 @@ class IncrementalTaskGroup(TaskGroup):
         common = {**common, "nodes": [step.subject for step in steps if not step.tests]}
         if project.operations("on-run-start"):
             roots = list(self.get_roots())
-            ProjectHookOperator(task_id="on_run_start", key="on-run-start", **common).set_downstream(roots)
+            ProjectHookOperator(task_id=reports.START, key="on-run-start", **common).set_downstream(roots)
         if project.operations("on-run-end"):
-            leaves = list(self.get_leaves())
-            end = ProjectHookOperator(task_id="on_run_end", key="on-run-end", trigger_rule="all_done", **common)
-            end.set_upstream(leaves)
+            leaves, last = list(self.get_leaves()), [task for task in self if not _is_awaited(task)]
+            end = ProjectHookOperator(task_id=reports.END, key="on-run-end", trigger_rule="all_done", **common)
+            end.set_upstream(last)
             # As in dbt, the hooks run after a failure too. Were they the last task, their success would hide it.
             EmptyOperator(task_id="all_succeeded", dag=self.dag, task_group=self).set_upstream([*leaves, end])
+
+
+def _is_awaited(task: Any) -> bool:
+    """Whether a later task ends only after it. One with several upstream tasks gives up as soon as any has failed."""
+    return any(len(each.upstream_task_ids) == 1 and each.trigger_rule == "all_success" for each in task.downstream_list)
 
 
 def _task(step: Step, common: Mapping[str, Any], given: Mapping[str, Any]) -> BaseOperator:

@@ -10,9 +10,10 @@ from airflow.sdk import Context
 
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.model.model import Definition
-from airflow_incremental.operators import params
+from airflow_incremental.operators import params, reports
 from airflow_incremental.operators.incremental import IncrementalOperator, known_at_parse_time
 from airflow_incremental.operators.task import CancellableOperator, failing_clearly, with_start
+from airflow_incremental.project.invocation.report import Report
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.project import Project
 
@@ -33,6 +34,15 @@ class ProjectModelOperator(IncrementalOperator):
     def define(self, context: Mapping[str, Any], rendered: Mapping[str, Any] | None = None) -> Definition:
         asked = super().define(context, rendered)
         return replace(asked, template=self.node.template, namespace=self.project.namespace(self.node, auto=self.auto))
+
+    @property
+    def reported_nodes(self) -> Sequence[Node]:
+        return [self.node]
+
+    def _load(self, context: Context) -> dict[str, Any]:
+        with reports.reporting(self, context) as (context, report):
+            figures = report.returned = super()._load(context)
+        return figures
 
     def prepare_template(self) -> None:
         """Declare the params. Airflow calls this once the whole DAG file has run, which may have replaced them."""
@@ -56,18 +66,25 @@ class ProjectSqlOperator(CancellableOperator):
     def __init__(self, *, conn_id: str, project: Project, nodes: Sequence[Node], **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.conn_id = conn_id
-        self._project = project
+        self.project = project
         self._nodes = nodes
+
+    @property
+    def reported_nodes(self) -> Sequence[Node]:
+        """Those that have an entry in dbt's ``results``."""
+        return [node for node in self._nodes if node.is_test]
 
     def execute(self, context: Context) -> None:
         with failing_clearly(self.task_id), self.hook_for(self.conn_id) as hook:
             self.run_with(hook, context)
 
     def run_with(self, hook: IncrementalHook, context: Context) -> None:
-        with about(self.task_id), hook.project_sql(self._project, with_start(context)) as sql:
-            self._run(sql)
+        with about(self.task_id), reports.reporting(self, context) as (context, report):
+            is_rebuild = reports.is_full_refresh(self, context)
+            with hook.project_sql(self.project, with_start(context), full_refresh=is_rebuild) as sql:
+                self._run(sql, report)
 
-    def _run(self, sql: ProjectSql) -> None:
+    def _run(self, sql: ProjectSql, report: Report) -> None:
         raise NotImplementedError
 
 
@@ -99,12 +116,12 @@ class ProjectTestOperator(ProjectSqlOperator):
             # A failed task returns nothing, yet that is when the outcomes are wanted most.
             context["ti"].xcom_push(key="return_value", value=list(self.outcomes))
 
-    def _run(self, sql: ProjectSql) -> None:
+    def _run(self, sql: ProjectSql, report: Report) -> None:
         # It needs the database driver, which parsing a DAG has no use for.
         from airflow_incremental.engine.testing.run import judge_all
 
         outcomes = judge_all(sql, self._nodes)
-        self.outcomes = list(map(asdict, outcomes))
+        self.outcomes = report.returned = list(map(asdict, outcomes))
         if failed := [f"{each.test}: {each.detail}" for each in outcomes if each.has_failed]:
             summary = f"{len(failed)} of {len(outcomes)} {self._noun} failed."
             raise IncrementalError("\n".join([summary, *failed]), self._remedy)
@@ -141,5 +158,5 @@ class ProjectHookOperator(ProjectSqlOperator):
         super().__init__(**kwargs)
         self._key = key
 
-    def _run(self, sql: ProjectSql) -> None:
+    def _run(self, sql: ProjectSql, report: Report) -> None:
         sql.operate(self._key, self._nodes)

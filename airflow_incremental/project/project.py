@@ -13,12 +13,13 @@ from typing import Any
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
 
+from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError, about, did_you_mean
 from airflow_incremental.model.jinja import limits
 from airflow_incremental.model.jinja.dbt.environment import DbtUndefined, configure
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.macros import Library
-from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Subject
+from airflow_incremental.model.jinja.rendering import ARGUMENTS, RenderContext, Rendered, Subject
 from airflow_incremental.project import selection, settings, source_freshness, steps
 from airflow_incremental.project.compiling import load_times, stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
@@ -26,6 +27,7 @@ from airflow_incremental.project.compiling.node_model import NodeNamespace
 from airflow_incremental.project.compiling.unit_test import UnitTest
 from airflow_incremental.project.discovery import Discovery
 from airflow_incremental.project.graph import Graph, reach
+from airflow_incremental.project.invocation import results
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.config_layers import ConfigLayers
 from airflow_incremental.project.parsing.context import ProjectContext
@@ -76,7 +78,10 @@ class Project:
         environment.filters.update(jinja_filters or {})
         configure(environment, DbtUndefined if root.file else jinja2.StrictUndefined)
         library = Library(root.name, {each.name: each.macros(environment) for each in packages}, _search_orders(root))
-        target = {"type": "postgres", **target}
+        profile = root.settings.get("profile") or root.name
+        target = {"type": "postgres", "profile_name": profile, "threads": 1, **target}
+        self._arguments: dict[str, Any] = {"which": "build" if tests else "run", "vars": dict(variables or {})}
+        environment.globals[ARGUMENTS] = self._arguments
         self.identity = (path, target["name"], target["schema"])
         self._graph = Graph(root, Discovery(environment, self.flags, with_tests=tests).nodes(packages))
         self._layers = ConfigLayers(root, environment, target, variables or {}, overrides or {}, on_env_var)
@@ -95,6 +100,8 @@ class Project:
     def steps(self, select: selection.Selectors = None, exclude: selection.Selectors = None) -> list[Step]:
         """What to run, in order. Fails if any of it cannot run."""
         selected = selection.select(self._graph, select, exclude)
+        self._context.selected.update(node for node in selected if node.kind not in ("source", "operation"))
+        self._arguments |= {"select": _words(select), "exclude": _words(exclude)}
         running = [node for node in selected if node.is_built or node.is_test]
         needed = reach(running, lambda node: [each for each in node.parents if each.is_ephemeral or not each.table])
         for node in self.nodes:
@@ -109,9 +116,16 @@ class Project:
         return steps.by_source([node for node in limited if node in selected])
 
     def operations(self, key: str) -> list[Node]:
-        """The hooks under ``on-run-start`` or ``on-run-end``: those of the packages, then the project's own."""
+        """The hooks under ``on-run-start`` or ``on-run-end``: as in dbt, the project's own come first."""
         found = [node for node in self._graph.declared if node.kind == "operation" and node.name == key]
-        return sorted((node for node in found if node.is_enabled), key=lambda node: node.package is self._graph.root)
+        return sorted(
+            (node for node in found if node.is_enabled), key=lambda node: node.package is not self._graph.root
+        )
+
+    @cached_property
+    def reads_results(self) -> bool:
+        """Whether an ``on-run-end`` hook may ask what the other tasks did."""
+        return results.are_read(self.operations("on-run-end"), self._context.library)
 
     def overriding(self, node: Node) -> list[str]:
         return self._layers.overriding(node.name)
@@ -170,6 +184,10 @@ class Project:
                         f"{other.file.label} and {node.file.label} would both be {node.target}.",
                         "Give one of them another alias or schema.",
                     )
+
+
+def _words(selectors: selection.Selectors) -> list[str]:
+    return selectors.split() if isinstance(selectors, str) else list(selectors or ())
 
 
 def _search_orders(root: Package) -> dict[str, list[str]]:

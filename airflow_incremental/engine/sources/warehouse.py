@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
+from psycopg2.extensions import TRANSACTION_STATUS_IDLE
+
 from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import TEMPORARY, Answer
@@ -29,6 +31,7 @@ class SessionWarehouse:
     def __init__(self, session: Session, name: str, *, may_commit: bool = False) -> None:
         info = session.info
         self._may_commit = may_commit
+        self._has_begun = False
         self._session = session
         self.connection: Mapping[str, Any] = {
             **{"name": name, "type": "postgres", "database": info.dbname, "dbname": info.dbname},
@@ -61,13 +64,30 @@ class SessionWarehouse:
         return [Column(*row) for row in rows]
 
     def ask(self, sql: str) -> Answer:
-        if not self._may_commit:
-            sql = transactions.without_brackets(sql)
-            if word := transactions.first_control(sql):
-                raise IncrementalError(
-                    f"the template runs {word.text.upper()}, which would end the run's transaction.", "Remove it."
-                )
+        if self._may_commit:
+            return self._ask_freely(sql)
+        sql = transactions.without_brackets(sql)
+        if word := transactions.first_control(sql):
+            raise IncrementalError(
+                f"the template runs {word.text.upper()}, which would end the run's transaction.", "Remove it."
+            )
+        return self._ask(sql)
+
+    def _ask(self, sql: str) -> Answer:
         return self._session.call(partial(_answer, sql)) if lexer.statements(sql) else Answer((), (), 0)
+
+    def _ask_freely(self, sql: str) -> Answer:
+        is_callers = not self._has_begun and self._session.call(_is_in_transaction)
+        answer = self._ask(sql)
+        is_open = self._session.call(_is_in_transaction)
+        self._has_begun = is_open and not is_callers
+        if is_callers and not is_open:
+            self._session.begin()
+        return answer
+
+
+def _is_in_transaction(cursor: Any) -> bool:
+    return bool(cursor.connection.info.transaction_status != TRANSACTION_STATUS_IDLE)
 
 
 def _answer(sql: str, cursor: Any) -> Answer:

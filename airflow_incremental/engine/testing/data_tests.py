@@ -25,7 +25,7 @@ def judge(sql: ProjectSql, test: Node) -> Outcome:
     session, kind = sql.session, settings.stored_as(test)
     target = stored_failures.prepare(sql, test) if kind else None
     with session.transaction(commit=bool(kind)):
-        rendered = sql.project.render(test, sql.render_context)
+        rendered = sql.render(test)
         limit = test.config.get("limit")
         rows = f"({query_text(rendered)}\n{'' if limit is None else f'limit {limit}'})"
         if not (kind and target):

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from typing import Any, NamedTuple
 
 from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import check_database
+from airflow_incremental.model.jinja.dbt.environment import Lazy
 from airflow_incremental.model.jinja.dbt.relations import CTE_PREFIX, TableReference
 from airflow_incremental.model.jinja.functions import Config, Elsewhere
 from airflow_incremental.model.jinja.rendering import Rendered, Subject
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.postgres.names import MAX_NAME_BYTES, Name, literal, suffixed
-from airflow_incremental.project.graph import Graph, reach
+from airflow_incremental.project.facts import unique_id
+from airflow_incremental.project.graph import reach
+from airflow_incremental.project.invocation.report import REPORT, Report, now
+from airflow_incremental.project.invocation.results import names_for_the_end
+from airflow_incremental.project.invocation.runtime_config import RuntimeConfig
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import NodeRenderer
 from airflow_incremental.project.parsing.value_renderer import ValueRenderer
@@ -40,11 +46,23 @@ class Compiler(NodeRenderer):
         self._batches: dict[str, str] = {}
         if not self.render_context.name_in_source:
             self.context["this"] = self._as_printed(self._this)
-        self.context["graph"] = _GraphFacts(self._project.graph, self._this.database)
+        project, database = self._project, self._this.database
+        self._report: Report = self.render_context.airflow.get(REPORT) or Report((), dict, list)
+        self.context["graph"] = graph = self._report.graph(project, self._node, database)
+        self.context["selected_resources"] = Lazy(lambda: sorted(map(unique_id, project.selected)))
+        if self._node.kind == "operation" and self._node.name == "on-run-end":
+            self.context |= names_for_the_end(self._report.ends, graph)
+        # Packages reach dbt's own settings by way of these two.
+        ref = partial(self._ref)
+        vars(ref)["config"] = self.context["adapter"].config = RuntimeConfig(project)
+        self.context["builtins"]["ref"] = ref
 
     def render(self, template: Template) -> Rendered:
-        rendered = super().render(template)
-        return _prepend(rendered, self._ctes(rendered.sql))
+        started, rendered = now(), super().render(template)
+        rendered = _prepend(rendered, self._ctes(rendered.sql))
+        if template is self._node.template and self.render_context.warehouse:
+            self._report.rendered(self._node, started, rendered.sql)
+        return rendered
 
     def _complete(self, sql: str) -> str:
         return _prepend(Rendered(sql, False, self._node.template, {}), self._ctes(sql)).sql
@@ -111,25 +129,6 @@ class Compiler(NodeRenderer):
                 needed += inner._ephemerals
         ordered = sorted(parts, key=lambda node: node.position)
         return [Cte(str(Name(_cte_name(CTE_PREFIX, node))), parts[node].sql, parts[node]) for node in ordered] + batches
-
-
-class _GraphFacts(Mapping[str, Any]):
-    """dbt's ``graph``, which is too large to build for templates that never look at it."""
-
-    def __init__(self, graph: Graph, database: Any) -> None:
-        self._graph = graph
-        self._database = database
-
-    def __getitem__(self, key: str) -> Any:
-        is_source = {"nodes": False, "sources": True}[key]
-        nodes = (node for node in self._graph.declared if node.is_enabled and (node.kind == "source") == is_source)
-        return {node.unique_id: {**node.facts(), "database": self._database} for node in nodes}
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(("nodes", "sources"))
-
-    def __len__(self) -> int:
-        return 2
 
 
 def _cte_name(prefix: str, node: Node) -> str:

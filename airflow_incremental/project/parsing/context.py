@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow_incremental.caching import cached_property
@@ -13,6 +13,7 @@ from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import RenderContext, Subject, refuse_version
 from airflow_incremental.project import settings
 from airflow_incremental.project.discovery import GENERIC_TEST
+from airflow_incremental.project.facts import NodeFacts
 from airflow_incremental.project.graph import Graph
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.config_layers import ConfigLayers
@@ -31,6 +32,10 @@ class ProjectContext:
     library: Library
     layers: ConfigLayers
     target: Mapping[str, Any]
+    selected: set[Node] = field(default_factory=set)
+
+    def facts(self, node: Node, database: Any) -> NodeFacts:
+        return NodeFacts(node, self.library, database, self.target["schema"])
 
     @cached_property
     def own_keys(self) -> set[str]:
@@ -48,7 +53,7 @@ class NodeRenderer(ValueRenderer):
         self._node = node
         self._variables = own = subject.variables
         variables = {**project.layers.variables(node), **own} if own else project.layers.variables(node)
-        subject = replace(subject, variables=variables, facts={**node.facts(), "database": subject.this.database})
+        subject = replace(subject, variables=variables, facts=project.facts(node, subject.this.database))
         super().__init__(render_context, node.environment, subject, project.library)
         self.context["target"].update(project.target)
         self.context |= {"project_name": project.graph.root.name, "context": _Lookup(self), GENERIC_TEST: self._test}

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import jinja2
@@ -77,6 +78,13 @@ class DbtUndefined(jinja2.Undefined):
         return (self._undefined_hint or "").startswith("parameter")
 
 
+@dataclass(frozen=True)
+class Lazy:
+    """A name's value in a context, worked out only if a template mentions the name."""
+
+    compute: Callable[[], Any]
+
+
 class DbtContext(Context):
     def resolve_or_missing(self, key: str) -> Any:
         """Look up a name. A project's macros win over built-in ones, and are compiled only once they are mentioned."""
@@ -84,7 +92,8 @@ class DbtContext(Context):
             return self.environment.globals[key]
         macros = None if key in self.vars else self.parent.get(MACROS)
         found = macros and macros.resolve(key)
-        return super().resolve_or_missing(key) if found is None else found
+        found = super().resolve_or_missing(key) if found is None else found
+        return found.compute() if isinstance(found, Lazy) else found
 
     def call(self, function: Any, /, *arguments: Any, **keywords: Any) -> Any:
         try:

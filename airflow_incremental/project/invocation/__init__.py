@@ -1,0 +1,1 @@
+"""What the tasks of one DAG run share, as the threads of one dbt command do."""

@@ -1,0 +1,86 @@
+"""dbt's ``graph``."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any
+
+from airflow_incremental.caching import cached_property
+from airflow_incremental.model import documents
+from airflow_incremental.model.jinja.limits import budget
+from airflow_incremental.project.node import Node
+from airflow_incremental.project.parsing.context import ProjectContext
+from airflow_incremental.project.reading.package import KINDS
+
+_KINDS = {
+    "nodes": ("model", "snapshot", "seed", "test", "operation"),
+    "sources": ("source",),
+    "exposures": ("exposure",),
+    "metrics": ("metric",),
+    "semantic_models": ("semantic_model",),
+    "saved_queries": ("saved_query",),
+    "functions": ("function",),
+    "groups": (),
+}
+_NO_OWNER = {"name": None, "email": None}
+
+
+class GraphFacts(MutableMapping[str, Any]):
+    """
+    Each section is built when it is first read. Any other key is a note, which a template may set.
+
+    :param notes: gives the notes, and the same object each time.
+    """
+
+    def __init__(self, project: ProjectContext, database: Any, notes: Callable[[], dict[str, Any]]) -> None:
+        self._project = project
+        self._database = database
+        self._notes = notes
+        self._sections: dict[str, dict[str, Any]] = {}
+
+    def __getitem__(self, key: str) -> Any:
+        if key not in _KINDS:
+            return self._notes()[key]
+        budget.allow_for(self._size)
+        if key not in self._sections:
+            nodes = (node for node in self._project.graph.declared if node.is_enabled and node.kind in _KINDS[key])
+            found = self._groups() if key == "groups" else map(self.of, nodes)
+            self._sections[key] = {facts["unique_id"]: facts for facts in found}
+        return self._sections[key]
+
+    def __setitem__(self, key: str, value: Any) -> None:
+        (self._sections if key in _KINDS else self._notes())[key] = value
+
+    def __delitem__(self, key: str) -> None:
+        del self._notes()[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter((*_KINDS, *self._notes()))
+
+    def __len__(self) -> int:
+        return len(_KINDS) + len(self._notes())
+
+    def __bool__(self) -> bool:
+        return True
+
+    def of(self, node: Node) -> dict[str, Any]:
+        budget.allow_for(self._size)
+        return dict(self._project.facts(node, self._database))
+
+    @cached_property
+    def _size(self) -> int:
+        return sum(1 + len(node.properties.get("columns") or ()) for node in self._project.graph.declared)
+
+    def _groups(self) -> Iterator[dict[str, Any]]:
+        # They mean nothing to a run, so parsing passes over them.
+        for package in dict.fromkeys(node.package for node in self._project.graph.declared):
+            for file in {each for kind in KINDS for each in package.files(kind) if each.suffix == "yml"}:
+                document = documents.load(file.text, file.label) if "groups" in file.text else {}
+                for group in documents.entries(document, "groups", file.label):
+                    yield {
+                        **{"description": None, "config": {"meta": {}}, **group, "resource_type": "group"},
+                        **{"unique_id": f"group.{package.name}.{group['name']}", "package_name": package.name},
+                        "owner": {**_NO_OWNER, **documents.section(group, "owner", file.label)},
+                        "original_file_path": file.label.removeprefix(package.folder.label),
+                        "path": "/".join((*file.folders, file.label.rpartition("/")[2])),
+                    }
