@@ -42,7 +42,7 @@ class Namespace:
         return []
 
     def views_below(self) -> list[tuple[str, str]]:
-        """The schema and the name, as written, of each view that a model downstream builds."""
+        """The schema and the name, as written, of each model downstream, whose view it is if there is one."""
         return []
 
     def render(self, template: Template, render_context: RenderContext, subject: Subject) -> Rendered:

@@ -53,7 +53,7 @@ class IncrementalOperator(LoadOperator):
     :param conn_id: an Airflow connection of type postgres.
     :param target: ``table`` or ``schema.table``.
     :param sql: one SELECT with dbt's Jinja, or the name of a ``.sql`` file.
-    :param materialized: ``incremental`` (default), ``table``, ``view`` or ``snapshot``.
+    :param materialized: ``incremental`` (default), ``table``, ``view``, ``materialized_view`` or ``snapshot``.
     :param incremental_strategy: ``merge`` (default with a key), ``append`` (default without), ``delete+insert``,
         ``microbatch``, or ``auto``, which keeps the table equal to a plain SELECT by computing what changed. It
         needs no other option, and puts triggers on the tables that the query reads.
@@ -64,6 +64,7 @@ class IncrementalOperator(LoadOperator):
     :param merge_exclude_columns: columns that a merge leaves alone.
     :param incremental_predicates: conditions on ``DBT_INTERNAL_DEST`` that limit which stored rows can match.
     :param on_schema_change: what to do when the query's columns differ from the table's.
+    :param on_configuration_change: when a materialized view's ``indexes`` change: ``apply``, ``continue`` or ``fail``.
     :param full_refresh: rebuild the table in every DAG run.
     :param allow_full_refresh: False protects the table from every rebuild.
     :param allow_empty: let a backfill empty its window, or a rebuild the table. The DAG param does so for one run.
@@ -117,6 +118,7 @@ class IncrementalOperator(LoadOperator):
         merge_exclude_columns: Columns | None = None,
         incremental_predicates: str | Sequence[str] | None = None,
         on_schema_change: OnSchemaChange | None = None,
+        on_configuration_change: str | None = None,
         full_refresh: bool | str | None = None,
         allow_full_refresh: bool | None = None,
         allow_empty: bool | str | None = None,

@@ -88,6 +88,15 @@ class Table:
     def is_view(self) -> bool:
         return self.kind == "v"
 
+    @property
+    def is_materialized_view(self) -> bool:
+        return self.kind == "m"
+
+    @property
+    def keyword(self) -> str:
+        """What SQL calls it."""
+        return {"v": "view", "m": "materialized view"}.get(self.kind, "table")
+
 
 # For a row of pg_trigger: it is one by which the auto strategy, under any role, logs writes to the table.
 OWN_TRIGGER = "(tgname ~ '^_incremental_[0-9]+_[0-9]+_[a-z]+$' and tgfoid::regproc::text ~ 'capture_[0-9]+$')"

@@ -18,13 +18,13 @@ PLACING_KEYS = ("enabled", "alias", "schema", "database", "target_schema", "targ
 TEST_KEYS = ("severity", "where", "limit", "warn_if", "error_if", "fail_calc", "store_failures", "store_failures_as")
 UNSUPPORTED_KEYS = ("contract", "sql_header")
 
-_MATERIALIZATIONS = ("view", "table", "incremental", "snapshot", "ephemeral")
+_MATERIALIZATIONS = ("view", "materialized_view", "table", "incremental", "snapshot", "ephemeral")
 # The others are for queries, and reach a seed only by being meant for all models.
 SEED_OPTIONS = (*HOOKS, "grants", "indexes", "unlogged", "checks", "full_refresh", "lock_wait", "take_over", "vars")
 _WAYS_TO_STORE = ("table", "view", "ephemeral")
 # What dbt-postgres reads past, beyond the keys that do nothing for any model here.
 _IGNORED_KEYS = frozenset(
-    """on_configuration_change column_types static_analysis packages python_version submission_method
+    """column_types static_analysis packages python_version submission_method
     delimiter quote_columns
     table_format table_type format catalog catalog_name external_volume base_location_root base_location_subpath
     target_lag refresh_mode initialize row_access_policy table_tag snowflake_initialization_warehouse partitioned_by
@@ -123,6 +123,8 @@ def as_dbt_reads(options: dict[str, Any]) -> dict[str, Any]:
     variant = lowered(options.get("strategy")) if materialized == "snapshot" else None
     if not (isinstance(options.get("partition_by"), Mapping) and "column" in options["partition_by"]):
         options.pop("partition_by", None)
+    if materialized != "materialized_view":
+        options.pop("on_configuration_change", None)
     if materialized == "incremental":
         variant = lowered(options.get("incremental_strategy"))
         if variant in (None, "default", "merge", "delete+insert"):

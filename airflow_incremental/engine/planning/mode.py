@@ -56,8 +56,10 @@ def _by_target(run: Run, may_rebuild: bool) -> Decision:
         return Decision("incremental", reason, existing, already_applied=True)
     if not options.keeps_rows:
         return Decision("full_refresh", f"the model is materialized as a {options.materialized}", existing)
-    if existing.is_view:
-        return Decision("full_refresh", "the target is a view and must become a table", existing, rebuild_key)
+    if not existing.is_table:
+        return Decision(
+            "full_refresh", f"the target is a {existing.keyword} and must become a table", existing, rebuild_key
+        )
     if asked and may_rebuild and not (run.task and store.has_rebuilt(run.session, run.target, run.task)):
         return Decision("full_refresh", "a full refresh was asked for", existing, rebuild_key)
     if catalog.is_empty(run.session, run.target):
@@ -123,23 +125,33 @@ def _why_not_rebuilt(run: Run) -> str:
 
 
 def _check_usable(run: Run, existing: Table) -> None:
-    if not (existing.is_table or existing.is_view):
-        raise IncrementalError(
-            "the target exists, but is not a table or a plain view.", "Drop it, or choose another target."
-        )
+    if not (existing.is_table or existing.is_view or existing.is_materialized_view):
+        raise IncrementalError("the target exists, but is not a table or a view.", "Drop it, or choose another target.")
     if existing.hides_rows:
         raise IncrementalError(
             "row security would hide part of the target from this role.",
             "Run the model as the table's owner without FORCE ROW LEVEL SECURITY, or as a role with BYPASSRLS.",
         )
-    if existing.is_table and run.options.materialized == "view":
-        if not run.options.allow_full_refresh:
-            raise IncrementalError(
-                "a view cannot replace this table, which is protected.",
-                "Set allow_full_refresh=True (remove full_refresh=false from config) for one run.",
-            )
-        if not run.options.full_refresh and store.last_success(run.session, run.target) is None:
-            raise IncrementalError(
-                "the model is a view, but the target is a table that no recorded run built.",
-                "Run once with full_refresh to drop the table and its rows, or choose another target.",
-            )
+    if existing.is_table and run.options.is_view and not run.options.allow_full_refresh:
+        raise IncrementalError(
+            "a view cannot replace this table, which is protected.",
+            "Set allow_full_refresh=True (remove full_refresh=false from config) for one run.",
+        )
+    if _needs_consent(run, existing) and not (run.options.full_refresh or store.last_success(run.session, run.target)):
+        kind = run.options.materialized.replace("_", " ") if run.options.is_view or run.model.seed else "table"
+        raise IncrementalError(
+            f"the model is a {kind}, but the target is a {existing.keyword} that no recorded run built.",
+            f"Run once with full_refresh to drop the {existing.keyword} and its rows, or choose another target.",
+        )
+
+
+def _needs_consent(run: Run, existing: Table) -> bool:
+    """Whether the run would drop something of another kind that may not be the model's. In a dbt project, as dbt."""
+    options = run.options
+    if run.model.seed:
+        return not existing.is_table
+    if options.materialized == "snapshot" or not run.model.definition.namespace.adopts_tables:
+        if existing.is_materialized_view:
+            return options.materialized != "materialized_view"
+        return existing.is_table and options.is_view
+    return False

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from airflow_incremental.engine.scopes.base import Scope
 from airflow_incremental.engine.table import outdated_views
-from airflow_incremental.engine.write import in_place, incremental, swap, view
+from airflow_incremental.engine.write import in_place, incremental, materialized_view, swap, view
 from airflow_incremental.engine.write.operations import DropViews, Plan
 from airflow_incremental.postgres import catalog, locks
 from airflow_incremental.postgres.tables import views
@@ -24,15 +24,17 @@ def plan_for(scope: Scope) -> Plan:
 
 def _choose(scope: Scope, leaving: list[View]) -> Plan:
     run, old = scope.run, scope.decision.existing
-    if old and old.is_view and old.owned and scope.lock.is_held:
+    if old and not old.is_table and old.owned and scope.lock.is_held:
         # The run of a table under it may have made it again since it was looked at, and must not from here on.
         views.hold(run.session, [run.target])
         old = catalog.inspect(run.session, run.target)
     if run.options.materialized == "view":
         return view.plan(scope, old)
+    if run.options.materialized == "materialized_view":
+        return materialized_view.plan(scope, old)
     if table := scope.decision.kept_table:
         return incremental.plan(scope, table, leaving)
-    if old is None or old.is_view:
+    if old is None or not old.is_table:
         return swap.plan(scope, old)
     if old.owned and scope.lock.is_held:
         # What is carried over must not change while the new table is built.

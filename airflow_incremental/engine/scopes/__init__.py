@@ -54,7 +54,7 @@ def first_lock_part(options: Options) -> str | None:
 
 def _kind(run: Run, decision: Decision) -> Kind:
     options = run.options
-    if options.materialized == "view":
+    if options.is_view:
         return ViewDefinition
     if run.model.seed:
         return SeedRows

@@ -229,7 +229,7 @@ class ViewDefinition(Scope):
         return ChangeSet(self.query, self.lock.clock, self.run.target, self.run.target)
 
     def note(self, changes: ChangeSet | None, counts: Counts) -> str | None:
-        return notes.of_view(self.run, self.query)
+        return notes.of_view(self.run, self.query) if self.run.options.materialized == "view" else None
 
 
 class NoRows(Scope):

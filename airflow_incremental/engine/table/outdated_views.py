@@ -31,7 +31,7 @@ def find(run: Run, decision: Decision, columns: Mapping[Name, Column]) -> list[v
         return []
 
     def are_own(readers: list[views.View]) -> bool:
-        return all(view.relation in own and view.movable and view.keyword == "view" for view in readers)
+        return all(view.relation in own and view.movable for view in readers)
 
     outdated, affected = (views.dependents(run.session, old, changed) for changed in (lost, lost + retyped))
     doubtful = [view for view in affected if view not in outdated]
@@ -48,7 +48,8 @@ def _would_work(session: Session, table: Table, columns: Mapping[Name, Column], 
     with session.attempt(lambda error: not error.retryable), session.savepoint(keep=False):
         session.execute(f"set local search_path = {schemas}, {path}")
         # By name and once they are locked, since the run of another table under them may be making them again.
-        session.execute(f"lock table {commas(view.relation for view in readers)} in access share mode")
+        # LOCK TABLE refuses a materialized view.
+        session.execute(";".join(f"explain select from {view.relation}" for view in readers))
         # Postgres leaves out the schemas that are in the search path.
         queries = [session.value(f"select pg_get_viewdef({literal(str(v.relation))}::regclass)") for v in readers]
         outputs = commas(f"null::{column.type_sql} as {name}" for name, column in columns.items())

@@ -14,6 +14,7 @@ from airflow_incremental.postgres.session import Session
 
 # The id of a table's latest run or batch. Then the id and the attempt of its latest run, since batches' rows go away.
 Position = tuple[int, int, str]
+_REBUILT = ("table", "materialized_view")
 
 
 class Range(NamedTuple):
@@ -46,7 +47,7 @@ class History:
 
     :param unseen: the writes after the position that was given. None if some may be missing.
     :param fingerprints: of the model which defined the view as it is now, by the column that may have a ceiling.
-    :param is_rebuilt_always: it is a ``table`` model.
+    :param is_rebuilt_always: it is a ``table`` model or a materialized view.
     """
 
     position: Position
@@ -74,7 +75,7 @@ def read(session: Session, relations: Sequence[Read], seen: Mapping[str, Positio
             view = _opened(note)
             writes = [_write(*each) for each in unseen or ()] if is_whole else None
             fingerprints = view["fingerprints"] if rules[oid] and view.get("rule") == rules[oid] else {}
-            found[oid] = History((latest, success or 0, attempt or ""), writes, fingerprints, kind == "table")
+            found[oid] = History((latest, success or 0, attempt or ""), writes, fingerprints, kind in _REBUILT)
     return found
 
 

@@ -50,7 +50,7 @@ class Repair(Scope):
         run.log.is_incremental = ordinary.is_incremental
         self._own, self.strategy = self.strategy, _Rewrite(self.strategy)
         self._resume = store.last_progress(run.session, run.target)
-        if self.table.is_view:
+        if not self.table.is_table:
             raise IncrementalError("the target is a view, and the model is not.", "Run the model.")
 
     @cached_property

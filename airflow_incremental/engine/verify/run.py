@@ -26,7 +26,7 @@ def verify(run: Run, *, repair: bool) -> Verification:
     found = _recorded(run, *_look(run))
     if found.matches or not repair:
         return found
-    if run.options.materialized == "view":
+    if run.options.is_view:
         materialize(run)
         found = replace(found, repaired=found.faults)
     else:

@@ -18,7 +18,7 @@ from airflow_incremental.engine.table.schema_change import Alteration
 from airflow_incremental.model.options import CheckOption
 from airflow_incremental.postgres import locks
 from airflow_incremental.postgres.catalog import Table
-from airflow_incremental.postgres.names import Relation, temporary
+from airflow_incremental.postgres.names import Relation, suffixed, temporary
 from airflow_incremental.postgres.tables import metadata, views
 
 
@@ -62,7 +62,7 @@ class DropViews(Operation):
 
     def apply(self, run: Run, changes: ChangeSet) -> None:
         # The run of another table under them may have been first.
-        drops = ";".join(f"drop view if exists {view.relation}" for view in reversed(self.leaving))
+        drops = ";".join(f"drop {view.keyword} if exists {view.relation}" for view in reversed(self.leaving))
         locks.run_exclusively(run.session, drops, self.table, run.options.lock_wait, [v.oid for v in self.leaving])
         names = ", ".join(view.relation.label for view in self.leaving)
         run.log.warn(f"These views do not fit the new columns, and are dropped until their own models run: {names}")
@@ -82,18 +82,14 @@ class ReplaceRelation(Operation):
     def apply(self, run: Run, changes: ChangeSet) -> None:
         session, old = run.session, self.old
         with run.log.step(self.step):
-            saved, drop = metadata.read(session, old.oid), f"drop {self._kind} {old.relation}"
+            saved, drop = metadata.read(session, old.oid), f"drop {old.keyword} {old.relation}"
             with views.set_aside(session, old, lambda: self._dependents(run), drop, run.options.lock_wait):
                 session.execute(self.statement)
                 metadata.restore(session, old.relation, saved)
 
     def describe(self, scope: Scope, found: DryRun) -> None:
-        found.rebuild = f"the {self._kind} is dropped, and its replacement takes its name"
+        found.rebuild = f"the {self.old.keyword} is dropped, and its replacement takes its name"
         describe_moved(self._dependents(scope.run), found)
-
-    @property
-    def _kind(self) -> str:
-        return "view" if self.old.is_view else "table"
 
     def _dependents(self, run: Run) -> list[views.View]:
         if self.old.is_view:
@@ -121,6 +117,13 @@ class CheckTable(Operation):
         return False
 
 
+def aside(run: Run) -> Relation:
+    """The name under which the target's replacement is built."""
+    # Never committed under this name, and no two live sessions share a pid.
+    pid = run.session.value("select pg_backend_pid()")
+    return Relation(run.target.schema, suffixed(run.target.name.text, f"_incremental_{pid}"))
+
+
 def allow_changes(run: Run, table: Table) -> None:
     """Give a published table the replica identity without which Postgres refuses UPDATE and DELETE."""
     if table.refuses_changes:
@@ -146,4 +149,4 @@ def describe_partitions(scope: Scope, found: DryRun) -> None:
 
 
 def _dropped(view: views.View) -> str:
-    return f"view {view.relation.label}, which is dropped until its own model runs"
+    return f"{view.keyword} {view.relation.label}, which is dropped until its own model runs"

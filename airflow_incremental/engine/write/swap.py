@@ -20,7 +20,7 @@ from airflow_incremental.engine.write.operations import CheckTable, Operation, P
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog, planner
 from airflow_incremental.postgres.catalog import Table
-from airflow_incremental.postgres.names import Name, Relation, commas, suffixed
+from airflow_incremental.postgres.names import Name, Relation, commas
 from airflow_incremental.postgres.tables import swap, views
 from airflow_incremental.postgres.tables.swap import IndexCopy
 
@@ -41,7 +41,7 @@ def obstacle(scope: Scope, old: Table, leaving: list[views.View]) -> str | None:
 def plan(scope: Scope, old: Table | None) -> Plan:
     """Plan to build a table, and to put it in the place of the ``old`` table or view, if there is one."""
     run, query, strategy = scope.run, scope.query, scope.strategy
-    new, swapped = _aside(run) if old else run.target, old if old and old.is_table else None
+    new, swapped = operations.aside(run) if old else run.target, old if old and old.is_table else None
     unlogged, storage, copies, present = bool(run.options.unlogged), "", [], []
     take_over: list[Operation] = []
     if swapped:
@@ -175,9 +175,3 @@ def _deduplicate(run: Run, strategy: Strategy, query: Query, table: Table, *, is
         if query.flag:
             removed += session.execute(f"delete from {rows} where {is_set(query.flag)}")
     return removed
-
-
-def _aside(run: Run) -> Relation:
-    # Never committed under this name, and no two live sessions share a pid.
-    pid = run.session.value("select pg_backend_pid()")
-    return Relation(run.target.schema, suffixed(run.target.name.text, f"_incremental_{pid}"))

@@ -15,7 +15,7 @@ from airflow_incremental.model.options import values
 from airflow_incremental.model.options.values import Distinct, Lowered, Text, Texts, read_flag
 from airflow_incremental.model.windows import BatchSize, Grid, Unit, read_moment, read_zone
 
-Materialization = Literal["incremental", "table", "view", "snapshot", "seed"]
+Materialization = Literal["incremental", "table", "view", "materialized_view", "snapshot", "seed"]
 Strategy = Literal["append", "merge", "delete+insert", "microbatch", "auto"]
 OnSchemaChange = Literal["ignore", "fail", "append_new_columns", "sync_all_columns", "full_refresh"]
 Privilege = Literal["select", "insert", "update", "delete", "truncate", "references", "trigger"]
@@ -116,6 +116,7 @@ class Options(_Strict):
     merge_exclude_columns: Distinct = []
     incremental_predicates: Texts = []
     on_schema_change: Annotated[OnSchemaChange, Lowered] = "ignore"
+    on_configuration_change: Annotated[Literal["apply", "continue", "fail"], Lowered] = "apply"
     allow_full_refresh: bool = True
     full_refresh: bool = False
     allow_empty: bool = False
@@ -161,6 +162,11 @@ class Options(_Strict):
     def keeps_rows(self) -> bool:
         """Whether a run builds on what the table holds."""
         return self.materialized in ("incremental", "snapshot")
+
+    @property
+    def is_view(self) -> bool:
+        """Whether Postgres itself keeps the query, for a plain view or a materialized one."""
+        return self.materialized in ("view", "materialized_view")
 
     @property
     def schema_policy(self) -> OnSchemaChange:

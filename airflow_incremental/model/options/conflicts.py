@@ -77,7 +77,7 @@ _KEYED = ("unique_key", "incremental_predicates")
 _MERGE = ("merge_update_columns", "merge_exclude_columns")
 _BATCH = ("batch_size", "begin", "concurrent_batches")
 _SNAPSHOT = ("strategy", "updated_at", "check_cols", "dbt_valid_to_current", "snapshot_meta_column_names")
-_TABLE = ("unique_key", "batch_timestamp_column", "indexes", "unlogged", "partition_by", "source_conn_id")
+_TABLE = ("unique_key", "batch_timestamp_column", "unlogged", "partition_by", "source_conn_id")
 _FILTERING = ("checkpoint_column", "lookback", "incremental_predicates", "deleted_column")
 _INCREMENTAL = ("incremental_strategy", *_FILTERING)
 _DBT_INCREMENTAL = ("incremental_strategy", "incremental_predicates", "on_schema_change", "lookback", "event_time")
@@ -89,9 +89,14 @@ _NO_INCREMENTAL: dict[Names, str] = {(*_INCREMENTAL, *_MERGE, *_BATCH): "use mat
 RULES = {
     # materialized
     "view": Rule(
-        refuses={**_NO_SNAPSHOT, **_NO_INCREMENTAL, (*_TABLE, "freshness"): "use materialized='table'"},
+        refuses={**_NO_SNAPSHOT, **_NO_INCREMENTAL, (*_TABLE, "indexes", "freshness"): "use materialized='table'"},
         conflicts=(_SCHEMA_FAILS,),
         dbt_ignores=(*_DBT_STATEFUL, "indexes", "unlogged", "freshness"),
+    ),
+    "materialized_view": Rule(
+        refuses={**_NO_SNAPSHOT, **_NO_INCREMENTAL, (*_TABLE, "freshness"): "use materialized='table'"},
+        conflicts=(_SCHEMA_FAILS,),
+        dbt_ignores=(*_DBT_STATEFUL, "unlogged", "freshness"),
     ),
     "table": Rule(
         refuses={**_NO_SNAPSHOT, **_NO_INCREMENTAL}, conflicts=(_SCHEMA_FAILS, _PROTECTED), dbt_ignores=_DBT_STATEFUL
@@ -145,6 +150,8 @@ def check(options: Options) -> None:
     rule, kind = RULES[options.materialized], f"materialized={options.materialized!r}"
     noun = "a snapshot" if options.materialized == "snapshot" else kind
     _apply(rule, options, kind, noun)
+    if options.materialized != "materialized_view":
+        _refuse(options, ("on_configuration_change",), kind, "use materialized='materialized_view'")
     if options.partition_by:
         _refuse(options, ("unlogged",), "partition_by", "remove partition_by")
     if options.merge_update_columns is not None:

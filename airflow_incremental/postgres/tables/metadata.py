@@ -8,8 +8,6 @@ from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Name, Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
-_KEYWORD_OF_KIND = {"r": "table", "p": "table", "v": "view", "m": "materialized view"}
-
 
 @dataclass(frozen=True)
 class Grant:
@@ -75,7 +73,7 @@ def is_outdated(session: Session, oid: int) -> bool:
 
 def restore(session: Session, relation: Relation, saved: Metadata) -> None:
     table = catalog.existing(session, relation)
-    keyword = _KEYWORD_OF_KIND[table.kind]
+    keyword = table.keyword
     session.execute(f"alter {keyword} {relation} owner to {saved.owner}")
     statements = []
     current = read(session, table.oid).grants

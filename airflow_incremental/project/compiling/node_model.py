@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.graph import reach
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import ProjectContext
+from airflow_incremental.project.parsing.table_names import TableNames
 
 
 class NodeNamespace(Namespace):
@@ -92,8 +94,10 @@ class NodeNamespace(Namespace):
 
     def views_below(self) -> list[tuple[str, str]]:
         below = reach(self._node.children, lambda node: node.children)
-        views = (node for node in below if node.table and node.config.get("materialized") == "view")
-        return [(node.schema, node.table) for node in views] + stored_failures.views_among(self._project, below)
+        # Whatever a model is now, it may have been a view when it last ran.
+        models = (self._named(node) if node.is_ephemeral else node for node in below if node.kind == "model")
+        names = [(node.schema, node.table) for node in models if node.table]
+        return names + stored_failures.views_among(self._project, below)
 
     def render(self, template: Template, render_context: RenderContext, subject: Subject) -> Rendered:
         node = self._node
@@ -102,6 +106,11 @@ class NodeNamespace(Namespace):
                 node.config.get("database") or node.config.get("target_database"), render_context.warehouse, node.name
             )
         return Compiler(self._project, node, render_context, subject).render(template)
+
+    def _named(self, ephemeral: Node) -> Node:
+        named = replace(ephemeral)
+        TableNames(self._project).generate(named)
+        return named
 
     def _options(self, config: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
         if config.get("materialized") == "snapshot":
