@@ -16,7 +16,7 @@ from airflow_incremental.engine.planning import default_append, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
 from airflow_incremental.engine.scopes.base import MAX_TRIES, Scope, State, Unit
-from airflow_incremental.engine.table import freshness, grants, hooks
+from airflow_incremental.engine.table import comments, freshness, grants, hooks
 from airflow_incremental.errors import IncrementalError, prefaced
 from airflow_incremental.postgres import deadlocks, locks, planner
 from airflow_incremental.postgres.errors import DatabaseError
@@ -132,7 +132,7 @@ def _first_scope(run: Run, lock: RunLock) -> Scope:
 
 
 def _record(scope: Scope, counts: Counts, state: State, note: str | None) -> None:
-    """Write the history row. The run's last unit first sets the grants and runs ``post_hook``."""
+    """Write the history row. The run's last unit first sets the grants and comments, and runs ``post_hook``."""
     run, decision = scope.run, scope.decision
     run.log.totals(counts, state.checkpoint)
     if not scope.is_last:
@@ -142,6 +142,7 @@ def _record(scope: Scope, counts: Counts, state: State, note: str | None) -> Non
         return
     freshness.measure(run, decision)
     grants.apply(run)
+    comments.apply(run)
     if decision.already_applied:
         made = hooks.made_earlier(run)
     else:

@@ -99,6 +99,7 @@ class Model:
         if has_moved or (first.context["model"].batch_used and not self._any_window):
             self._read_config(self._any_window)
         conflicts.check(self.options)
+        self.descriptions = self._namespace.descriptions()
         self.seed = self._namespace.seed()
         if self.options.materialized == "seed" and not self.seed:
             raise IncrementalError(

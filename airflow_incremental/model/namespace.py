@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from airflow_incremental.model.jinja.functions import Config
@@ -12,6 +12,14 @@ from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, R
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.options import combine
 from airflow_incremental.model.seeds.file import SeedFile
+
+
+@dataclass(frozen=True)
+class Descriptions:
+    """The comments that a model is to have: on its relation, and on its columns by their names as written."""
+
+    relation: str = ""
+    columns: Mapping[str, str] = field(default_factory=dict)
 
 
 class Namespace:
@@ -32,6 +40,9 @@ class Namespace:
     def seed(self) -> SeedFile | None:
         """The file that gives the model's rows, if it is a project's seed."""
         return None
+
+    def descriptions(self) -> Descriptions:
+        return Descriptions()
 
     def templates(self, template: Template) -> list[Template]:
         """The template, and every other that could have a part in its SQL."""

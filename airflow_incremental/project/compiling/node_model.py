@@ -17,12 +17,13 @@ from airflow_incremental.model.jinja.dbt.adapter import check_database
 from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Subject
 from airflow_incremental.model.jinja.template import Template
-from airflow_incremental.model.namespace import Namespace
+from airflow_incremental.model.namespace import Descriptions, Namespace
 from airflow_incremental.model.options import OPTION_NAMES, conflicts, parse
 from airflow_incremental.model.seeds.file import SeedFile
 from airflow_incremental.project import settings
 from airflow_incremental.project.compiling import stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
+from airflow_incremental.project.compiling.descriptions import Describer, asked_for
 from airflow_incremental.project.graph import reach
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import ProjectContext
@@ -65,6 +66,7 @@ class NodeNamespace(Namespace):
         known = {key: value for key, value in node.config.items() if not _is_unknown(value)}
         options = self._options(known, arguments)
         self.seed()
+        asked_for(node)
         try:
             parsed = parse(options)
             if len(known) == len(node.config):
@@ -85,6 +87,9 @@ class NodeNamespace(Namespace):
         except IncrementalError as error:
             error.cause = f"{node.place_of(error.cause.split()[0])}: {error.cause}"
             raise
+
+    def descriptions(self) -> Descriptions:
+        return Describer(self._project, self._node).descriptions()
 
     def templates(self, template: Template) -> list[Template]:
         return self._reached[0]

@@ -68,6 +68,16 @@ class Package:
         """Its files of one of the ``KINDS``."""
         return self._files[kind]
 
+    def docs_files(self) -> list[File]:
+        """The files that may have ``{% docs %}`` blocks."""
+        if not self.file:
+            found = list(self.folder.walk(""))
+        elif "docs-paths" in self.settings:
+            found = list(self._walk("docs"))
+        else:
+            found = [*(file for kind in KINDS for file in self.files(kind)), *self._walk("analysis")]
+        return [file for file in found if file.suffix == "md"]
+
     def installed(self) -> list[Package]:
         place = str(self.settings.get("packages-install-path", "dbt_packages"))
         folders = (Folder(path, f"{place}/{path.name}/") for path in sorted(Path(self.folder.path, place).glob("*")))
@@ -142,7 +152,8 @@ class Package:
         return found
 
     def _walk(self, kind: str) -> Iterator[File]:
-        paths = listed(self.settings.get(f"{kind}-paths", self.settings.get(_OLD_KEYS.get(kind, ""), [f"{kind}s"])))
+        default = ["analyses" if kind == "analysis" else f"{kind}s"]
+        paths = listed(self.settings.get(f"{kind}-paths", self.settings.get(_OLD_KEYS.get(kind, ""), default)))
         if not isinstance(paths, list) or not all(isinstance(path, str) and "{" not in path for path in paths):
             raise IncrementalError(
                 f"{kind}-paths in {self.folder.label}{PROJECT_FILE} cannot be {paths!r}.",
