@@ -89,9 +89,7 @@ class IncrementalTaskGroup(TaskGroup):
                 # Each call is a message to Airflow's supervisor, and every model may read the same variable.
                 on_env_var=cache(secrets.mask),
             )
-            steps = project.steps(select, exclude)
-            if read_flag("source_freshness", source_freshness):
-                steps += project.freshness_steps(select, exclude)
+            steps = project.steps(select, exclude, with_freshness=read_flag("source_freshness", source_freshness))
         common = {"conn_id": conn_id, "project": project, "dag": self.dag, "task_group": self}
         tasks: dict[Step, BaseOperator] = {}
         for step in steps:
@@ -122,9 +120,12 @@ def _is_awaited(task: Any) -> bool:
 
 def _task(step: Step, common: Mapping[str, Any], given: Mapping[str, Any]) -> BaseOperator:
     arguments = {**common, "task_id": step.id, **{key: given[key] for key in given.keys() & _TASK_ARGUMENTS}}
+    # A model's trigger rule is about its parents, so it goes to whichever of its tasks comes right after them.
+    follows_own = any(each.subject is step.subject for each in step.after)
+    if follows_own or (step.tests and step.tests[0].kind != "unit_test"):
+        arguments.pop("trigger_rule", None)
     if step.tests:
-        # A model's outlets and trigger rule are about its own task.
-        own = {key: value for key, value in arguments.items() if key not in ("outlets", "trigger_rule")}
+        own = {key: value for key, value in arguments.items() if key != "outlets"}
         return _TEST_OPERATORS[step.tests[0].kind](nodes=step.tests, subject=step.subject, **own)
     options = {key: given[key] for key in given.keys() & _MODEL_ARGUMENTS}
     with about(step.id):

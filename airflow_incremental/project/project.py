@@ -97,7 +97,9 @@ class Project:
         """Airflow copies tasks freely, and nothing changes a project once it is read."""
         return self
 
-    def steps(self, select: selection.Selectors = None, exclude: selection.Selectors = None) -> list[Step]:
+    def steps(
+        self, select: selection.Selectors = None, exclude: selection.Selectors = None, *, with_freshness: bool = False
+    ) -> list[Step]:
         """What to run, in order. Fails if any of it cannot run."""
         selected = selection.select(self._graph, select, exclude)
         self._context.selected.update(node for node in selected if node.kind not in ("source", "operation"))
@@ -107,13 +109,9 @@ class Project:
         for node in self.nodes:
             if node in needed or node.kind == "operation":
                 self._check(node)
-        return steps.arrange(self.nodes, selected)
-
-    def freshness_steps(self, select: selection.Selectors, exclude: selection.Selectors) -> list[Step]:
-        """The checks on the age of the selected sources."""
-        limited = list(filter(source_freshness.is_asked_for, self._graph.declared))
-        selected = selection.select(self._graph, select, exclude) if limited else set()
-        return steps.by_source([node for node in limited if node in selected])
+        sources = self._graph.declared if with_freshness else ()
+        limited = [node for node in sources if node in selected and source_freshness.is_asked_for(node)]
+        return steps.arrange(self.nodes, selected, limited)
 
     def operations(self, key: str) -> list[Node]:
         """The hooks under ``on-run-start`` or ``on-run-end``: as in dbt, the project's own come first."""

@@ -29,8 +29,13 @@ class Step:
     after: set[Step] = field(default_factory=set, repr=False)
 
 
-def arrange(nodes: Sequence[Node], selected: set[Node]) -> list[Step]:
-    """Make the steps, each after those that it waits for. ``nodes`` is the whole graph, parents first."""
+def arrange(nodes: Sequence[Node], selected: set[Node], limited: Sequence[Node] = ()) -> list[Step]:
+    """
+    Make the steps, each after those that it waits for.
+
+    :param nodes: the whole graph, parents first.
+    :param limited: the tables of sources whose freshness is to be checked.
+    """
     ancestors = _ancestors(nodes)
     namesakes = Counter(node.name for node in nodes if not node.is_test)
     steps: dict[str, Step] = {}
@@ -72,10 +77,10 @@ def arrange(nodes: Sequence[Node], selected: set[Node]) -> list[Step]:
         done[node] = waits
     for each in joint:
         each.after = set(done[each.subject])
-    return _hold_back(list(steps.values()), joint, built, ancestors)
+    return _hold_back(list(steps.values()), joint, built, ancestors) + _by_source(limited, seeds)
 
 
-def by_source(tables: Sequence[Node]) -> list[Step]:
+def _by_source(tables: Sequence[Node], seeds: dict[tuple[str, ...], Step]) -> list[Step]:
     """
     One step for the freshness of each source's tables.
 
@@ -85,6 +90,8 @@ def by_source(tables: Sequence[Node]) -> list[Step]:
     for table in tables:
         key = _id(table.name.partition(".")[0], ".freshness")
         steps.setdefault(key, Step(key, table)).tests.append(table)
+        if seed := seeds.get(table.folded_name):
+            steps[key].after.add(seed)
     return list(steps.values())
 
 

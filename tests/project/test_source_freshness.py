@@ -5,6 +5,9 @@ import json
 
 import pytest
 
+from airflow_incremental.cli import loading
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.internals import manual_run
 from tests.support.cli import incremental
 from tests.support.projects import DBT, model, parse, waits, write
 
@@ -85,6 +88,20 @@ def test_a_source_has_one_task_that_holds_back_nothing(tmp_path):
     assert parse(tmp_path, source_freshness=False).task_ids == ["m"]
     assert parse(tmp_path, select="m").task_ids == ["m"]
     assert parse(tmp_path, sources("loaded_at_field: at", a="")).task_ids == ["m"]
+
+
+def test_its_task_waits_for_a_seed_that_fills_the_source(tmp_path):
+    files = READER | sources(f"loaded_at_field: at, freshness: {{error_after: {DAY}}}", a="")
+    assert waits(parse(tmp_path, files | {"seeds/loads.csv": "at"}, schema="raw"))["shop.freshness"] == ["loads"]
+
+
+def test_the_runs_of_a_backfill_check_nothing(hook, tmp_path):
+    dag = parse(tmp_path, READER | sources(f"loaded_at_field: at, freshness: {{error_after: {DAY}}}", a=""))
+    task, context = loading.rendered(dag.get_task("shop.freshness"), manual_run(dag, None, {}))
+    backfill = context["dag_run"].model_copy(update={"run_type": "backfill"})
+    task.run_with(hook, {**context, "dag_run": backfill})
+    with pytest.raises(IncrementalError, match="1 of 1 freshness checks failed"):
+        task.run_with(hook, context)
 
 
 def test_run_leaves_freshness_to_its_own_command(build):

@@ -3,6 +3,7 @@
 
 import pytest
 
+from tests.support.docs import code_blocks
 from tests.support.projects import DBT, model, parse, waits
 
 SOURCES = {"models/sources.yml": "sources: [{name: shop, schema: raw, tables: [{name: events}, {name: typed}]}]"}
@@ -108,6 +109,25 @@ def test_this_and_an_ephemeral_input_need_no_table(db, cli):
     assert "this, which the unit test does not give" in done.log
 
 
+def test_a_seed_gives_its_own_rows_unless_the_test_has_some(cli):
+    files = {**DBT, "seeds/codes.csv": "id\n1\n2", "models/m.sql": "select sum(id) as total from {{ ref('codes') }}"}
+    tests = unit_tests(
+        "m",
+        own="""given: [{input: "ref('codes')"}], expect: {rows: [{total: 3}]}""",
+        other="""given: [{input: "ref('codes')", rows: [{id: 7}]}], expect: {rows: [{total: 7}]}""",
+    )
+    assert verdicts(cli(files | tests, "--tests --auto")) == {"own": "PASS", "other": "PASS"}
+
+
+def test_the_example_in_the_docs(db, cli):
+    files = {
+        "models/orders.sql": "select current_date as day, 1 as amount",
+        "models/revenue.sql": "select day, max(amount) as total from {{ ref('orders') }} group by 1",
+        "models/revenue.yml": code_blocks("docs/tests.md", "yaml")[1],
+    }
+    assert code_blocks("docs/tests.md", "text")[0] in cli(DBT | files, "--tests").log.replace("Warning: ", "")
+
+
 def test_overrides_reach_nested_macros_and_packages(cli, monkeypatch):
     monkeypatch.setenv("REGION", "real")
     files = {
@@ -171,6 +191,11 @@ def test_its_task_stands_between_the_model_and_its_parents(tmp_path):
     }
     inlined = {"models/b.sql": model("a", config="materialized='ephemeral'"), "models/b.yml": ""}
     assert waits(parse(tmp_path, inlined)) == {"a": [], "b.unit_test": ["a"], "c": ["b.unit_test"]}
+
+
+def test_a_model_s_trigger_rule_does_not_get_it_past_its_unit_tests(tmp_path):
+    dag = parse(tmp_path, CHAIN, overrides={"b": {"trigger_rule": "all_done"}})
+    assert [task.task_id for task in dag.tasks if task.trigger_rule == "all_done"] == ["b.unit_test"]
 
 
 @pytest.mark.parametrize(
