@@ -50,6 +50,9 @@ class Compiler(NodeRenderer):
         self._report: Report = self.render_context.airflow.get(REPORT) or Report((), dict, list)
         self.context["graph"] = graph = self._report.graph(project, self._node, database)
         self.context["selected_resources"] = Lazy(lambda: sorted(map(unique_id, project.selected)))
+        if self._node.kind == "test":
+            # dbt has these while it compiles a test, and only later gives them a value.
+            self.context |= {"sql": None, "compiled_code": None}
         if self._node.kind == "operation" and self._node.name == "on-run-end":
             self.context |= names_for_the_end(self._report.ends, graph)
         # Packages reach dbt's own settings by way of these two.

@@ -42,6 +42,11 @@ class Document(dict[str, Any]):
         return dict(self)
 
 
+class _NodeConfig(Document):
+    def __missing__(self, key: str) -> None:
+        """Unlike the one in ``graph``, a result's config has none for any key that it lacks."""
+
+
 @dataclass(frozen=True)
 class Timing:
     name: str
@@ -108,7 +113,7 @@ def names_for_the_end(ends: Callable[[], Sequence[TaskEnd]], graph: GraphFacts) 
 def _results_of(end: TaskEnd, graph: GraphFacts) -> Iterator[RunResult]:
     for node in end.nodes:
         facts = Document(graph.of(node))
-        facts["identifier"] = facts["alias"]
+        facts |= {"identifier": facts["alias"], "config": _NodeConfig(facts["config"])}
         if reported := dict(end.report.get("results", {}).get(facts["unique_id"], {})):
             facts["compiled_code"] = reported.pop("compiled_code")
             if stored_in := reported.pop("stored_in", None):
