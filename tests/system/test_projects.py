@@ -17,10 +17,15 @@ def test_the_example_project_and_a_failing_one(airflow, db):
         "shop.a": "success",
         "shop.a.test": "failed",
         "shop.b": "upstream_failed",
+        "shop.c.unit_test": "failed",
+        "shop.c": "upstream_failed",
+        "shop.raw.freshness": "failed",
         "shop.on_run_end": "success",
         "shop.all_succeeded": "upstream_failed",
     }
     outcomes = {each["test"]: each["status"] for each in failing.result("shop.a.test")}
     assert outcomes == {"unique_a_n": "pass", "not_null_a_n": "fail"}
+    assert "Missing row: n=2" in failing.log("shop.c.unit_test")
+    assert [each["freshness"]["status"] for each in failing.result("shop.raw.freshness")] == ["error"]
     assert "not_null_a_n: found 1, at line 1 of models/tests.yml" in failing.log("shop.a.test")
     assert db.value("select id from dw.ended") == db.value("select id from dw.a")
