@@ -69,7 +69,7 @@ class LoadOperator(CancellableOperator):
 
 def _push_error(context: Context, error: IncrementalError) -> None:
     """Leave the message for the page. The history lacks a failure that came before the run or after its commit."""
-    message = shortened(secrets.hidden(error.message(with_sample=False)))
+    message = shortened(secrets.hidden(error.message(with_sample=False).removeprefix(f"{error.model}: ")))
     # A failure to store it must not take the place of the error itself.
     with suppress(Exception):
         context["ti"].xcom_push(key=ERROR_KEY, value={"version": 1, "message": message})

@@ -22,7 +22,7 @@ def parse(sql: str) -> list[Node] | None:
 
     None means that the SQL is invalid, too long or too deep to be read here, so the caller must assume the worst.
     """
-    if next(islice(lexer.tokens(sql), MAX_TOKENS, None), None):
+    if len(sql) > MAX_TOKENS and next(islice(lexer.tokens(sql), MAX_TOKENS, None), None):
         return None
     # The import takes longer than a small run. postgast.parse() itself gives up on a sum of 50 terms, at protobuf's
     # limit of depth, so this asks the library underneath for JSON.

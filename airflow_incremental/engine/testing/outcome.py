@@ -15,6 +15,7 @@ class Outcome:
 
     :param detail: what failed, without any row data.
     :param stored_in: the table or view with the failing rows, under ``store_failures``.
+    :param source_table: the table whose freshness was checked, since one task checks several.
     """
 
     test: str
@@ -23,6 +24,7 @@ class Outcome:
     detail: str = ""
     stored_in: str | None = None
     unique_id: str = ""
+    source_table: str | None = None
 
     @property
     def has_failed(self) -> bool:

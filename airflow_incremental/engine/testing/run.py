@@ -16,7 +16,10 @@ _JUDGES = {"test": data_tests.judge, "unit_test": unit_tests.judge, "source": so
 
 def judge_all(sql: ProjectSql, nodes: Sequence[Node]) -> list[Outcome]:
     """Run tests, or check the freshness of sources. One failure does not hide the next."""
-    return [replace(_judge(sql, node), unique_id=node.unique_id) for node in nodes]
+    return [
+        replace(_judge(sql, node), unique_id=node.unique_id, source_table=None if node.is_test else node.target)
+        for node in nodes
+    ]
 
 
 def _judge(sql: ProjectSql, node: Node) -> Outcome:
