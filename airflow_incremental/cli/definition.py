@@ -33,6 +33,7 @@ _FOLDER_ARGUMENTS = (
     Arg(("--schema",), help="With --project-dir: the schema for the models"),
     Arg(("-s", "--select"), nargs="+", metavar="SELECTOR", help="With --project-dir: only these models, as in dbt"),
     Arg(("--exclude",), nargs="+", metavar="SELECTOR", help="With --project-dir: not these models"),
+    Arg(("--selector",), metavar="NAME", help="With --project-dir: the models of this entry in selectors.yml"),
     Arg(("--vars",), help="With --project-dir: values for var(), as a YAML or JSON mapping"),
     Arg(("--target",), metavar="NAME", help="With --project-dir: target.name (default: the connection's id)"),
     Arg(("--auto",), action="store_true", help="With --project-dir: run table models with incremental_strategy auto"),

@@ -61,6 +61,7 @@ def folder_tasks(args: Namespace, *, source_freshness: bool = False) -> tuple[li
             schema=args.schema,
             select=args.select,
             exclude=args.exclude,
+            selector=args.selector,
             vars=documents.load(args.vars or "", "--vars"),
             tests=args.tests,
             source_freshness=source_freshness,

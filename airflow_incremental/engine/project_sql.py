@@ -10,11 +10,13 @@ from typing import Any
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.sources.warehouse import SessionWarehouse
-from airflow_incremental.errors import about
+from airflow_incremental.errors import about, prefaced
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
 from airflow_incremental.model.options import parse
+from airflow_incremental.postgres import locks
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.session import Session
+from airflow_incremental.project import functions
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.project import Project
 from airflow_incremental.sql import lexer
@@ -31,6 +33,17 @@ class ProjectSql:
         """Render a data test or a hook, whose template may commit what it writes, as in dbt."""
         warehouse = SessionWarehouse(self.session, self.render_context.connection["name"], may_commit=True)
         return self.project.render(node, replace(self.render_context, warehouse=warehouse), **names)
+
+    def define(self, function: Node) -> None:
+        """Create or replace a function. Postgres fails one of two sessions that do so at once, hence the lock."""
+        name, lock_wait = self.render_context.locate(function.schema, function.table), parse({}).lock_wait
+        store.ensure(self.session, name, lock_wait)
+        with self.session.transaction():
+            locks.lock_run(self.session, name, lock_wait)
+            statement = functions.definition(function, name, self.project.render(function, self.render_context).sql)
+            self.log.sql(f"function {name.label}", statement)
+            with prefaced(function.file.label):
+                self.session.execute(statement)
 
     def operate(self, key: str, models: Sequence[Node]) -> None:
         """

@@ -18,6 +18,7 @@ from airflow_incremental.model.options.values import read_flag
 from airflow_incremental.operators import params, reports
 from airflow_incremental.operators.project import (
     ProjectFreshnessOperator,
+    ProjectFunctionOperator,
     ProjectHookOperator,
     ProjectModelOperator,
     ProjectTestOperator,
@@ -48,6 +49,7 @@ class IncrementalTaskGroup(TaskGroup):
     :param conn_id: an Airflow connection of type postgres.
     :param schema: where the models go; dbt's ``target.schema``.
     :param select: the models to run, as in dbt's ``--select``. Likewise ``exclude``.
+    :param selector: the name of a selector in ``selectors.yml``, in place of ``select``.
     :param vars: values for ``var()``, which win over the project's.
     :param tests: whether to run the project's tests, each before the models that depend on what it tests.
     :param source_freshness: whether each source with a ``freshness`` gets a task, which holds back no model.
@@ -65,6 +67,7 @@ class IncrementalTaskGroup(TaskGroup):
         schema: str | None = None,
         select: str | Sequence[str] | None = None,
         exclude: str | Sequence[str] | None = None,
+        selector: str | None = None,
         vars: Mapping[str, Any] | None = None,
         tests: bool = True,
         source_freshness: bool = True,
@@ -89,7 +92,9 @@ class IncrementalTaskGroup(TaskGroup):
                 # Each call is a message to Airflow's supervisor, and every model may read the same variable.
                 on_env_var=cache(secrets.mask),
             )
-            steps = project.steps(select, exclude, with_freshness=read_flag("source_freshness", source_freshness))
+            steps = project.steps(
+                select, exclude, selector, with_freshness=read_flag("source_freshness", source_freshness)
+            )
         common = {"conn_id": conn_id, "project": project, "dag": self.dag, "task_group": self}
         tasks: dict[Step, BaseOperator] = {}
         for step in steps:
@@ -127,6 +132,8 @@ def _task(step: Step, common: Mapping[str, Any], given: Mapping[str, Any]) -> Ba
     if step.tests:
         own = {key: value for key, value in arguments.items() if key != "outlets"}
         return _TEST_OPERATORS[step.tests[0].kind](nodes=step.tests, subject=step.subject, **own)
+    if step.subject.kind == "function":
+        return ProjectFunctionOperator(nodes=[step.subject], **arguments)
     options = {key: given[key] for key in given.keys() & _MODEL_ARGUMENTS}
     with about(step.id):
         auto = read_flag("auto", given["auto"] or False)

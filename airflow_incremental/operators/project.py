@@ -151,6 +151,13 @@ class ProjectFreshnessOperator(ProjectTestOperator):
             super().run_with(hook, context)
 
 
+class ProjectFunctionOperator(ProjectSqlOperator):
+    """Creates or replaces one SQL function."""
+
+    def _run(self, sql: ProjectSql, report: Report) -> None:
+        sql.define(self._nodes[0])
+
+
 class ProjectHookOperator(ProjectSqlOperator):
     """Runs a project's hooks. ``key`` is ``on-run-start`` or ``on-run-end``."""
 

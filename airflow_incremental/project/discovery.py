@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import logging
 import re
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -17,13 +18,26 @@ from airflow_incremental.model.seeds.file import SEED_QUERY
 from airflow_incremental.postgres.names import MAX_NAME_BYTES
 from airflow_incremental.project.node import GenericTest, Kind, Node
 from airflow_incremental.project.reading import jinja_scan
-from airflow_incremental.project.reading.files import File
+from airflow_incremental.project.reading.files import File, composed
 from airflow_incremental.project.reading.flags import Flags
-from airflow_incremental.project.reading.package import KINDS, Package, is_generic_test
+from airflow_incremental.project.reading.package import Package, is_generic_test
+from airflow_incremental.project.reading.properties import Properties
+from airflow_incremental.project.reading.versions import Version, is_included, versioned_name, versions_of
+
+log = logging.getLogger(__name__)
 
 GENERIC_TEST = "generic_test"
+# The nodes that have files, by their kind and the name of their file.
+Named = Mapping[tuple[str, str], list[Node]]
 
-_DESCRIBED: dict[str, Kind] = {"models": "model", "snapshots": "snapshot", "seeds": "seed", "data_tests": "test"}
+_DESCRIBED: dict[str, Kind] = {
+    "models": "model",
+    "snapshots": "snapshot",
+    "seeds": "seed",
+    "data_tests": "test",
+    "functions": "function",
+}
+_TABLES: tuple[Kind, ...] = ("model", "snapshot", "seed")
 # dbt also takes these beside a test's arguments.
 _TEST_SETTINGS = frozenset(
     "severity tags enabled where limit warn_if error_if fail_calc store_failures store_failures_as meta database "  # noqa: SIM905
@@ -32,7 +46,8 @@ _TEST_SETTINGS = frozenset(
 
 
 class Discovery:
-    def __init__(self, environment: Environment, flags: Flags, *, with_tests: bool) -> None:
+    def __init__(self, environment: Environment, flags: Flags, properties: Properties, *, with_tests: bool) -> None:
+        self._properties = properties
         self._flags = flags
         self._node = partial(Node, environment=environment)
         self._with_tests = with_tests
@@ -45,20 +60,32 @@ class Discovery:
             named.setdefault((node.kind, node.name), []).append(node)
         for package in packages:
             nodes += self._operations(package)
-            # One kind's folder may lie within another's.
-            files = {file.label: file for kind in KINDS for file in package.files(kind) if file.suffix == "yml"}
-            for file in files.values():
+            for file in package.yaml_files:
                 nodes += self._of_yaml(package, file, named)
+        # Only now is it known which files are versions of a model.
+        models: dict[str, list[Node]] = {}
+        for node in (node for node in nodes if node.kind == "model"):
+            models.setdefault(node.yaml_names[0], []).append(node)
+        for package in packages if self._with_tests else ():
+            nodes += [test for file in package.yaml_files for test in self._unit_tests(package, file, models)]
+        for place in self._properties.unused_overrides():
+            self._flags.warn("UnusedTables", f"the source at {place} overrides none that the package declares.")
         return nodes
 
     def _of_files(self, package: Package) -> Iterator[Node]:
-        for file in (*package.files("model"), *package.files("snapshot")):
-            if file.suffix == "py":
-                node = self._node("model", file.stem, package, file)
-                node.problem = node.unsupported("a Python model", "def")
+        models = {file.label: file for file in package.files("model")}
+        for file in ({file.label: file for file in package.files("snapshot")} | models).values():
+            if file.suffix == "sql":
+                yield from self._of_sql(package, file, is_model=file.label in models)
+        for file in package.files("function"):
+            if file.suffix == "sql":
+                yield self._node("function", file.stem, package, file, source=file.text)
+        for kind in ("model", "function"):
+            for node in (
+                self._node(kind, file.stem, package, file) for file in package.files(kind) if file.suffix == "py"
+            ):
+                node.problem = node.unsupported(f"a Python {kind}", "def")
                 yield node
-            elif file.suffix == "sql":
-                yield from self._of_sql(package, file)
         yield from (
             self._node("seed", file.stem, package, file, source=SEED_QUERY)
             for file in package.files("seed")
@@ -68,13 +95,15 @@ class Discovery:
             if file.suffix == "sql" and not is_generic_test(file) and file.folders[:1] != ("fixtures",):
                 yield self._node("test", file.stem, package, file, source=file.text)
 
-    def _of_sql(self, package: Package, file: File) -> Iterator[Node]:
+    def _of_sql(self, package: Package, file: File, *, is_model: bool) -> Iterator[Node]:
         blocks = list(jinja_scan.blocks(file, "snapshot")) if "snapshot" in file.text else []
         for block in blocks:
             blank_lines = "\n" * (block.line - 1 + block.header.count("\n"))
             yield self._node("snapshot", block.name, package, file, source=f"{{#{blank_lines}#}}{block.body}")
-        if not blocks:
+        if not blocks and is_model:
             yield self._node("model", file.stem, package, file, source=file.text)
+        elif not blocks and file.text.strip() and "endsnapshot" not in file.text:
+            log.warning("%s has no {%% snapshot %%} block, so as in dbt it builds nothing.", file.label)
 
     def _operations(self, package: Package) -> Iterator[Node]:
         for key in ("on-run-start", "on-run-end"):
@@ -85,70 +114,101 @@ class Discovery:
                     raise IncrementalError(f"{key} at {package.file.place_of(key)} cannot be {hook!r}.", "List SQL.")
                 yield self._node("operation", key, package, package.file, source=hook["sql"], yaml_path=(key,))
 
-    def _of_yaml(self, package: Package, file: File, named: Mapping[tuple[str, str], list[Node]]) -> Iterator[Node]:
-        document = documents.load(file.text, file.label)
+    def _of_yaml(self, package: Package, file: File, named: Named) -> Iterator[Node]:
         for key, kind in _DESCRIBED.items():
-            for entry in documents.entries(document, key, file.label):
-                name = str(entry["name"])
-                if kind == "snapshot" and "relation" in entry:
-                    query = documents.snapshot_query(entry, file.label)
-                    described = [self._node(kind, name, package, file, source=query, yaml_path=(name, "relation"))]
-                    yield from described
-                else:
-                    namesakes = named.get((kind, name), [])
-                    described = [node for node in namesakes if node.package is package] or namesakes
-                if not described and "versions" in entry:
-                    raise IncrementalError(
-                        f"model versions are not supported, at {file.place_of(name, 'versions')}.",
-                        f"Describe each version of {name} as a model, under its file's name.",
-                    )
-                if not described and (self._with_tests or kind != "test"):
-                    self._flags.warn(
-                        "NoNodeForYamlKey",
-                        f"{file.place_of(name)} describes the {kind} {name}, which does not exist.",
-                        "Its config and tests apply to nothing: correct the name, or remove the entry.",
-                    )
-                for node in described:
-                    if node.described_in:
-                        raise IncrementalError(
-                            f"{name} is described twice, in {node.described_in.label} and at {file.place_of(name)}.",
-                            "Make one entry of the two.",
-                        )
-                    node.properties, node.described_in = entry, file
-                    yield from self._tests(node, package, file)
-        for source in documents.entries(document, "sources", file.label):
+            for entry in self._properties.entries(package, file, key):
+                yield from self._describe(kind, entry, package, file, named)
+        for source in self._properties.sources(package, file):
             yield from self._sources(package, file, source)
-        for entry in documents.entries(document, "unit_tests", file.label) if self._with_tests else ():
-            name, namesakes = str(entry["name"]), named.get(("model", str(entry.get("model"))), [])
-            owner = min(namesakes, key=lambda node: node.package is not package, default=None)
-            yield self._node(
-                "unit_test", name, package, file, properties=entry, owner=owner, yaml_path=("unit_tests", name)
+
+    def _unit_tests(self, package: Package, file: File, models: Mapping[str, list[Node]]) -> Iterator[Node]:
+        for entry in self._properties.entries(package, file, "unit_tests"):
+            name, namesakes = str(entry["name"]), models.get(composed(str(entry.get("model"))), [])
+            namesakes = [node for node in namesakes if node.package is package] or namesakes
+            test = partial(
+                self._node, "unit_test", package=package, file=file, properties=entry, yaml_path=("unit_tests", name)
             )
+            if not any(node.version for node in namesakes):
+                yield test(name, owner=next(iter(namesakes), None))
+            for owner in namesakes:
+                if owner.version and is_included(
+                    owner.version.number, documents.section(entry, "versions", file.label)
+                ):
+                    yield test(versioned_name(name, owner.version.number), owner=owner)
+
+    def _describe(
+        self, kind: Kind, entry: dict[str, Any], package: Package, file: File, named: Named
+    ) -> Iterator[Node]:
+        """Give an entry to the nodes that it names, and make the nodes that it declares."""
+
+        def find(name: object, kind: Kind = kind) -> list[Node]:
+            namesakes = named.get((kind, composed(str(name))), [])
+            return [node for node in namesakes if node.package is package] or namesakes
+
+        name = composed(str(entry["name"]))
+        if kind == "snapshot" and "relation" in entry:
+            query = documents.snapshot_query(entry, file.label)
+            yield (node := self._node(kind, name, package, file, source=query, yaml_path=(name, "relation")))
+            yield from self._attach(entry, [node], package, file)
+        elif kind == "model" and entry.get("versions"):
+            for version, own in versions_of({**entry, "name": name}, file):
+                nodes = find(own["defined_in"]) or (find(name) if version.age == "latest" else [])
+                yield from self._attach(own, nodes, package, file, version)
+                if not nodes:
+                    self._warn_of_missing(kind, own["defined_in"], file.place_of(name))
+        elif nodes := find(name):
+            yield from self._attach(entry, nodes, package, file)
+        elif kind in _TABLES and (nodes := [node for other in _TABLES for node in find(name, other)]):
+            cause = f"{file.place_of(name)} lists the {nodes[0].kind} {name} under {kind}s, so only its tests apply."
+            self._flags.warn("WrongResourceSchemaFile", cause, f"Move it under {nodes[0].kind}s.")
+            yield from self._tests(nodes[0], entry, package, file)
+        elif self._with_tests or kind != "test":
+            self._warn_of_missing(kind, name, file.place_of(name))
+
+    def _attach(
+        self, entry: Mapping[str, Any], nodes: list[Node], package: Package, file: File, version: Version | None = None
+    ) -> Iterator[Node]:
+        for node in nodes:
+            if node.described_in:
+                place = file.place_of(str(entry["name"]))
+                raise IncrementalError(
+                    f"{node.name} is described twice, in {node.described_in.label} and at {place}.",
+                    "Make one entry of the two.",
+                )
+            node.properties, node.described_in = entry, file
+            if version:
+                node.name, node.version = versioned_name(version.model, version.number), version
+            yield from self._tests(node, entry, package, file)
+
+    def _warn_of_missing(self, kind: str, name: str, place: str) -> None:
+        self._flags.warn(
+            "NoNodeForYamlKey",
+            f"{place} describes the {kind} {name}, which does not exist.",
+            "Its config and tests apply to nothing: correct the name, or remove the entry.",
+        )
 
     def _sources(self, package: Package, file: File, source: Mapping[str, Any]) -> Iterator[Node]:
-        if "overrides" in source:
-            raise IncrementalError(
-                f"overriding a package's source is not supported, at {file.place_of('overrides')}.",
-                "Set the package's vars, or disable its source and declare your own.",
-            )
         for table in documents.entries(source, "tables", file.label):
             names = (str(source["name"]), str(table["name"]))
             node = self._node("source", ".".join(names), package, file, yaml_path=names)
-            node.properties = {**table, "source": {key: value for key, value in source.items() if key != "tables"}}
+            shared = {key: value for key, value in source.items() if key != "tables"}
+            settings = (documents.section(each, "quoting", file.label) for each in (source, table))
+            quoting = {key: value for each in settings for key, value in each.items() if value is not None}
+            node.properties = {**table, "source": shared, "quoting": quoting}
             yield node
-            yield from self._tests(node, package, file)
+            yield from self._tests(node, node.properties, package, file)
 
-    def _tests(self, owner: Node, package: Package, file: File) -> Iterator[Node]:
+    def _tests(self, owner: Node, described: Mapping[str, Any], package: Package, file: File) -> Iterator[Node]:
         if not self._with_tests:
             return
-        for holder in (owner.properties, *documents.entries(owner.properties, "columns", file.label)):
-            column = {} if holder is owner.properties else holder
+        for holder in (described, *documents.entries(described, "columns", file.label)):
+            column = {} if holder is described else holder
             for listed in filter(None, map(holder.get, ("data_tests", "tests"))):
                 for entry in listed if isinstance(listed, list) else [None]:
                     yield self._test(owner, package, file, column, entry)
 
     def _test(self, owner: Node, package: Package, file: File, column: Mapping[str, Any], entry: Any) -> Node:
-        yaml_path = (*owner.name.split("."), *([str(column["name"])] if column else []))
+        yaml_path = (*owner.yaml_names, *([str(column["name"])] if column else []))
         macro, given = _macro_and_arguments(entry)
         if not isinstance(macro, str) or not isinstance(given, dict):
             raise IncrementalError(
@@ -158,10 +218,13 @@ class Discovery:
         config = {key: given[key] for key in given.keys() & _TEST_SETTINGS}
         config |= documents.section(given, "config", file.label)
         arguments = {key: given[key] for key in given.keys() - _TEST_SETTINGS - {"config", "name", "description"}}
-        arguments |= documents.section(arguments, "arguments", file.label)
-        arguments.pop("arguments", None)
+        if self._flags.is_on("require_generic_test_arguments_property"):
+            arguments |= documents.section(arguments, "arguments", file.label)
+            arguments.pop("arguments", None)
         if column:
-            arguments.setdefault("column_name", f'"{column["name"]}"' if column.get("quote") else column["name"])
+            by_source = owner.properties["quoting"].get("column") if owner.kind == "source" else None
+            is_quoted = by_source if column.get("quote") is None else column["quote"]
+            arguments.setdefault("column_name", f'"{column["name"]}"' if is_quoted else column["name"])
         stem, words = _test_name(macro, owner, arguments)
         name = str(given.get("name") or f"{stem}_{words}")
         if len(name) > MAX_NAME_BYTES and not given.get("name"):

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from graphlib import CycleError, TopologicalSorter
 from typing import TypeVar
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.project.node import Node
+from airflow_incremental.project.reading.files import composed
 from airflow_incremental.project.reading.package import Package
+
+# A function may share a model's name, so it is looked up under its own with this behind.
+FUNCTION_MARK = "()"
 
 _MAX_LISTED = 20
 _T = TypeVar("_T")
@@ -23,24 +28,33 @@ class Graph:
         self._named: dict[tuple[bool, str], list[Node]] = {}
         for node in nodes:
             if not node.is_test and node.kind != "operation":
-                self._named.setdefault((node.kind == "source", node.name), []).append(node)
+                name = node.name + FUNCTION_MARK * (node.kind == "function")
+                self._named.setdefault((node.kind == "source", composed(name)), []).append(node)
+                if node.version and node.version.age == "latest":
+                    self._named.setdefault((False, node.version.model), []).append(node)
+        self._is_own_package_first = root.flags.is_on("require_ref_searches_node_package_before_root")
 
     def named(self, name: str, *, is_source: bool = False) -> list[Node]:
         return [node for node in self._named.get((is_source, name), ()) if node.is_enabled]
 
     def find(self, asker: Node, names: Sequence[str], *, is_source: bool) -> Node | None:
         """What the arguments of a ``ref()`` or a ``source()`` mean. Disabled only if nothing else has the name."""
-        found = self._named.get((is_source, ".".join(names) if is_source else names[-1]), [])
+        found = self._named.get((is_source, composed(".".join(names) if is_source else names[-1])), [])
         if len(names) > 1 and not is_source:
             found = [node for node in found if node.package.name == names[0]]
+        first, second = (asker.package, self.root) if self._is_own_package_first else (self.root, asker.package)
         return min(
             found,
-            key=lambda node: (not node.is_enabled, node.package is not self.root, node.package is not asker.package),
+            key=lambda node: (not node.is_enabled, node.package is not first, node.package is not second),
             default=None,
         )
 
     def missing(self, asker: Node, names: Sequence[str], *, is_source: bool) -> IncrementalError:
-        call = f"{'source' if is_source else 'ref'}({', '.join(map(repr, names))}) at {asker.place_of(names[-1])}"
+        function = "source" if is_source else "function" if names[-1].endswith(FUNCTION_MARK) else "ref"
+        written = [name.removesuffix(FUNCTION_MARK) for name in names]
+        # The file may say ref('orders', v=2) for orders_v2.
+        word = written[-1] if written[-1] in asker.source else re.sub(r"_v\d\w*$", "", written[-1])
+        call = f"{function}({', '.join(map(repr, written))}) at {asker.place_of(word)}"
         if disabled := self.find(asker, names, is_source=is_source):
             return IncrementalError(
                 f"{call} names what {disabled.file.label} defines, and that is disabled.", "Enable it, or disable both."

@@ -14,8 +14,12 @@ from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.postgres.names import readings
 from airflow_incremental.project.reading.files import File
 from airflow_incremental.project.reading.package import Package
+from airflow_incremental.project.reading.versions import Version
 
-Kind = Literal["model", "snapshot", "seed", "source", "test", "unit_test", "operation"]
+Kind = Literal[
+    "model", "snapshot", "seed", "source", "test", "unit_test", "operation", "function",
+    "exposure", "metric", "semantic_model", "saved_query",
+]  # fmt: skip
 
 
 class GenericTest(NamedTuple):
@@ -28,9 +32,9 @@ class GenericTest(NamedTuple):
 @dataclass(eq=False, repr=False)
 class Node:
     """
-    A model, snapshot, seed, source, test or hook.
+    A model, snapshot, seed, source, function, test or hook.
 
-    :param name: for a source, ``source.table``.
+    :param name: for a source, ``source.table``, and for a version of a model ``orders_v2``.
     :param yaml_path: words that lead to its line, if it is an entry in a YAML file.
     :param properties: its entry in the YAML file ``described_in``.
     :param owner: what a generic test is listed under, or the model of a unit test.
@@ -50,6 +54,7 @@ class Node:
     described_in: File | None = None
     owner: Node | None = None
     generic: GenericTest | None = None
+    version: Version | None = None
     config: dict[str, Any] = field(default_factory=dict)
     schema: str = ""
     table: str = ""
@@ -74,16 +79,28 @@ class Node:
     def fqn(self) -> tuple[str, ...]:
         """The path along which dbt_project.yml configures it."""
         is_block = self.kind == "snapshot" and not self.yaml_path
-        return (self.package.name, *self.file.folders, *[self.file.stem] * is_block, *self._own_name.split("."))
+        return (self.package.name, *self.file.folders, *[self.file.stem] * is_block, *self._own_names)
 
     @property
     def unique_id(self) -> str:
-        return f"{self.kind}.{self.package.name}.{self._own_name}"
+        return f"{self.kind}.{self.package.name}.{'.'.join(self._own_names)}"
 
     @property
-    def _own_name(self) -> str:
-        """The unit tests of two models may share a name."""
-        return f"{self.properties.get('model')}.{self.name}" if self.kind == "unit_test" else self.name
+    def yaml_names(self) -> tuple[str, ...]:
+        """The names that lead to its entry in a YAML file."""
+        return self.yaml_path if self.kind == "source" else (self.version.model if self.version else self.name,)
+
+    @property
+    def _own_names(self) -> tuple[str, ...]:
+        if self.version:
+            return self.version.model, f"v{self.version.number}"
+        # The unit tests of two models may share a name.
+        return (str(self.properties.get("model")), self.name) if self.kind == "unit_test" else self.yaml_names
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether its file is blank. dbt passes over such a model or test."""
+        return self.kind in ("model", "test") and self.file.suffix == "sql" and not self.source.strip()
 
     @property
     def is_ephemeral(self) -> bool:
@@ -93,6 +110,11 @@ class Node:
     def is_built(self) -> bool:
         """Whether a run makes a table or a view of it."""
         return self.kind in ("model", "snapshot", "seed") and not self.is_ephemeral
+
+    @property
+    def is_defined(self) -> bool:
+        """Whether a task of its own makes it: a table, a view or a function."""
+        return self.is_built or self.kind == "function"
 
     @property
     def is_test(self) -> bool:
@@ -110,11 +132,13 @@ class Node:
     def facts(self) -> dict[str, Any]:
         """What a template sees as ``model``, and in ``graph``."""
         schema, table = self.folded_name
-        source_name, _, name = self.name.partition(".") if self.kind == "source" else ("", "", self.name)
+        source_name, name = ("", *self.yaml_names)[-2:]
         columns = self.properties.get("columns") or ()
         return {
             **{"name": name, "unique_id": self.unique_id, "resource_type": self.kind, "fqn": list(self.fqn)},
-            **{"package_name": self.package.name, "source_name": source_name, "version": None},
+            **{"package_name": self.package.name, "source_name": source_name},
+            "version": self.version and self.version.number,
+            "latest_version": self.version and self.version.latest,
             **{"schema": schema, "alias": table or name, "identifier": table, "database": self.config.get("database")},
             "config": {"enabled": True, "tags": [], "meta": {}, **self.config},
             "tags": self.config.get("tags", []),
@@ -128,7 +152,7 @@ class Node:
 
     def place_of(self, word: str) -> str:
         """The file and the line where a setting or a name most likely stands."""
-        places = [(self.file, self.yaml_path), (self.described_in, (self.name,)), (self.package.file, ())]
+        places = [(self.file, self.yaml_path), (self.described_in, self.yaml_names), (self.package.file, ())]
         for file, yaml_path in places:
             if file and file.suffix != "csv" and file.line_of(*yaml_path, word):
                 return file.place_of(*yaml_path, word)

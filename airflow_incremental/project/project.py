@@ -20,7 +20,7 @@ from airflow_incremental.model.jinja.dbt.environment import DbtUndefined, config
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import ARGUMENTS, RenderContext, Rendered, Subject
-from airflow_incremental.project import selection, settings, source_freshness, steps
+from airflow_incremental.project import functions, settings, source_freshness, steps
 from airflow_incremental.project.compiling import load_times, stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.compiling.node_model import NodeNamespace
@@ -29,11 +29,16 @@ from airflow_incremental.project.discovery import Discovery
 from airflow_incremental.project.graph import Graph, reach
 from airflow_incremental.project.invocation import results
 from airflow_incremental.project.node import Node
+from airflow_incremental.project.overridden import Overridden
 from airflow_incremental.project.parsing.config_layers import ConfigLayers
 from airflow_incremental.project.parsing.context import ProjectContext
 from airflow_incremental.project.parsing.parser import Parser
+from airflow_incremental.project.parsing.value_renderer import offline_context, plain_renderer
 from airflow_incremental.project.reading.files import Folder
 from airflow_incremental.project.reading.package import PROJECT_FILE, Package
+from airflow_incremental.project.reading.properties import Properties
+from airflow_incremental.project.selection.criteria import Selectors
+from airflow_incremental.project.selection.selection import Selection
 from airflow_incremental.project.steps import Step
 
 
@@ -67,29 +72,35 @@ class Project:
                 f"schema cannot be {target['schema']!r}.",
                 "Name the schema for the models. It is needed while the DAG is parsed, so it cannot be a template.",
             )
-        root = Package.read(Folder(path))
-        root.refuse_wrong_folder()
-        self.flags = root.flags
-        packages = [root, *(package for package in root.installed() if package.name != root.name)]
+        folder = Folder(path)
         # Jinja compiles in what a filter makes of a constant, and a DAG's own filter can change unnoticed.
         kept = None if jinja_filters else _bytecode_cache()
         environment = SandboxedEnvironment(loader=jinja2.FileSystemLoader(path), bytecode_cache=kept)
         environment.globals.update(jinja_names or {})
         environment.filters.update(jinja_filters or {})
-        configure(environment, DbtUndefined if root.file else jinja2.StrictUndefined)
-        library = Library(root.name, {each.name: each.macros(environment) for each in packages}, _search_orders(root))
-        profile = root.settings.get("profile") or root.name
-        target = {"type": "postgres", "profile_name": profile, "threads": 1, **target}
+        configure(environment, DbtUndefined if folder.file(PROJECT_FILE) else jinja2.StrictUndefined)
         self._arguments: dict[str, Any] = {"which": "build" if tests else "run", "vars": dict(variables or {})}
         environment.globals[ARGUMENTS] = self._arguments
+        target = {"type": "postgres", "threads": 1, **target}
+        render = plain_renderer(offline_context(target, on_env_var), environment, variables or {}, Library()).value
+        root = Package.read(folder, render)
+        root.refuse_wrong_folder()
+        self.flags = root.flags
+        packages = [root, *(each for each in root.installed(render) if each.name != root.name)]
+        library = Library(root.name, {each.name: each.macros(environment) for each in packages}, _search_orders(root))
+        self._overridden = Overridden(root, packages, library.search_orders.get("dbt", ()))
+        target = {"profile_name": root.settings.get("profile") or root.name, **target}
+        offline = offline_context(target, on_env_var)
         self.identity = (path, target["name"], target["schema"])
-        self._graph = Graph(root, Discovery(environment, self.flags, with_tests=tests).nodes(packages))
-        self._layers = ConfigLayers(root, environment, target, variables or {}, overrides or {}, on_env_var)
-        self._context = ProjectContext(self._graph, library, self._layers, target)
+        self._layers = layers = ConfigLayers(root, environment, offline, variables or {}, overrides or {})
+        properties = Properties(packages, lambda package: layers.yaml_renderer(package).value)
+        self._graph = Graph(root, Discovery(environment, self.flags, properties, with_tests=tests).nodes(packages))
+        self._context = ProjectContext(self._graph, packages, library, self._layers, target)
         self._refuse_unused(overrides or {})
         Parser(self._context).parse()
         self.nodes = self._graph.ordered()
         self._refuse_shared_tables()
+        self._warn_of_unused_config(root)
         if not any(node.kind in ("model", "snapshot", "seed") for node in self._graph.declared):
             raise IncrementalError(f"{path} has no models.", f"Give the folder of your models or of {PROJECT_FILE}.")
 
@@ -98,13 +109,18 @@ class Project:
         return self
 
     def steps(
-        self, select: selection.Selectors = None, exclude: selection.Selectors = None, *, with_freshness: bool = False
+        self,
+        select: Selectors = None,
+        exclude: Selectors = None,
+        selector: str | None = None,
+        *,
+        with_freshness: bool = False,
     ) -> list[Step]:
         """What to run, in order. Fails if any of it cannot run."""
-        selected = selection.select(self._graph, select, exclude)
+        selected = self._select(select, exclude, selector)
         self._context.selected.update(node for node in selected if node.kind not in ("source", "operation"))
-        self._arguments |= {"select": _words(select), "exclude": _words(exclude)}
-        running = [node for node in selected if node.is_built or node.is_test]
+        self._arguments |= {"select": _words(select), "exclude": _words(exclude), "selector": selector}
+        running = [node for node in selected if node.is_defined or node.is_test]
         needed = reach(running, lambda node: [each for each in node.parents if each.is_ephemeral or not each.table])
         for node in self.nodes:
             if node in needed or node.kind == "operation":
@@ -131,7 +147,7 @@ class Project:
     def matching(self, selector: str) -> set[Node]:
         """The nodes that one selector picks. There are none if it is meant for something else."""
         try:
-            return selection.select(self._graph, selector, None)
+            return self._select(selector, None, None)
         except IncrementalError:
             return set()
 
@@ -158,13 +174,23 @@ class Project:
     ) -> Rendered:
         return load_times.render(self._context, source, limits, render_context)
 
+    def _select(self, select: Selectors, exclude: Selectors, selector: str | None) -> set[Node]:
+        return Selection(self._context).nodes(select, exclude, selector)
+
     def _check(self, node: Node) -> None:
         if node.problem:
             raise node.problem
         with about(node.name):
             settings.refuse_unsupported(node, node.config)
-            if cause := self._graph.root.custom_materializations.get(node.config.get("materialized", "")):
-                raise IncrementalError(cause, "Remove it, or list its file in .dbtignore.")
+            self._overridden.refuse(node)
+            if node.kind == "function":
+                functions.signature(node)
+
+    def _warn_of_unused_config(self, root: Package) -> None:
+        for path in (path for key in ("models", "snapshots", "seeds") for path in self._layers.unused_paths(key)):
+            assert root.file
+            cause = f"the config for {'.'.join(path)} at {root.file.place_of(*path)} applies to nothing."
+            self.flags.warn("UnusedResourceConfigPath", cause, "Correct the name, or remove it.")
 
     def _refuse_unused(self, overrides: Mapping[str, Any]) -> None:
         nodes = self._graph.declared if overrides else ()
@@ -184,7 +210,7 @@ class Project:
                     )
 
 
-def _words(selectors: selection.Selectors) -> list[str]:
+def _words(selectors: Selectors) -> list[str]:
     return selectors.split() if isinstance(selectors, str) else list(selectors or ())
 
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Collection, Iterable, Mapping
+from difflib import get_close_matches
+from functools import cache
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
@@ -72,8 +74,6 @@ def refuse_unsupported(node: Node, config: Mapping[str, Any]) -> None:
         value = config.get(key)
         if value.get("enforced") if isinstance(value, Mapping) else value:
             raise node.unsupported(key, key, f"Remove it, or do without: overrides={{'*': {{{key!r}: None}}}}.")
-    if "versions" in node.properties:
-        raise node.unsupported("a versioned model", "versions")
     if node.is_test and lowered(config.get("severity")) not in (None, "error", "warn"):
         raise node.unsupported(f"severity={config['severity']!r}", "severity", "Use error or warn.")
     if (way := stored_as(node)) not in (None, *_WAYS_TO_STORE):
@@ -88,7 +88,7 @@ def refuse_unsupported(node: Node, config: Mapping[str, Any]) -> None:
 def options_of(
     node: Node, config: Mapping[str, Any], arguments: Mapping[str, Any], is_read_by_macros: Callable[[str], bool]
 ) -> dict[str, Any]:
-    """Turn a node's config into options. An unknown key passes only if a macro reads it with ``config.get()``."""
+    """Turn a node's config into options. Unknown keys pass if a macro reads them, or if they are another tool's."""
     kept = {}
     for key, value in config.items():
         if key in (*PLACING_KEYS, *TEST_KEYS, *UNSUPPORTED_KEYS) or key in _IGNORED_KEYS or is_inert(key, value):
@@ -97,7 +97,8 @@ def options_of(
             continue
         if key in (*OPTION_NAMES, "predicates", "invalidate_hard_deletes"):
             kept[key] = value
-        elif value is not None and not is_read_by_macros(key):
+        # dbt keeps any key for the tools that read its manifest.
+        elif value is not None and (not node.package.file or _is_near_miss(key)) and not is_read_by_macros(key):
             raise IncrementalError(
                 f"unknown option {key!r} at {node.place_of(key)}.",
                 f"{did_you_mean(key, (*OPTION_NAMES, *PLACING_KEYS))} A key of your own goes under meta.",
@@ -147,6 +148,18 @@ def table_as_auto(options: dict[str, Any]) -> dict[str, Any]:
     # An action is a mistake on a table, and is left in to be reported.
     idle = (*_IDLE_ON_A_TABLE, "hard_deletes") if _ignores_deletes(options.get("hard_deletes")) else _IDLE_ON_A_TABLE
     return {**_without(options, idle), "materialized": "incremental", "incremental_strategy": "auto"}
+
+
+@cache
+def _is_near_miss(key: str) -> bool:
+    word = _letters(key)
+    # A key with a word more, such as lookback_days, is not a slip of the hand.
+    options = [name for name in map(_letters, (*OPTION_NAMES, *PLACING_KEYS)) if abs(len(name) - len(word)) <= 2]
+    return bool(get_close_matches(word, options, n=1, cutoff=0.8))
+
+
+def _letters(key: str) -> str:
+    return key.lower().replace("_", "").replace("-", "")
 
 
 def _without(options: Mapping[str, Any], idle: Collection[str]) -> dict[str, Any]:

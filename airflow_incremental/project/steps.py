@@ -37,7 +37,7 @@ def arrange(nodes: Sequence[Node], selected: set[Node], limited: Sequence[Node] 
     :param limited: the tables of sources whose freshness is to be checked.
     """
     ancestors = _ancestors(nodes)
-    namesakes = Counter(node.name for node in nodes if not node.is_test)
+    namesakes = Counter(node.name for node in nodes if not node.is_test and node.kind != "function")
     steps: dict[str, Step] = {}
 
     def step(subject: Node, suffix: str = "") -> Step:
@@ -47,7 +47,11 @@ def arrange(nodes: Sequence[Node], selected: set[Node], limited: Sequence[Node] 
             key += "_"
         return steps.setdefault(key, Step(key, subject))
 
-    built = {node: step(node) for node in nodes if node.is_built and node in selected}
+    built = {
+        node: step(node, ".function" * (node.kind == "function"))
+        for node in nodes
+        if node.is_defined and node in selected
+    }
     tests_of: dict[Node, Step] = {}
     unit_tests_of: dict[Node, Step] = {}
     joint: list[Step] = []

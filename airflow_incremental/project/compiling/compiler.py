@@ -77,7 +77,7 @@ class Compiler(NodeRenderer):
             return ValueRenderer._source(self, *names)
         if node is None or not node.is_enabled:
             raise graph.missing(self._node, names, is_source=is_source)
-        if (node.is_built or node.is_ephemeral) and node not in self._ancestors and self._node.kind != "operation":
+        if node.kind != "source" and node not in self._ancestors and self._node.kind != "operation":
             raise IncrementalError(
                 f"ref({node.name!r}) was not seen when the project was parsed, so nothing makes this run after it.",
                 f"Add the line: -- depends_on: {{{{ ref({node.name!r}) }}}}",

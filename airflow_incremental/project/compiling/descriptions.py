@@ -71,8 +71,7 @@ class Describer:
     @cached_property
     def _blocks(self) -> dict[str, list[tuple[str, File, jinja_scan.Block]]]:
         found: dict[str, list[tuple[str, File, jinja_scan.Block]]] = {}
-        root = self._project.graph.root
-        for package in (root, *root.installed()):
+        for package in self._project.packages:
             for file in package.docs_files():
                 for block in jinja_scan.blocks(file, "docs"):
                     found.setdefault(block.name, []).append((package.name, file, block))

@@ -2,33 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment
 
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
-from airflow_incremental.model.jinja.dbt.relations import TableReference
-from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.macros import Library
-from airflow_incremental.model.jinja.rendering import RenderContext, Subject
-from airflow_incremental.postgres.names import Name, Relation
+from airflow_incremental.model.jinja.rendering import RenderContext
 from airflow_incremental.project import source_freshness
 from airflow_incremental.project.node import Node
-from airflow_incremental.project.parsing.value_renderer import Placeholder, ValueRenderer
+from airflow_incremental.project.parsing.value_renderer import ValueRenderer, plain_renderer
 from airflow_incremental.project.reading.package import PROJECT_FILE, Package
 from airflow_incremental.project.settings import HOOKS, Default, merged
 
 _SECTIONS = {"test": ("tests", "data_tests"), "operation": ()}
+_BESIDE_CONFIG = ("tags", "meta", "database", "group", "access", "contract")
 
 
 class ConfigLayers:
     """
     Works out a node's config and vars from all the places that may set them.
 
-    :param target: what ``target`` says before there is a connection.
     :param variables: the group's ``vars``.
     :param overrides: config by the name of a node, or by a pattern.
     """
@@ -37,15 +36,11 @@ class ConfigLayers:
         self,
         root: Package,
         environment: Environment,
-        target: Mapping[str, Any],
+        offline: RenderContext,
         variables: Mapping[str, Any],
         overrides: Mapping[str, Mapping[str, Any]],
-        on_env_var: Callable[[str, str], None],
     ) -> None:
-        unknown = {name: Placeholder(name) for name in ("database", "dbname", "user", "host", "port")}
-        self.offline = RenderContext(
-            {**unknown, **target}, lambda schema, table: Relation(Name(schema or ""), Name(table)), {}, on_env_var
-        )
+        self.offline = offline
         self._root = root
         self._environment = environment
         self._given = variables
@@ -78,10 +73,19 @@ class ConfigLayers:
         )
         return default | merged([*self._folders(node.package, node), *own, *outer, *forced, *fixed])
 
+    def unused_paths(self, key: str) -> list[tuple[str, ...]]:
+        """The folders and names in a section of dbt_project.yml whose config no node has taken so far."""
+
+        def below(level: Mapping[str, Any], path: tuple[str, ...]) -> Iterator[tuple[str, ...]]:
+            for name, inner in level.items():
+                if inner and isinstance(inner, dict) and not str(name).startswith("+"):
+                    yield from below(inner, (*path, str(name))) if id(inner) in self._levels else [(*path, str(name))]
+
+        return list(below(self._root.section(key), (key,)))
+
     def renderer(self, variables: Mapping[str, Any], library: Library, **facts: Any) -> ValueRenderer:
         """Make a renderer for values that belong to no model."""
-        this = TableReference(None, self.offline.connection["schema"], None)
-        return ValueRenderer(self.offline, self._environment, Subject(this, Config({}), variables, facts), library)
+        return plain_renderer(self.offline, self._environment, variables, library, **facts)
 
     def _yaml_renderer(self, package: Package | None) -> ValueRenderer:
         """Renders a package's YAML files, or for None any dbt_project.yml, which as in dbt sees only given vars."""
@@ -97,7 +101,7 @@ class ConfigLayers:
     def _described(self, node: Node) -> list[dict[str, Any]]:
         file, layers = node.described_in or node.file, []
         for entry in (node.properties["source"], node.properties) if node.kind == "source" else (node.properties,):
-            beside = {key: entry[key] for key in ("tags", "meta", "database") if entry.get(key)}
+            beside = {key: entry[key] for key in _BESIDE_CONFIG if entry.get(key)}
             if config := {**beside, **documents.section(entry, "config", file.label)}:
                 layers.append(self._rendered(config, node.package, file.label))
         if node.kind == "source":
@@ -134,9 +138,14 @@ class ConfigLayers:
             "loaded_at_query",
             *HOOKS,
         )
-        return {
+        rendered = {
             key: value
             if str(key).replace("-", "_") in late
             else self.yaml_renderer(package).value(value, f"{key} in {origin}")
             for key, value in config.items()
         }
+        if "meta" in config:
+            # It may hold another tool's templates, of which dbt prints nothing.
+            with suppress(IncrementalError):
+                rendered["meta"] = self.yaml_renderer(package).value(config["meta"], f"meta in {origin}")
+        return rendered

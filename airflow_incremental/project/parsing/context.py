@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,14 +11,16 @@ from typing import Any
 from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.macros import Library
-from airflow_incremental.model.jinja.rendering import RenderContext, Subject, refuse_version
+from airflow_incremental.model.jinja.rendering import RenderContext, Subject
 from airflow_incremental.project import settings
 from airflow_incremental.project.discovery import GENERIC_TEST
 from airflow_incremental.project.facts import NodeFacts
-from airflow_incremental.project.graph import Graph
+from airflow_incremental.project.graph import FUNCTION_MARK, Graph
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.config_layers import ConfigLayers
 from airflow_incremental.project.parsing.value_renderer import ValueRenderer
+from airflow_incremental.project.reading.package import Package
+from airflow_incremental.project.reading.versions import versioned_name
 
 # dbt evaluates a test's argument that looks like one of these calls.
 _CALL = re.compile(r"\s*(?:env_var|ref|var|source)\s*\(.+\)\s*", re.DOTALL)
@@ -29,6 +32,7 @@ class ProjectContext:
     """What all the nodes of a project share. ``target`` is what the group says of it, over the connection's."""
 
     graph: Graph
+    packages: Sequence[Package]
     library: Library
     layers: ConfigLayers
     target: Mapping[str, Any]
@@ -56,12 +60,23 @@ class NodeRenderer(ValueRenderer):
         subject = replace(subject, variables=variables, facts=project.facts(node, subject.this.database))
         super().__init__(render_context, node.environment, subject, project.library)
         self.context["target"].update(project.target)
+        self.context["exceptions"] = {**self.context["exceptions"], "warn": self._warn}
+        self.context.setdefault("function", self._function)
         self.context |= {"project_name": project.graph.root.name, "context": _Lookup(self), GENERIC_TEST: self._test}
         self.context["should_store_failures"] = lambda: settings.stored_as(node) is not None
 
     def _ref(self, *names: str, **version: Any) -> Any:
-        refuse_version(names, version)
-        return self._resolve([str(name) for name in names], is_source=False)
+        return self._resolve([*map(str, names[:-1]), versioned_name(names[-1], **version)], is_source=False)
+
+    def _function(self, *names: str) -> Any:
+        return self._resolve([*map(str, names[:-1]), f"{names[-1]}{FUNCTION_MARK}"], is_source=False)
+
+    def _warn(self, msg: object, node: object = None) -> str:
+        flags = self._project.graph.root.flags
+        # Without a database a template may take a branch that its run would not.
+        if self.render_context.warehouse and flags.is_error("JinjaLogWarning"):
+            flags.warn("JinjaLogWarning", str(msg))
+        return "" if flags.is_silenced("JinjaLogWarning") else self._say(logging.WARNING, msg)
 
     def _source(self, source_name: str, table_name: str) -> Any:
         return self._resolve([str(source_name), str(table_name)], is_source=True)

@@ -75,6 +75,7 @@ class Parser:
         packages = project.library.packages
         direct = ("ref", "source", "config", "var", "render", "builtins", "context", "dispatch", GENERIC_TEST)
         self._entry_names = {*direct, *packages, *(name for macros in packages.values() for name in macros)}
+        self._entry_names |= {"function" for node in project.graph.declared if node.kind == "function"}
 
     def parse(self) -> None:
         graph = self._project.graph
@@ -133,7 +134,9 @@ class Parser:
                 if "{" in text and not self._entry_names.isdisjoint(re.findall(r"\w+", text)):
                     found.value(text, f"the {key} of {node.file.label}")
         # A hook may name its own model.
-        return [call for call in found.calls if call in in_query or call != (False, (node.name,))]
+        is_latest = node.version is not None and node.version.age == "latest"
+        own = [(False, (node.name,)), *[(False, node.yaml_names)] * is_latest]
+        return [call for call in found.calls if call in in_query or call not in own]
 
     def _incremental_calls(self, node: Node) -> list[Call]:
         found = CallCollector(self._project, node, self._incremental)

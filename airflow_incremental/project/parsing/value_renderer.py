@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import deepcopy
 from functools import lru_cache
@@ -16,7 +16,10 @@ from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import PLACEHOLDER_PREFIX
 from airflow_incremental.model.jinja.dbt.relations import TableReference
-from airflow_incremental.model.jinja.rendering import Rendering
+from airflow_incremental.model.jinja.functions import Config
+from airflow_incremental.model.jinja.macros import Library
+from airflow_incremental.model.jinja.rendering import RenderContext, Rendering, Subject
+from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.project.reading import jinja_scan
 
 _ONE_EXPRESSION = re.compile(r"\s*\{\{-?((?:(?!\}\}).)*?)-?\}\}\s*", re.DOTALL)
@@ -103,6 +106,22 @@ class ValueRenderer(Rendering):
         kept: list[Any] = []
         self.text(f"{{% do keep_value(({expression})) %}}", origin, keep_value=kept.append)
         return kept[0]
+
+
+def offline_context(target: Mapping[str, Any], on_env_var: Callable[[str, str], None]) -> RenderContext:
+    """What templates are rendered for while the DAG is parsed. ``target`` is what the group says of it."""
+    unknown = {name: Placeholder(name) for name in ("database", "dbname", "user", "host", "port")}
+    return RenderContext(
+        {**unknown, **target}, lambda schema, table: Relation(Name(schema or ""), Name(table)), {}, on_env_var
+    )
+
+
+def plain_renderer(
+    offline: RenderContext, environment: Environment, variables: Mapping[str, Any], library: Library, **facts: Any
+) -> ValueRenderer:
+    """Make a renderer for values that belong to no model."""
+    this = TableReference(None, offline.connection["schema"], None)
+    return ValueRenderer(offline, environment, Subject(this, Config({}), variables, facts), library)
 
 
 @lru_cache(maxsize=8)

@@ -4,17 +4,29 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from pathspec import GitIgnoreSpec
 
 from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.dbt.environment import ENCODING
 
 MAX_BYTES = 20_000_000
+
+# What macOS, editors and office programs leave beside a file.
+_LITTER = (".", "#", "~")
+_FIRST_INDENT = re.compile(r"\A\s+")
+
+
+def composed(name: str) -> str:
+    """A name with each accent joined to its letter, as people type it. macOS may store the two apart."""
+    return unicodedata.normalize("NFC", name)
 
 
 @dataclass(frozen=True)
@@ -26,8 +38,12 @@ class File:
     folders: tuple[str, ...] = ()
 
     @property
+    def name(self) -> str:
+        return self.label.rpartition("/")[2]
+
+    @property
     def stem(self) -> str:
-        return self.label.rpartition("/")[2].rpartition(".")[0]
+        return self.name.rpartition(".")[0]
 
     @property
     def suffix(self) -> str:
@@ -45,6 +61,12 @@ class File:
                 return file.read().decode(ENCODING).replace("\r\n", "\n")
         except (UnicodeDecodeError, OSError) as error:
             raise IncrementalError(f"cannot read {self.label}: {error}.", "Save it as a readable UTF-8 file.") from None
+
+    @cached_property
+    def document(self) -> dict[str, Any]:
+        """Its YAML. dbt strips the text first, so the first line may be indented and the last may hold a tab."""
+        text = _FIRST_INDENT.sub(lambda space: "\n" * space[0].count("\n"), self.text.rstrip())
+        return documents.load(text, self.label)
 
     def line_of(self, *words: str) -> int | None:
         """The line of the last word, where each is looked for after the one before."""
@@ -79,10 +101,20 @@ class Folder:
         files = (File(str(path), self.label + path.name) for path in sorted(self.path.glob("*")) if path.is_file())
         return next((file for file in files if file.is_named(name)), None)
 
+    def subfolder(self, written: str) -> Path:
+        """Find a folder as Windows and macOS would: with either slash, and in any letter case."""
+        found = Path()
+        for part in Path(written.replace("\\", "/")).parts:
+            others = () if (self.path / found / part).exists() else sorted((self.path / found).glob("*"))
+            folded = composed(part).casefold()
+            found /= next((other.name for other in others if composed(other.name).casefold() == folded), part)
+        return found
+
     def walk(self, start: str) -> Iterator[File]:
-        """Every file under a subfolder, hidden ones apart. A link is followed unless it leads back."""
-        top = self.path / start
-        prefix = "".join(f"{part}/" for part in Path(start).parts)
+        """Every file under a subfolder, hidden ones and litter apart. A link is followed unless it leads back."""
+        subfolder = self.subfolder(start)
+        top = self.path / subfolder
+        prefix = "".join(f"{part}/" for part in subfolder.parts)
         seen: set[str] = set()
         for parent, children, names in os.walk(top, onerror=_unreadable, followlinks=True) if top.is_dir() else ():
             seen.add(os.path.realpath(parent))
@@ -94,10 +126,10 @@ class Folder:
                 and (real := os.path.realpath(f"{parent}/{child}")) not in seen
                 and not top.resolve().is_relative_to(real)
             ]
-            folders = Path(parent).relative_to(top).parts
+            folders = tuple(map(composed, Path(parent).relative_to(top).parts))
             for name in sorted(names):
-                relative = prefix + "/".join((*folders, name))
-                if not name.startswith(".") and not self._ignored.match_file(relative):
+                relative = composed(prefix + "/".join((*folders, name)))
+                if not name.startswith(_LITTER) and not self._ignored.match_file(relative):
                     yield File(f"{parent}/{name}", self.label + relative, folders)
 
 

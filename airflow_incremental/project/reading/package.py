@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,20 +20,13 @@ from airflow_incremental.project.reading.files import File, Folder
 from airflow_incremental.project.reading.flags import Flags
 
 PROJECT_FILE = "dbt_project.yml"
-KINDS = ("model", "snapshot", "seed", "test", "macro")
+KINDS = ("model", "snapshot", "seed", "test", "macro", "function", "analysis")
+# Renders the Jinja in a value, given what to call it in a message.
+Render = Callable[[Any, str], Any]
 
 _OLD_KEYS = {"model": "source-paths", "seed": "data-paths"}
 _PLAIN_KINDS = {"macros": "macro", "tests": "test", "seeds": "seed", "dbt_packages": "package"}
-_OURS = ("default", "postgres")
-# dbt calls these to build a model. Where dbt-postgres has a variant, a project's default__ one is not used.
-_TABLE_MACROS = "(postgres__)?create_table_as"
-_ANY_VARIANT = "(postgres__|default__)?"
-_BUILDING_MACROS = {
-    "view": f"{_ANY_VARIANT}create_view_as",
-    "table": _TABLE_MACROS,
-    "incremental": f"{_TABLE_MACROS}|{_ANY_VARIANT}get_(incremental_)?(append|merge|delete_insert(_merge)?)_sql",
-    "snapshot": f"(postgres__)?snapshot_(get_time|merge_sql)|{_ANY_VARIANT}snapshot_(hash_arguments|staging_table)",
-}
+_RENDERED_SETTINGS = ("name", "profile", "quoting", "dispatch", "packages-install-path")
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +39,15 @@ class Package:
     settings: Mapping[str, Any]
 
     @classmethod
-    def read(cls, folder: Folder) -> Package:
+    def read(cls, folder: Folder, render: Render) -> Package:
         file = folder.file(PROJECT_FILE)
         if file is None:
             return cls("this folder", folder, None, {})
-        settings = documents.load(file.text, file.label)
+        settings = dict(file.document)
+        # Config is rendered for each node, and vars and hooks where they are used.
+        for key, value in file.document.items():
+            if key in _RENDERED_SETTINGS or str(key).endswith("-paths"):
+                settings[key] = render(value, f"{key} at {file.place_of(key)}")
         if not isinstance(settings.get("name"), str):
             raise IncrementalError(f"{file.label} has no name.", "Add name: my_project.")
         return cls(settings["name"], folder, file, settings)
@@ -75,15 +71,19 @@ class Package:
         elif "docs-paths" in self.settings:
             found = list(self._walk("docs"))
         else:
-            found = [*(file for kind in KINDS for file in self.files(kind)), *self._walk("analysis")]
+            found = [file for kind in KINDS for file in self.files(kind)]
         return [file for file in found if file.suffix == "md"]
 
-    def installed(self) -> list[Package]:
-        place = str(self.settings.get("packages-install-path", "dbt_packages"))
+    @cached_property
+    def yaml_files(self) -> list[File]:
+        return _each_once(file for kind in KINDS for file in self.files(kind) if file.suffix == "yml")
+
+    def installed(self, render: Render) -> list[Package]:
+        place = str(self.folder.subfolder(str(self.settings.get("packages-install-path") or "dbt_packages")))
         folders = (Folder(path, f"{place}/{path.name}/") for path in sorted(Path(self.folder.path, place).glob("*")))
-        found = [Package.read(folder) for folder in folders if folder.file(PROJECT_FILE)]
+        found = [Package.read(folder, render) for folder in folders if folder.file(PROJECT_FILE)]
         for file in filter(None, map(self.folder.file, ("packages.yml", "dependencies.yml"))):
-            wanted = documents.load(file.text, file.label).get("packages")
+            wanted = file.document.get("packages")
             # A package's own name is not in that list, so dbt too can only count.
             if isinstance(wanted, list) and len(wanted) > len(found):
                 raise IncrementalError(
@@ -107,7 +107,7 @@ class Package:
 
     def macros(self, environment: Environment) -> dict[str, Template]:
         found: dict[str, Template] = {}
-        for file, block in self._definitions:
+        for file, block in self.definitions:
             if block.keyword == "materialization":
                 continue
             name = f"test_{block.name}" if block.keyword == "test" else block.name
@@ -121,28 +121,16 @@ class Package:
         return found
 
     @cached_property
-    def custom_materializations(self) -> dict[str, str]:
-        """The materializations that it builds in a way of its own, each with the message that refuses it."""
-        found = {}
-        for file, block in self._definitions:
-            refusal = f"is not supported, at line {block.line} of {file.label}."
-            if block.keyword == "materialization" and any(adapter in block.header for adapter in _OURS):
-                found[block.name] = f"the project's own {block.name} materialization {refusal}"
-            elif block.keyword == "macro":
-                kinds = (kind for kind, names in _BUILDING_MACROS.items() if re.fullmatch(names, block.name))
-                found |= dict.fromkeys(kinds, f"the project's own {block.name} {refusal}")
-        return found
-
-    @cached_property
-    def _definitions(self) -> list[tuple[File, jinja_scan.Block]]:
-        files = [*self.files("macro"), *filter(is_generic_test, self.files("test"))]
+    def definitions(self) -> list[tuple[File, jinja_scan.Block]]:
+        """Its macros, generic tests and materializations."""
+        files = _each_once([*self.files("macro"), *filter(is_generic_test, self.files("test"))])
         kinds = ("macro", "test", "materialization")
         return [(file, block) for file in files if file.suffix == "sql" for block in jinja_scan.blocks(file, *kinds)]
 
     @cached_property
     def _files(self) -> dict[str, list[File]]:
         if self.file:
-            return {kind: list(self._walk(kind)) for kind in KINDS}
+            return {kind: _each_once(self._walk(kind)) for kind in KINDS}
         found: dict[str, list[File]] = {kind: [] for kind in (*KINDS, "package")}
         for file in self.folder.walk(""):
             if file.folders and file.folders[0] in _PLAIN_KINDS:
@@ -152,15 +140,23 @@ class Package:
         return found
 
     def _walk(self, kind: str) -> Iterator[File]:
-        default = ["analyses" if kind == "analysis" else f"{kind}s"]
-        paths = listed(self.settings.get(f"{kind}-paths", self.settings.get(_OLD_KEYS.get(kind, ""), default)))
-        if not isinstance(paths, list) or not all(isinstance(path, str) and "{" not in path for path in paths):
+        written = (self.settings.get(key) for key in (f"{kind}-paths", _OLD_KEYS.get(kind, "")))
+        default = "analyses" if kind == "analysis" else f"{kind}s"
+        paths = listed(next((each for each in written if each is not None), default))
+        if not isinstance(paths, list) or not all(isinstance(path, str) for path in paths):
             raise IncrementalError(
-                f"{kind}-paths in {self.folder.label}{PROJECT_FILE} cannot be {paths!r}.",
-                "List folders, without Jinja.",
+                f"{kind}-paths in {self.folder.label}{PROJECT_FILE} cannot be {paths!r}.", "List folders."
             )
         for path in paths:
             yield from self.folder.walk(path)
+
+
+def _each_once(files: Iterable[File]) -> list[File]:
+    """Drop the repeats that come of one folder lying within another."""
+    found: dict[str, File] = {}
+    for file in files:
+        found.setdefault(file.label, file)
+    return list(found.values())
 
 
 def is_generic_test(file: File) -> bool:

@@ -1,0 +1,112 @@
+"""
+A project's own versions of the macros with which dbt builds a node. The engine calls none of them, so they are refused.
+
+Left out are those that only name scratch tables, look at the catalog, or rename and drop what dbt has made.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.options.values import lowered
+from airflow_incremental.project.node import Node
+from airflow_incremental.project.reading.files import File
+from airflow_incremental.project.reading.jinja_scan import Block
+from airflow_incremental.project.reading.package import Package
+
+_CREATE = "create_schema"
+_TABLE = f"{_CREATE} create_table_as get_create_table_as_sql"
+_ALTER = "alter_column_type alter_relation_add_remove_columns"
+_MERGE = "get_incremental_merge_sql get_merge_sql get_merge_update_columns get_merge_unique_key_match"
+_HOOKS = "run_hooks"
+# By a node's materialization, by its strategy, and by each config key that it sets.
+_CALLED_FOR = {
+    "view": f"{_CREATE} create_view_as get_create_view_as_sql",
+    "table": _TABLE,
+    "incremental": f"""{_TABLE} {_ALTER} should_full_refresh process_schema_changes check_for_schema_changes
+        sync_column_schemas diff_columns diff_column_data_types""",
+    "default": "get_incremental_default_sql",
+    "append": "get_incremental_append_sql get_insert_into_sql",
+    "delete+insert": "get_incremental_delete_insert_sql get_delete_insert_merge_sql",
+    "merge": _MERGE,
+    "microbatch": f"get_incremental_microbatch_sql {_MERGE}",
+    "snapshot": f"""{_TABLE} strategy_dispatch snapshot_get_time snapshot_merge_sql snapshot_hash_arguments
+        snapshot_staging_table build_snapshot_table build_snapshot_staging_table snapshot_string_as_time post_snapshot
+        create_columns get_dbt_valid_to_current get_snapshot_table_column_names unique_key_fields unique_key_join_on""",
+    "timestamp": "snapshot_timestamp_strategy",
+    "check": "snapshot_check_strategy snapshot_check_all_get_existing_columns",
+    "materialized_view": f"""{_CREATE} get_create_materialized_view_as_sql get_replace_materialized_view_sql
+        get_alter_materialized_view_as_sql refresh_materialized_view materialized_view_get_build_sql""",
+    "seed": f"{_CREATE} create_csv_table reset_csv_table load_csv_rows",
+    "function": f"""{_CREATE} scalar_function_sql scalar_function_create_replace_signature_sql scalar_function_body_sql
+        formatted_scalar_function_args_sql scalar_function_volatility_sql function_execute_build_sql""",
+    "test": "get_test_sql should_store_failures",
+    "unit": "get_unit_test_sql",
+    "indexes": "create_indexes get_create_index_sql",
+    "grants": "apply_grants get_grant_sql get_revoke_sql get_dcl_statement_list call_dcl_statements",
+    "persist_docs": "persist_docs alter_relation_comment alter_column_comment",
+    "contract": "get_table_columns_and_constraints get_assert_columns_equivalent get_select_subquery",
+    "pre_hook": _HOOKS,
+    "post_hook": _HOOKS,
+}
+_CONFIG_KEYS = ("indexes", "grants", "persist_docs", "contract", "pre_hook", "post_hook")
+_VARIANT = re.compile("^(postgres|default)__")
+_ADAPTER = re.compile(r"\b(default|postgres)\b")
+_REMEDY = "Remove it, or list its file in .dbtignore."
+
+
+class Overridden:
+    """:param dispatched: the packages in which ``dispatch`` of dbt_project.yml looks for dbt's own macros."""
+
+    def __init__(self, root: Package, packages: Sequence[Package], dispatched: Sequence[str]) -> None:
+        self._found: dict[str, tuple[File, Block]] = {}
+        only_own = root.flags.is_on("require_explicit_package_overrides_for_builtin_materializations")
+        for package in reversed(packages):
+            for file, block in package.definitions:
+                if block.keyword == "materialization":
+                    if (package is root or not only_own) and _replaces_materialization(block):
+                        self._found[f"{block.name} materialization"] = file, block
+                elif package is root or (package.name in dispatched and _VARIANT.match(block.name)):
+                    self._found[_VARIANT.sub("", block.name)] = file, block
+        self._by_use = {
+            use: name
+            for use, macros in _CALLED_FOR.items()
+            for name in (*macros.split(), f"{use} materialization")
+            if name in self._found
+        }
+
+    def refuse(self, node: Node) -> None:
+        uses = _uses(node)
+        # A strategy of the project's own may have any name.
+        own = (name for use in uses for name in (f"snapshot_{use}_strategy", f"get_incremental_{use}_sql"))
+        if name := next((each for each in (*map(self._by_use.get, uses), *own) if each in self._found), None):
+            file, block = self._found[name]
+            what = name if block.keyword == "materialization" else block.name
+            raise IncrementalError(
+                f"the project's own {what} is not supported, at line {block.line} of {file.label}.", _REMEDY
+            )
+
+
+def _replaces_materialization(block: Block) -> bool:
+    # The elementary package asks for this wrapper, which runs dbt's own and keeps samples of the failing rows.
+    return bool(_ADAPTER.search(block.header)) and "elementary.materialization_test" not in block.body
+
+
+def _uses(node: Node) -> list[str]:
+    config = node.config
+    materialized = str(config.get("materialized")) if node.kind in ("model", "snapshot") else node.kind
+    uses = [materialized.removesuffix("_test")]
+    if materialized == "snapshot":
+        uses.append(str(lowered(config.get("strategy"))))
+    elif materialized == "incremental":
+        strategy = str(lowered(config.get("incremental_strategy")) or "default")
+        uses.append(strategy)
+        uses += ["delete+insert" if config.get("unique_key") else "append"] * (strategy == "default")
+    return uses + [key for key in _CONFIG_KEYS if not node.is_ephemeral and _is_set(key, config.get(key))]
+
+
+def _is_set(key: str, value: Any) -> bool:
+    return bool(value.get("enforced") if key == "contract" and isinstance(value, Mapping) else value)

@@ -1,0 +1,1 @@
+"""dbt's ``--select``, ``--exclude`` and ``--selector``."""
