@@ -71,6 +71,15 @@ def test_a_failure_shows_the_rows_and_holds_back_the_model(db, cli):
     assert not cli().failed
 
 
+def test_what_its_model_writes_is_undone(db, cli):
+    writer = (
+        """{% do run_query("create table public.left_over (); commit") %}{% do adapter.commit() %} select 1 as id"""
+    )
+    files = {**DBT, "models/m.sql": writer} | unit_tests("m", u="given: [], expect: {rows: [{id: 1}]}")
+    assert verdicts(cli(files, "--tests --select test_type:unit")) == {"u": "PASS"}
+    assert db.column(RELATIONS) == []
+
+
 def test_values_keep_their_meaning_in_every_type(db, cli):
     db.execute("""
         create domain raw.code as int not null; create type raw.mood as enum ('ok');

@@ -68,6 +68,16 @@ def test_failures_never_replace_a_model_s_table(db, cli, run):
     assert db.rows("select m.id, other.id from dw.m, dw.other") == [(1, 5), (1, 5)]
 
 
+def test_two_tests_cannot_share_a_table(tmp_path):
+    twins = with_tests("{unique: {alias: bad}}", "{not_null: {alias: bad}}", "{unique: {name: other}}")
+    dag = parse(tmp_path, {**DBT, "models/m.sql": model()} | twins, overrides={"*": {"store_failures": True}})
+    task = dag.get_task("m.test")
+    first, _, other = task.reported_nodes
+    assert task.project.failures_of(other) == ("dw_dbt_test__audit", "other")
+    with pytest.raises(IncrementalError, match=r"would both store failures in dw_dbt_test__audit\.bad"):
+        task.project.failures_of(first)
+
+
 def test_an_unknown_way_to_store_is_refused(tmp_path):
     with pytest.raises(
         IncrementalError, match=r"store_failures_as='tabel'.* line 1 of models/m.yml.\nDid you mean 'table'"

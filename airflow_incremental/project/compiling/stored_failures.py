@@ -23,12 +23,23 @@ def place_of(project: ProjectContext, test: Node) -> tuple[str, str]:
                 f"its failures would replace {node.target}, which {node.file.label} defines.",
                 f"Give the test at {test.place_of('store_failures')} another alias or schema.",
             )
+        is_rival = node.kind == "test" and node is not test and node.is_enabled and _asked(node) == _asked(test)
+        if is_rival and settings.stored_as(node):
+            raise IncrementalError(
+                f"it and a test at {node.file.place_of(*node.yaml_path)} would both store failures in {named.target}.",
+                "Give one of them another name or alias.",
+            )
     return named.schema, named.table
 
 
 def views_among(project: ProjectContext, nodes: Iterable[Node]) -> list[tuple[str, str]]:
     tests = (_named(project, node) for node in nodes if node.kind == "test" and settings.stored_as(node) == "view")
     return [(test.schema, test.table) for test in tests]
+
+
+def _asked(test: Node) -> tuple[object, object]:
+    """The schema and the table before any macro has named them, which would take too long for every test."""
+    return test.config.get("schema", _AUDIT_SCHEMA), test.config.get("alias") or test.name
 
 
 def _named(project: ProjectContext, test: Node) -> Node:
