@@ -29,3 +29,7 @@ def test_the_example_project_and_a_failing_one(airflow, db):
     assert [each["freshness"]["status"] for each in failing.result("shop.raw.freshness")] == ["error"]
     assert "not_null_a_n: found 1, at line 1 of models/tests.yml" in failing.log("shop.a.test")
     assert db.value("select id from dw.ended") == db.value("select id from dw.a")
+    assert db.value("select results from dw.ended") == {
+        **{"a": "success 2", "unique_a_n": "pass 2", "not_null_a_n": "fail 2", "b": "skipped 0"},
+        **{"two": "fail 2", "c": "skipped 0", "command": "build"},
+    }

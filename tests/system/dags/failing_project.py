@@ -6,7 +6,14 @@ from airflow.sdk import DAG
 from airflow_incremental import IncrementalTaskGroup
 
 FILES = {
-    "dbt_project.yml": "name: shop\non-run-end: create table dw.ended as select '{{ invocation_id }}' as id",
+    "dbt_project.yml": """
+        name: shop
+        on-run-end: |
+          create table dw.ended as select '{{ invocation_id }}' as id, json_build_object(
+          {% for result in results %}
+            '{{ result.node.name }}', '{{ result.status }} {{ result.timing | length }}',
+          {% endfor %}
+          'command', '{{ flags.WHICH }}') as results""",
     "models/a.sql": "select null::int as n, '{{ invocation_id }}' as id",
     "models/b.sql": "select * from {{ ref('a') }}",
     "models/tests.yml": "models: [{name: a, columns: [{name: n, tests: [unique, not_null]}]}]",
