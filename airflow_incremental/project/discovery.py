@@ -128,13 +128,16 @@ class Discovery:
             test = partial(
                 self._node, "unit_test", package=package, file=file, properties=entry, yaml_path=("unit_tests", name)
             )
-            if not any(node.version for node in namesakes):
-                yield test(name, owner=next(iter(namesakes), None))
-            for owner in namesakes:
-                if owner.version and is_included(
-                    owner.version.number, documents.section(entry, "versions", file.label)
-                ):
-                    yield test(versioned_name(name, owner.version.number), owner=owner)
+            wanted = documents.section(entry, "versions", file.label)
+            # Which of two models of one name is enabled is not known yet. The other's test is disabled with it.
+            owners = [node for node in namesakes if not node.version or is_included(node.version.number, wanted)]
+            for owner in owners:
+                yield test(versioned_name(name, owner.version.number) if owner.version else name, owner=owner)
+            if not owners:
+                yield (unused := test(name, owner=next(iter(namesakes), None)))
+                if namesakes:
+                    cause = f"versions at {unused.place_of('versions')} leaves no version of the model to test."
+                    unused.problem = IncrementalError(cause, "Name one that it has.", model=name)
 
     def _describe(
         self, kind: Kind, entry: dict[str, Any], package: Package, file: File, named: Named

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -49,14 +49,21 @@ class SourceFreshness:
 
 def is_asked_for(node: Node) -> bool:
     """Whether it is a source with a limit, or with a mistake where one should be."""
-    written = node.config.get("freshness") if node.kind == "source" else None
+    return node.kind == "source" and _has_limit(node.config.get("freshness"))
+
+
+def _has_limit(written: Any) -> bool:
     if not isinstance(written, dict):
         return bool(written)
     return any(_set_parts(value) for key, value in written.items() if key != "filter")
 
 
-def declared(source: Node) -> dict[str, Any]:
-    """The config that comes of what its YAML says, beside or under ``config``, for the source and for the table."""
+def declared(source: Node, inherited: Callable[[], Mapping[str, Any]]) -> dict[str, Any]:
+    """
+    The config that comes of what its YAML says, beside or under ``config``, for the source and for the table.
+
+    :param inherited: gives the config from dbt_project.yml, whose limits count if the YAML has none.
+    """
     found: dict[str, Any] = {}
     for entry in (source.properties["source"], source.properties):
         config = documents.section(entry, "config", source.file.label)
@@ -67,6 +74,8 @@ def declared(source: Node) -> dict[str, Any]:
         own = {key: entry.get(key) or config.get(key) for key in _LOADED_AT}
         if any(own.values()):
             found |= own
+    if isinstance(written := found.get("freshness"), dict) and not _has_limit(written):
+        found["freshness"] = _merged(inherited().get("freshness"), written)
     return found
 
 

@@ -128,6 +128,25 @@ def test_a_seed_gives_its_own_rows_unless_the_test_has_some(cli):
     assert verdicts(cli(files | tests, "--tests --auto")) == {"own": "PASS", "other": "PASS"}
 
 
+def test_versions_are_tested_and_given(cli):
+    one = "given: [], expect: {rows: [{id: 1}]}"
+    reader = """unit_tests: [{name: reads, model: reader, given: [{input: "ref('m', v=1)", rows: [{id: 5}]}], expect: {rows: [{id: 5}]}}]"""
+    files = {
+        "models/m_v1.sql": "select 1 as id",
+        "models/m_v2.sql": "select 2 as id",
+        "models/reader.sql": "select * from {{ ref('m', version=1) }}",
+        "models/m.yml": f"models: [{{name: m, versions: [{{v: 1}}, {{v: 2}}]}}]\n{reader}",
+    }
+    done = cli(DBT | files | unit_tests("m", each=one, old=f"{one}, versions: {{exclude: [2]}}"), "--tests")
+    assert verdicts(done) == {"each_v1": "PASS", "each_v2": "FAIL", "old_v1": "PASS", "reads": "PASS"}
+    assert "leaves no version" in cli(unit_tests("m", u=f"{one}, versions: {{include: [3]}}"), "--tests").log
+
+
+def test_of_two_models_of_one_name_the_enabled_one_is_tested(tmp_path):
+    twins = {"models/a/m.sql": model(config="enabled=false"), "models/b/m.sql": model()}
+    assert waits(parse(tmp_path, DBT | twins | unit_tests("m", u="given: []")))["m"] == ["m.unit_test"]
+
+
 def test_the_example_in_the_docs(db, cli):
     files = {
         "models/orders.sql": "select current_date as day, 1 as amount",

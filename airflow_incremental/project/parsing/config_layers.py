@@ -105,7 +105,8 @@ class ConfigLayers:
             if config := {**beside, **documents.section(entry, "config", file.label)}:
                 layers.append(self._rendered(config, node.package, file.label))
         if node.kind == "source":
-            layers.append(self._rendered(source_freshness.declared(node), node.package, file.label))
+            declared = source_freshness.declared(node, lambda: merged(self._folders(node.package, node)))
+            layers.append(self._rendered(declared, node.package, file.label))
         return layers
 
     def _folders(self, package: Package, node: Node) -> list[dict[str, Any]]:
