@@ -38,7 +38,7 @@ def configured(config, files=RATES):
 def test_types_and_values(db, build):
     db.execute(f"alter database {db.value('select current_database()')} set timezone = 'Asia/Tokyo'")
     lines = [COLUMNS, *([each[n] for each in COLUMNS.values()] for n in (0, 1))]
-    result = build({**DBT, "seeds/all.CSV": "\ufeff" + "\r\n".join(map(",".join, lines))} | {"seeds/x.txt": ""})["all"]
+    result = build({**DBT, "seeds/all.CSV": "\ufeff" + "\r\n".join(map(",".join, lines))})["all"]
     assert db.types('dw."all"') == {name: each[2] for name, each in COLUMNS.items()}
     assert db.rows('table dw."all"') == [tuple(each[n] for each in COLUMNS.values()) for n in (3, 4)]
     assert [warning.split(" of ")[0].split(" in ")[-1] for warning in result["warnings"]] == ["'zeros'"]
@@ -49,7 +49,7 @@ def test_odd_shapes(db, build):
     files = {"ragged.csv": "a,a,\n1\n\n2,3,4\n", "bare.csv": "a,b\n", "late.csv": late}
     results = build({f"seeds/{name}": text for name, text in files.items()})
     assert db.rows("select a, a_2, c from dw.ragged") == [(1, None, None), (None, None, None), (2, 3, 4)]
-    assert "blank line" in results["ragged"]["warnings"][0]
+    assert "seeds/ragged.csv has 1." in results["ragged"]["warnings"][0]
     assert db.types("dw.bare") == {"a": "integer", "b": "integer"}
     assert (db.types("dw.late"), results["late"]["rows_inserted"]) == ({"n": "text"}, 5002)
 

@@ -15,7 +15,7 @@ _VERSION = 1
 # The options that only a load puts into effect.
 _LOAD_OPTIONS = {"indexes", "unlogged", "checks"}
 # A hook of these statements has nothing to do again while the table stays.
-_LASTING = ("create", "alter", "grant", "revoke", "comment", "analyze")
+_LASTING = ("create", "alter", "grant", "revoke", "comment", "analyze", "vacuum")
 
 
 def why_load(run: Run) -> str | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import csv
 import hashlib
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import islice
@@ -70,12 +70,12 @@ class SeedFile:
         rows, blank_lines = self._rows(), 0
         columns = [SeedColumn(name, self.column_types.get(name)) for name in self._headers(next(rows, []))]
         while chunk := list(islice(rows, _CHUNK_ROWS)):
-            blank_lines += chunk.count([])
+            blank_lines += sum(not "".join(row).strip() for row in chunk)
             for column, texts in zip(columns, _by_column(chunk, len(columns)), strict=True):
                 column.consider(texts)
             on_chunk()
         if blank_lines:
-            warn(f"As in dbt, each blank line of {self.label} is a row of NULLs. It has {blank_lines:,}.")
+            warn(f"As in dbt, each line without values is a row of NULLs. {self.label} has {blank_lines:,}.")
         if unknown := sorted(self.column_types.keys() - {column.header for column in columns}):
             warn(f"column_types names {', '.join(map(repr, unknown))}, which the header of {self.label} lacks.")
         if altered := [repr(column.header) for column in columns if column.has_altered_numbers]:
@@ -154,7 +154,7 @@ def _by_column(rows: list[list[str]], width: int) -> Iterator[tuple[str, ...]]:
     return zip(*(row if len(row) == width else row + [""] * (width - len(row)) for row in rows), strict=True)
 
 
-def _csv(rows: Any) -> str:
+def _csv(rows: Iterable[Iterable[str]]) -> str:
     text = io.StringIO()
     csv.writer(text, quoting=csv.QUOTE_ALL, lineterminator="\n").writerows(rows)
     return text.getvalue()
