@@ -17,7 +17,12 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 if TYPE_CHECKING:
     from airflow.api_fastapi.app import get_auth_manager
-    from airflow.api_fastapi.auth.managers.models.resource_details import ConnectionDetails, DagAccessEntity, DagDetails
+    from airflow.api_fastapi.auth.managers.models.resource_details import (
+        AccessView,
+        ConnectionDetails,
+        DagAccessEntity,
+        DagDetails,
+    )
     from airflow.api_fastapi.core_api.security import GetUserDep, requires_access_dag
     from airflow.cli.simple_table import AirflowConsole
     from airflow.configuration import conf
@@ -36,7 +41,12 @@ if TYPE_CHECKING:
 
 _NAMES = {
     "api_fastapi.app": ["get_auth_manager"],
-    "api_fastapi.auth.managers.models.resource_details": ["ConnectionDetails", "DagAccessEntity", "DagDetails"],
+    "api_fastapi.auth.managers.models.resource_details": [
+        "AccessView",
+        "ConnectionDetails",
+        "DagAccessEntity",
+        "DagDetails",
+    ],
     "api_fastapi.core_api.security": ["GetUserDep", "requires_access_dag"],
     "cli.simple_table": ["AirflowConsole"],
     "configuration": ["conf"],

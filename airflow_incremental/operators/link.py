@@ -16,7 +16,7 @@ class TableLink(BaseOperatorLink):
 
     def get_link(self, operator: BaseOperator, *, ti_key: TaskInstanceKey) -> str:
         base = conf.get("api", "base_url", fallback="").rstrip("/")
-        url = f"{base}/incremental/dags/{quote(ti_key.dag_id, safe='')}/tasks/{quote(ti_key.task_id, safe='')}"
+        url = f"{base}/incremental/open/dags/{quote(ti_key.dag_id, safe='')}/tasks/{quote(ti_key.task_id, safe='')}"
         if ti_key.map_index is None or ti_key.map_index < 0:
             return url
         return f"{url}?{urlencode({'map_index': ti_key.map_index, 'run_id': ti_key.run_id})}"

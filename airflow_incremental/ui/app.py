@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from fastapi import Depends, FastAPI, Query, Request
 from fastapi.exceptions import RequestValidationError
-from fastapi.responses import HTMLResponse
+from fastapi.responses import HTMLResponse, RedirectResponse
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from starlette.exceptions import HTTPException
 
@@ -44,7 +44,8 @@ _templates = Environment(
 )
 _templates.globals |= {"links": links, "charts": charts, "methods": methods, "healths": WORST_FIRST}
 _templates.filters |= {
-    each.__name__: each for each in (formatting.span, formatting.count, formatting.compact, formatting.check, headline)
+    each.__name__: each
+    for each in (formatting.span, formatting.count, formatting.compact, formatting.check, formatting.brief, headline)
 }
 
 
@@ -78,9 +79,27 @@ def tables_of_task(
     )
 
 
+@app.get("/frame/{view:path}")
+def frame() -> HTMLResponse:
+    """What Airflow loads into its frame: an empty page, whose script fetches the views."""
+    return _render("base.html")
+
+
+@app.get("/open/dags/{dag_id}/tasks/{task_id}")
+def open_task(
+    viewer: ViewerDep, dag_id: str, task_id: str, run_id: Text = "", map_index: int | None = None
+) -> RedirectResponse:
+    """Where "Table history" leads. A worker makes that link, and cannot know who will follow it."""
+    return RedirectResponse(
+        links.task_page(dag_id, task_id, in_airflow=viewer.reads_plugins(), run_id=run_id, map_index=map_index)
+    )
+
+
 @app.exception_handler(HTTPException)
 def refuse(request: Request, error: HTTPException) -> HTMLResponse:
-    return _render("refusal.html", error.status_code, code=error.status_code)
+    # Airflow answers 403 to a revoked token, and its own UI also tells that from a lack of rights by these words.
+    code = 401 if error.detail == "Invalid JWT token" else error.status_code
+    return _render("refusal.html", code, code=code)
 
 
 @app.exception_handler(RequestValidationError)
@@ -108,5 +127,6 @@ def _render(template: str, status_code: int = 200, **values: Any) -> HTMLRespons
     nonce = secrets.token_urlsafe()
     # The frame shares Airflow's origin, so a script that got past the escaping would act as the user.
     policy = f"default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src data:"
-    headers = {"Content-Security-Policy": f"{policy}; base-uri 'none'; form-action 'self'", "Cache-Control": "no-store"}
+    policy += "; base-uri 'none'; form-action 'self'; connect-src 'self'"
+    headers = {"Content-Security-Policy": policy, "Cache-Control": "no-store"}
     return HTMLResponse(_templates.get_template(template).render(nonce=nonce, **values), status_code, headers)

@@ -1,10 +1,12 @@
-"""Format spans of time, numbers and failed checks, short enough for a table's cell."""
+"""Format spans of time, numbers, errors and failed checks, short enough for a table's cell."""
 
 from __future__ import annotations
 
 from datetime import timedelta
 
 from airflow_incremental.engine.result import CHECK_FAILED
+
+_KEPT_AT_EACH_END = 200
 
 
 def span(length: timedelta | float) -> str:
@@ -24,6 +26,15 @@ def count(number: int | None) -> str:
 
 def check(warning: str) -> str:
     return warning.removeprefix(CHECK_FAILED)
+
+
+def brief(message: str) -> str:
+    """A long message without its middle, for a list. Its start says where, and its end usually says why."""
+    return (
+        message
+        if len(message) <= 2 * _KEPT_AT_EACH_END
+        else f"{message[:_KEPT_AT_EACH_END]} … {message[-_KEPT_AT_EACH_END:]}"
+    )
 
 
 def compact(number: float) -> str:

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 PREFIX = "/incremental"
 TASK_TAB = "incremental-table"
 ROOT = urlsplit(conf.get("api", "base_url", fallback="")).path.rstrip("/")
+LOGIN = f"{ROOT}/api/v2/auth/login"
 
 
 def page(path: str = "/", **query: object) -> str:
@@ -32,15 +33,25 @@ def task(dag_id: str, task_id: str) -> str:
     return ROOT + _path("dags", dag_id, "tasks", task_id)
 
 
+def task_page(dag_id: str, task_id: str, *, in_airflow: bool, **query: object) -> str:
+    """The address of a task's tables, in the task's tab or on their own. ``frame.js`` reads what follows the ``#``."""
+    view = _path("dags", dag_id, "tasks", task_id) + _query(query)
+    return f"{_task_tab(dag_id, task_id)}#{view}" if in_airflow else page(view)
+
+
 def rebuild(dag_id: str, task_id: str) -> str:
     """The address of the task's tab, whose script opens Airflow's Trigger dialog. The dialog has no address."""
-    return f"{task(dag_id, task_id)}/plugin/{TASK_TAB}#rebuild"
+    return f"{_task_tab(dag_id, task_id)}#rebuild"
 
 
 def log(source: Record | Instance | Verified) -> str:
     mapped = ("mapped", source.map_index) if source.map_index is not None and source.map_index >= 0 else ()
     path = _path("dags", source.dag_id, "runs", source.run_id, "tasks", source.task_id, *mapped)
     return ROOT + path + _query({"try_number": source.try_number or None})
+
+
+def _task_tab(dag_id: str, task_id: str) -> str:
+    return f"{task(dag_id, task_id)}/plugin/{TASK_TAB}"
 
 
 def _path(*parts: object) -> str:

@@ -26,7 +26,7 @@ def _view(destination: str, url_route: str, path: str, **more: Any) -> Any:
         "name": "Incremental",
         "destination": destination,
         "url_route": url_route,
-        "href": links.page(path),
+        "href": links.page(f"/frame{path}"),
         # The same image serves on the light bar and on the dark button of the open page.
         "icon": f"data:image/svg+xml,{quote(_ICON.format(colour='#7190bd'))}",
         "icon_dark_mode": f"data:image/svg+xml,{quote(_ICON.format(colour='#c9d6e8'))}",

@@ -105,6 +105,26 @@ def another_api_server(
 
 
 @contextmanager
+def fab_api_server(server: AirflowServer, base_path: str, roles: Iterable[str]) -> Iterator[AirflowServer]:
+    """Another API server, which logs in through FAB. Each role has a user of its name, in lower case."""
+    settings = {
+        "AIRFLOW__CORE__AUTH_MANAGER": "airflow.providers.fab.auth_manager.fab_auth_manager.FabAuthManager",
+        "AIRFLOW__FAB__AUTH_RATE_LIMITED": "false",
+    }
+    names = ("--username", USERNAME, "--firstname", USERNAME, "--lastname", USERNAME, "--email", "admin@example.com")
+    create = ("users", "create", *names, "--role", "Admin", "--password", server.password)
+    with started(create, server.home, {**server.variables, **settings}) as command:
+        if command.process.wait():
+            raise command.failure()
+    with another_api_server(server, base_path, {}, settings) as fab:
+        for role in roles:
+            user = dict.fromkeys(("username", "first_name", "last_name"), role.lower())
+            user |= {"email": f"{role}@example.com", "password": server.password}
+            fab.api.client.post("/auth/fab/v1/users", json={**user, "roles": [{"name": role}]}).raise_for_status()
+        yield fab
+
+
+@contextmanager
 def _logged_in(
     components: Iterable[_Command], password: str, home: Path, variables: Mapping[str, str]
 ) -> Iterator[AirflowServer]:

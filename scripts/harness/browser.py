@@ -34,16 +34,25 @@ def throwaway_browser() -> Iterator[Browser]:
         yield browser
 
 
-def log_in(browser: Browser, server: AirflowServer) -> Page:
-    """Fill in Airflow's login form as the administrator, in a window of its own."""
-    page = browser.new_page(viewport={"width": 1440, "height": 900}, locale="en-GB", timezone_id="UTC")
-    page.set_default_timeout(TIMEOUT_SECONDS * 1000)
+def log_in(browser: Browser, server: AirflowServer, username: str = USERNAME) -> Page:
+    """Log in to Airflow in a window of its own."""
+    page = new_window(browser)
     page.goto(f"{server.url}/")
-    page.locator("input[name=username]").fill(USERNAME)
-    page.locator("input[name=password]").fill(server.password)
-    page.locator("button[type=submit]").click()
+    fill_in_login(page, server, username)
     page.get_by_role("link", name="Dags", exact=True).first.wait_for()
     return page
+
+
+def new_window(browser: Browser) -> Page:
+    context = browser.new_context(viewport={"width": 1440, "height": 900}, locale="en-GB", timezone_id="UTC")
+    context.set_default_timeout(TIMEOUT_SECONDS * 1000)
+    return context.new_page()
+
+
+def fill_in_login(page: Page, server: AirflowServer, username: str = USERNAME) -> None:
+    page.locator("input[name=username]").fill(username)
+    page.locator("input[name=password]").fill(server.password)
+    page.locator("[type=submit]").click()
 
 
 def _program() -> str:

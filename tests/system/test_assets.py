@@ -106,7 +106,7 @@ class TestTwoRunsOfWhichTheSecondChangesNothing:
         def link(task, query=""):
             return runs[0].api.get(f"{runs[0].path}/taskInstances/{task}/links{query}")["extra_links"]["Table history"]
 
-        page = f"{airflow_server.url}/incremental/dags/announcing/tasks"
+        page = f"{airflow_server.url}/incremental/open/dags/announcing/tasks"
         assert link("plain") == f"{page}/plain"
         assert link("given_up") == f"{page}/given_up"
         mapped = link("mapped", "?map_index=0")

@@ -102,6 +102,8 @@ def test_a_full_refresh_from_the_trigger_dialog_appears_on_the_page(airflow, win
     frame = window.frame_locator("iframe")
     frame.get_by_role("searchbox").fill("shop/orders")
     frame.get_by_role("searchbox").press("Enter")
+    # The whole list has this link too, and a click is lost if the results replace it halfway.
+    expect(frame.get_by_role("link", name="public.shared")).to_have_count(0)
     frame.get_by_role("link", name="analytics.orders", exact=True).click()
     newest = frame.locator("details").first
     newest.locator(".why").click()
@@ -139,7 +141,7 @@ def test_rebuild_opens_the_trigger_dialog_for_that_table_alone(airflow, show):
     window.get_by_role("link", name="Rebuild").click()
     expect(window.get_by_role("textbox").and_(window.locator("#element_full_refresh_models"))).to_have_value("child")
     conf = trigger(window, airflow, "three_models")["conf"]
-    assert (conf["full_refresh"], conf["full_refresh_models"]) == (False, ["child"])
+    assert (conf["full_refresh"], conf["full_refresh_models"]) == (False, "child")
 
 
 def test_the_dag_s_tab_follows_airflow_s_theme_and_loads_nothing_from_elsewhere(window, site):
@@ -153,7 +155,8 @@ def test_the_dag_s_tab_follows_airflow_s_theme_and_loads_nothing_from_elsewhere(
     expect(frame.locator("html")).to_have_css("color-scheme", "light")
     window.emulate_media(color_scheme="dark")
     expect(frame.locator("html")).to_have_css("color-scheme", "dark")
-    assert [request.url for request in requests] == [f"{site.url}/incremental/dags/watched"]
+    paths = [request.url.removeprefix(f"{site.url}/incremental") for request in requests]
+    assert paths == ["/frame/dags/watched", "/dags/watched"]
 
 
 def test_the_overview_puts_the_worst_first(show):
@@ -207,8 +210,10 @@ def test_a_task_s_link_opens_its_table_at_that_run(window, site):
     found = site.api.get(f"/dags/watched/dagRuns/{run_id}/taskInstances/mapped/links?map_index=1")["extra_links"]
     [link] = found.values()
     window.goto(f"{site.url}/incremental{link.partition('/incremental')[2]}")
-    assert "parts.growing" in window.inner_text("h1")
-    assert "First load" in window.locator("details[open]").inner_text()
+    frame = window.frame_locator("iframe")
+    expect(frame.locator("h1")).to_contain_text("parts.growing")
+    expect(frame.locator("details[open]")).to_contain_text("First load")
+    expect(window.get_by_role("link", name="Dags", exact=True).first).to_be_visible()
 
 
 def test_markup_in_a_name_an_error_or_sql_stays_text(show, get):

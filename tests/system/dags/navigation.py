@@ -1,0 +1,11 @@
+"""Two tables to move between. One fails with a long error, whose cause is at its end."""
+
+from airflow.sdk import DAG
+
+from airflow_incremental import IncrementalOperator
+
+LONG_ERROR = "{{ exceptions.raise_compiler_error('long ' * 400 ~ 'the cause') }}"
+
+with DAG("trips", default_args={"conn_id": "trips", "incremental_strategy": "append"}):
+    IncrementalOperator(task_id="rides", target="trips.rides", sql="select 1 as id")
+    IncrementalOperator(task_id="fares", target="trips.fares", sql=LONG_ERROR)
