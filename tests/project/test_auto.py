@@ -168,4 +168,5 @@ def test_the_example_project(db, capfd):
         done = incremental(capfd, "run", *folder, "--auto", "--tests")
         assert done.code == 0, done.err
     assert db.rows("select sum(card)::text, sum(cash)::text from cafe.daily_takings") == [("35.20", "7.60")]
+    assert db.value("select sum(fees)::text from cafe.daily_takings") == "0.52800"
     assert db.column("select strategy from cafe._incremental_runs where target = 'daily_takings'") == ["auto"] * 2

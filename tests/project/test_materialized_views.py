@@ -2,6 +2,8 @@
 
 import pytest
 
+from airflow_incremental import IncrementalHook
+from airflow_incremental.errors import IncrementalError
 from tests.support.projects import DBT, model
 
 EVENTS = "select id, kind from raw.events"
@@ -105,6 +107,19 @@ def test_a_former_view_does_not_hold_on_to_a_column(db, build, materialized):
     build(DBT | files("view", "old"))
     build(files(materialized, "new"))
     assert db.rows("table dw.child") == [(1,)]
+
+
+def test_outside_a_dbt_project_a_strange_table_needs_a_full_refresh(db):
+    def run(**options):
+        IncrementalHook("warehouse").materialize(
+            sql="select 1", target="m", materialized="materialized_view", **options
+        )
+
+    db.execute("create table m as select 0")
+    with pytest.raises(IncrementalError, match="the target is a table that no recorded run built"):
+        run()
+    run(full_refresh=True)
+    assert db.rows("table m") == [(1,)]
 
 
 def test_what_dbt_would_not_replace_needs_a_full_refresh(db, cli):

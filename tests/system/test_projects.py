@@ -10,6 +10,7 @@ def test_the_example_project_and_a_failing_one(airflow, db):
         "full_refresh",
         "incremental",
     ]
+    assert [run.result("cafe.fees")["rows_inserted"] for run in (first, second)] == [2, 0]
     assert db.rows("select sum(card)::text, sum(cash)::text from cafe.daily_takings") == [("35.20", "7.60")]
 
     assert failing.wait() == "failed"
