@@ -36,6 +36,9 @@ _FOLDER_ARGUMENTS = (
     Arg(("--selector",), metavar="NAME", help="With --project-dir: the models of this entry in selectors.yml"),
     Arg(("--vars",), help="With --project-dir: values for var(), as a YAML or JSON mapping"),
     Arg(("--target",), metavar="NAME", help="With --project-dir: target.name (default: the connection's id)"),
+    Arg(("--overrides",), help="With --project-dir: the group's overrides, as a YAML or JSON mapping"),
+    Arg(("--defer-to",), metavar="SCHEMA", help="With --project-dir: production's schema, for unselected models"),
+    Arg(("--defer-target",), metavar="NAME", help="With --defer-to: production's target.name (default: as --target)"),
     Arg(("--auto",), action="store_true", help="With --project-dir: run table models with incremental_strategy auto"),
 )
 _SELECTING_ARGUMENTS = (
@@ -77,6 +80,7 @@ _COMMANDS = (
     ("plan", "models", _MODEL_ARGUMENTS, "Say what the next run of a task or a folder would do, and change nothing"),
     ("run", "models", _MODEL_ARGUMENTS, "Run a task's model, or those of a folder, here and now, without a DAG run"),
     ("verify", "models", _VERIFY_ARGUMENTS, "Compare the table of a task, or those of a folder, with the whole query"),
+    ("check", "check", (*_FOLDER_ARGUMENTS, ARG_OUTPUT, ARG_VERBOSE), "List all that keeps a folder from running"),
     ("freshness", "freshness", (*_FOLDER_ARGUMENTS, ARG_OUTPUT, ARG_VERBOSE), "Check how old a project's sources are"),
     ("captures", "captures", _CAPTURE_ARGUMENTS, "List or remove the triggers and logs on the sources of auto models"),
 )

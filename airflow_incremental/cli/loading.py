@@ -49,11 +49,23 @@ def task_instances(args: Namespace) -> list[tuple[Any, Any]]:
 
 def folder_tasks(args: Namespace, *, source_freshness: bool = False) -> tuple[list[Any], Any]:
     """A project folder's tasks, each after its upstream ones, and a run of their DAG, which exists only for this."""
+    dag = folder_group(args, source_freshness=source_freshness).dag
+    if not dag.tasks and not source_freshness:
+        raise IncrementalError("the selection leaves nothing to run.", "Check --select and --exclude.")
+    order = TopologicalSorter({task.task_id: sorted(task.upstream_task_ids) for task in dag.tasks}).static_order()
+    dag_run = internals.manual_run(dag, args.logical_date, _read_conf(args.conf))
+    return [dag.task_dict[task_id] for task_id in order], dag_run
+
+
+def folder_group(args: Namespace, *, source_freshness: bool) -> IncrementalTaskGroup:
     if args.schema is None:
         raise IncrementalError("--project-dir needs --schema.", "Name the schema for the models.")
+    if args.defer_target and not args.defer_to:
+        raise IncrementalError("--defer-target needs --defer-to.", "Name production's schema.")
+    production = {key: value for key, value in (("schema", args.defer_to), ("name", args.defer_target)) if value}
     # Under the id of a real DAG, it would pass for the owner of that one's tables.
-    with DAG("airflow-incremental.project-dir", auto_register=False) as dag:
-        IncrementalTaskGroup(
+    with DAG("airflow-incremental.project-dir", auto_register=False):
+        return IncrementalTaskGroup(
             "--project-dir",
             prefix_group_id=False,
             project_dir=Path(args.project_dir).absolute(),
@@ -67,12 +79,9 @@ def folder_tasks(args: Namespace, *, source_freshness: bool = False) -> tuple[li
             source_freshness=source_freshness,
             auto=args.auto,
             target={"name": args.target} if args.target else None,
+            overrides=documents.load(args.overrides or "", "--overrides"),
+            defer_to=production or None,
         )
-    if not dag.tasks and not source_freshness:
-        raise IncrementalError("the selection leaves nothing to run.", "Check --select and --exclude.")
-    order = TopologicalSorter({task.task_id: sorted(task.upstream_task_ids) for task in dag.tasks}).static_order()
-    dag_run = internals.manual_run(dag, args.logical_date, _read_conf(args.conf))
-    return [dag.task_dict[task_id] for task_id in order], dag_run
 
 
 @contextmanager

@@ -21,7 +21,20 @@ from airflow_incremental.operators import reports
 from airflow_incremental.operators.project import ProjectModelOperator, ProjectSqlOperator
 from airflow_incremental.postgres.names import readings, split_table
 
-_FOLDER_OPTIONS = ("conn_id", "schema", "select", "exclude", "selector", "vars", "target", "tests", "auto")
+_FOLDER_OPTIONS = (
+    "conn_id",
+    "schema",
+    "select",
+    "exclude",
+    "selector",
+    "vars",
+    "target",
+    "tests",
+    "auto",
+    "overrides",
+    "defer_to",
+    "defer_target",
+)
 _ONLY_FOR_RUNS = ("tests", "full_refresh", "take_over", "allow_empty", "backfill_start", "backfill_end")
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,7 @@ from airflow_incremental.operators.project import (
 )
 from airflow_incremental.project import settings
 from airflow_incremental.project.project import Project
+from airflow_incremental.project.reading import obstacles
 from airflow_incremental.project.steps import Step
 
 _CONFIG_KEYS = {*OPTION_NAMES, *settings.PLACING_KEYS, *settings.TEST_KEYS, *settings.UNSUPPORTED_KEYS}
@@ -56,6 +57,8 @@ class IncrementalTaskGroup(TaskGroup):
     :param auto: run the ``table`` models with ``incremental_strategy="auto"``, which computes only what changed.
     :param overrides: options, task arguments and ``auto``, by a model's name or a pattern such as ``stg_*``.
     :param target: more of dbt's ``target``, such as ``{"name": "prod"}``.
+    :param defer_to: production's ``schema``, from which the models that are not selected are read. A mapping gives
+        more of its ``target``.
     """
 
     def __init__(
@@ -74,6 +77,7 @@ class IncrementalTaskGroup(TaskGroup):
         auto: bool = False,
         overrides: Mapping[str, Mapping[str, Any]] | None = None,
         target: Mapping[str, Any] | None = None,
+        defer_to: str | Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__(group_id=group_id, **kwargs)
@@ -81,27 +85,33 @@ class IncrementalTaskGroup(TaskGroup):
         conn_id = conn_id or defaults.get("conn_id", "postgres_default")
         with about(group_id), secrets.hidden_in_errors():
             overrides, auto = _checked(overrides or {}), read_flag("auto", auto)
-            project = Project(
+            own_target = {"name": conn_id, "schema": schema or defaults.get("schema"), **_mapping("target", target)}
+            read = partial(
+                Project,
                 Path(self.dag.folder, project_dir),
-                {"name": conn_id, "schema": schema or defaults.get("schema"), **_mapping("target", target)},
                 variables={**_mapping("vars", defaults.get("vars")), **_mapping("vars", vars)},
                 overrides={name: _config_in(each) for name, each in overrides.items()},
-                tests=tests,
                 jinja_names=self.dag.user_defined_macros,
                 jinja_filters=self.dag.user_defined_filters,
                 # Each call is a message to Airflow's supervisor, and every model may read the same variable.
                 on_env_var=cache(secrets.mask),
             )
+            self.project = project = read(own_target, tests=tests)
             steps = project.steps(
                 select, exclude, selector, with_freshness=read_flag("source_freshness", source_freshness)
             )
+            if defer_to is not None:
+                # Macros and config may name a table by the target, so the project is read again as production does.
+                theirs = {"schema": defer_to} if isinstance(defer_to, str) else _mapping("defer_to", defer_to)
+                project.defer_to(read({**own_target, **theirs}, tests=False))
         common = {"conn_id": conn_id, "project": project, "dag": self.dag, "task_group": self}
         tasks: dict[Step, BaseOperator] = {}
-        for step in steps:
+        # Only while obstacles are collected can a step have a problem, or be left without a task.
+        for step in (step for step in steps if step.tests or not step.subject.problem):
             given = {key: value for name in project.overriding(step.subject) for key, value in overrides[name].items()}
-            with secrets.hidden_in_errors():
+            with obstacles.stepping_over(step.id), secrets.hidden_in_errors():
                 tasks[step] = _task(step, common, {"auto": auto, **given})
-            tasks[step].set_upstream([tasks[each] for each in step.after])
+                tasks[step].set_upstream([tasks[each] for each in step.after if each in tasks])
         self._add_hooks(project, steps, common)
         params.declare(self.dag)
 

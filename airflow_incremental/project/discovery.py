@@ -17,7 +17,7 @@ from airflow_incremental.model.options.values import sql_items
 from airflow_incremental.model.seeds.file import SEED_QUERY
 from airflow_incremental.postgres.names import MAX_NAME_BYTES
 from airflow_incremental.project.node import GenericTest, Kind, Node
-from airflow_incremental.project.reading import jinja_scan
+from airflow_incremental.project.reading import jinja_scan, obstacles
 from airflow_incremental.project.reading.files import File, composed
 from airflow_incremental.project.reading.flags import Flags
 from airflow_incremental.project.reading.package import Package, is_generic_test
@@ -59,7 +59,8 @@ class Discovery:
         for node in nodes:
             named.setdefault((node.kind, node.name), []).append(node)
         for package in packages:
-            nodes += self._operations(package)
+            with obstacles.stepping_over():
+                nodes += self._operations(package)
             for file in package.yaml_files:
                 nodes += self._of_yaml(package, file, named)
         # Only now is it known which files are versions of a model.
@@ -76,7 +77,8 @@ class Discovery:
         models = {file.label: file for file in package.files("model")}
         for file in ({file.label: file for file in package.files("snapshot")} | models).values():
             if file.suffix == "sql":
-                yield from self._of_sql(package, file, is_model=file.label in models)
+                with obstacles.stepping_over():
+                    yield from self._of_sql(package, file, is_model=file.label in models)
         for file in package.files("function"):
             if file.suffix == "sql":
                 yield self._node("function", file.stem, package, file, source=file.text)
@@ -117,9 +119,11 @@ class Discovery:
     def _of_yaml(self, package: Package, file: File, named: Named) -> Iterator[Node]:
         for key, kind in _DESCRIBED.items():
             for entry in self._properties.entries(package, file, key):
-                yield from self._describe(kind, entry, package, file, named)
+                with obstacles.stepping_over():
+                    yield from self._describe(kind, entry, package, file, named)
         for source in self._properties.sources(package, file):
-            yield from self._sources(package, file, source)
+            with obstacles.stepping_over():
+                yield from self._sources(package, file, source)
 
     def _unit_tests(self, package: Package, file: File, models: Mapping[str, list[Node]]) -> Iterator[Node]:
         for entry in self._properties.entries(package, file, "unit_tests"):

@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.project.node import Node
+from airflow_incremental.project.reading import obstacles
 from airflow_incremental.project.reading.files import composed
 from airflow_incremental.project.reading.package import Package
 
@@ -71,25 +72,36 @@ class Graph:
             for node in namesakes:
                 if node.is_enabled and seen.setdefault(node.package, node) is not node:
                     files = f"{seen[node.package].file.label} and {node.file.label}"
-                    raise IncrementalError(f"{files} both define {node.name}.", "Rename one, or disable it.")
+                    obstacles.report(
+                        IncrementalError(f"{files} both define {node.name}.", "Rename one, or disable it.")
+                    )
+                    node.is_enabled = False
 
     def ordered(self) -> list[Node]:
         """The enabled nodes, parents first."""
-        try:
-            parents = {node: node.parents for node in self.declared if node.is_enabled}
-            nodes = list(TopologicalSorter(parents).static_order())
-        except CycleError as error:
-            files = [node.file.label for node in reversed(error.args[1])]
-            shown = files if len(files) <= _MAX_LISTED else [*files[: _MAX_LISTED - 1], "...", files[-1]]
-            raise IncrementalError(
-                f"the models form a cycle, in which each refers to the next: {' -> '.join(shown)}.",
-                "Remove one of these ref() calls. A model reads its own table as {{ this }}.",
-            ) from None
+        nodes = None
+        while nodes is None:
+            nodes = self._sorted()
         for position, node in enumerate(nodes):
             node.position = position
             for parent in node.parents:
                 parent.children.append(node)
         return nodes
+
+    def _sorted(self) -> list[Node] | None:
+        """None if a cycle was reported and cut, so that the others can be found."""
+        parents = {node: node.parents for node in self.declared if node.is_enabled}
+        try:
+            return list(TopologicalSorter(parents).static_order())
+        except CycleError as error:
+            cycle = error.args[1]
+        files = [node.file.label for node in reversed(cycle)]
+        shown = files if len(files) <= _MAX_LISTED else [*files[: _MAX_LISTED - 1], "...", files[-1]]
+        cause = f"the models form a cycle, in which each refers to the next: {' -> '.join(shown)}."
+        remedy = "Remove one of these ref() calls. A model reads its own table as {{ this }}."
+        obstacles.report(IncrementalError(cause, remedy))
+        cycle[1].parents.remove(cycle[0])
+        return None
 
 
 def reach(start: Iterable[_T], step: Callable[[_T], Iterable[_T]], depth: int | None = None) -> set[_T]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -21,6 +21,7 @@ from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import ARGUMENTS, RenderContext, Rendered, Subject
 from airflow_incremental.project import functions, settings, source_freshness, steps
+from airflow_incremental.project.checking import Checker
 from airflow_incremental.project.compiling import load_times, stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.compiling.node_model import NodeNamespace
@@ -34,6 +35,7 @@ from airflow_incremental.project.parsing.config_layers import ConfigLayers
 from airflow_incremental.project.parsing.context import ProjectContext
 from airflow_incremental.project.parsing.parser import Parser
 from airflow_incremental.project.parsing.value_renderer import offline_context, plain_renderer
+from airflow_incremental.project.reading import obstacles
 from airflow_incremental.project.reading.files import Folder
 from airflow_incremental.project.reading.package import PROJECT_FILE, Package
 from airflow_incremental.project.reading.properties import Properties
@@ -96,6 +98,7 @@ class Project:
         properties = Properties(packages, lambda package: layers.yaml_renderer(package).value)
         self._graph = Graph(root, Discovery(environment, self.flags, properties, with_tests=tests).nodes(packages))
         self._context = ProjectContext(self._graph, packages, library, self._layers, target)
+        self._running: list[Node] = []
         self._refuse_unused(overrides or {})
         Parser(self._context).parse()
         self.nodes = self._graph.ordered()
@@ -124,10 +127,21 @@ class Project:
         needed = reach(running, lambda node: [each for each in node.parents if each.is_ephemeral or not each.table])
         for node in self.nodes:
             if node in needed or node.kind == "operation":
-                self._check(node)
+                self._refuse(node)
         sources = self._graph.declared if with_freshness else ()
         limited = [node for node in sources if node in selected and source_freshness.is_asked_for(node)]
+        self._running = [node for node in self.nodes if node in needed or node.kind == "operation"] + limited
         return steps.arrange(self.nodes, selected, limited)
+
+    def defer_to(self, production: Project) -> None:
+        """Have ``ref()`` give production's table for whatever ``steps`` left out."""
+        theirs = {node.unique_id: node for node in production.nodes if node.is_defined and node.table}
+        left_out = (node for node in self.nodes if node.is_defined and node not in self._context.selected)
+        self._context.deferred.update({node: theirs[node.unique_id] for node in left_out if node.unique_id in theirs})
+
+    def check(self, run_names: Collection[str]) -> None:
+        """Report what would fail the tasks of ``steps``. ``run_names`` are those that Airflow gives their templates."""
+        Checker(self._context, run_names).check(self._running)
 
     def operations(self, key: str) -> list[Node]:
         """The hooks under ``on-run-start`` or ``on-run-end``: as in dbt, the project's own come first."""
@@ -177,14 +191,18 @@ class Project:
     def _select(self, select: Selectors, exclude: Selectors, selector: str | None) -> set[Node]:
         return Selection(self._context).nodes(select, exclude, selector)
 
-    def _check(self, node: Node) -> None:
-        if node.problem:
-            raise node.problem
-        with about(node.name):
-            settings.refuse_unsupported(node, node.config)
-            self._overridden.refuse(node)
-            if node.kind == "function":
-                functions.signature(node)
+    def _refuse(self, node: Node) -> None:
+        try:
+            if node.problem:
+                raise node.problem
+            with about(node.name):
+                settings.refuse_unsupported(node, node.config)
+                self._overridden.refuse(node)
+                if node.kind == "function":
+                    functions.signature(node)
+        except IncrementalError as error:
+            node.problem = error
+            obstacles.report(error)
 
     def _warn_of_unused_config(self, root: Package) -> None:
         for path in (path for key in ("models", "snapshots", "seeds") for path in self._layers.unused_paths(key)):
@@ -204,10 +222,8 @@ class Project:
             if node.is_built and node.table:
                 other = builders.setdefault(node.folded_name, node)
                 if other is not node:
-                    raise IncrementalError(
-                        f"{other.file.label} and {node.file.label} would both be {node.target}.",
-                        "Give one of them another alias or schema.",
-                    )
+                    cause = f"{other.file.label} and {node.file.label} would both be {node.target}."
+                    obstacles.report(IncrementalError(cause, "Give one of them another alias or schema."))
 
 
 def _words(selectors: Selectors) -> list[str]:

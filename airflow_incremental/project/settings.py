@@ -13,6 +13,7 @@ from airflow_incremental.model.options import OPTION_NAMES, combine, is_inert
 from airflow_incremental.model.options.conflicts import RULES
 from airflow_incremental.model.options.values import listed, lowered, read_flag
 from airflow_incremental.project.node import Node
+from airflow_incremental.project.reading import obstacles
 
 HOOKS = ("pre_hook", "post_hook")
 # These shape the graph or name the table, so they are settled when the project is parsed.
@@ -99,10 +100,8 @@ def options_of(
             kept[key] = value
         # dbt keeps any key for the tools that read its manifest.
         elif value is not None and (not node.package.file or _is_near_miss(key)) and not is_read_by_macros(key):
-            raise IncrementalError(
-                f"unknown option {key!r} at {node.place_of(key)}.",
-                f"{did_you_mean(key, (*OPTION_NAMES, *PLACING_KEYS))} A key of your own goes under meta.",
-            )
+            remedy = f"{did_you_mean(key, (*OPTION_NAMES, *PLACING_KEYS))} A key of your own goes under meta."
+            obstacles.report(IncrementalError(f"unknown option {key!r} at {node.place_of(key)}.", remedy), node.name)
     return combine(kept, {**arguments, "schema": None})
 
 

@@ -85,7 +85,7 @@ class Compiler(NodeRenderer):
         return self._relation_of(node)
 
     def _relation_of(self, node: Node) -> Any:
-        render_context = self.render_context
+        render_context, node = self.render_context, self._project.deferred.get(node, node)
         if node.problem and (node.is_ephemeral or not node.table):
             raise IncrementalError(node.problem.cause, node.problem.remedy)
         if node.is_ephemeral:

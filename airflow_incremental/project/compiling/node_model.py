@@ -95,7 +95,11 @@ class NodeNamespace(Namespace):
         return self._reached[0]
 
     def variables(self) -> list[tuple[str, Any]]:
-        return sorted(self._reached[1].items())
+        # A parent that is read from production now, or no longer, gives other rows.
+        deferred = filter(
+            None, (self._project.deferred.get(parent) for node in self._inlined for parent in node.parents)
+        )
+        return sorted({**self._reached[1], **{node.unique_id: node.target for node in deferred}}.items())
 
     def views_below(self) -> list[tuple[str, str]]:
         below = reach(self._node.children, lambda node: node.children)
@@ -128,11 +132,15 @@ class NodeNamespace(Namespace):
         return settings.table_as_auto(options) if self._auto else options
 
     @cached_property
+    def _inlined(self) -> set[Node]:
+        """The node, and the ephemeral models in its query."""
+        return reach([self._node], lambda node: [parent for parent in node.parents if parent.is_ephemeral])
+
+    @cached_property
     def _reached(self) -> tuple[list[Template], dict[str, Any]]:
         """The templates and the vars that its words, and theirs in turn, could stand for."""
-        inlined = reach([self._node], lambda node: [parent for parent in node.parents if parent.is_ephemeral])
-        templates = dict.fromkeys(node.template for node in sorted(inlined, key=lambda node: node.unique_id))
-        known = {name: value for node in inlined for name, value in self._project.layers.variables(node).items()}
+        templates = dict.fromkeys(node.template for node in sorted(self._inlined, key=lambda node: node.unique_id))
+        known = {name: value for node in self._inlined for name, value in self._project.layers.variables(node).items()}
         known |= self._project.layers.variables(self._node)
         used: dict[str, Any] = {}
         pending = list(templates)

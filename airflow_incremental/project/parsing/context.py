@@ -37,6 +37,8 @@ class ProjectContext:
     layers: ConfigLayers
     target: Mapping[str, Any]
     selected: set[Node] = field(default_factory=set)
+    # For a node that is not selected, the same node as production reads it.
+    deferred: dict[Node, Node] = field(default_factory=dict)
 
     def facts(self, node: Node, database: Any) -> NodeFacts:
         return NodeFacts(node, self.library, database, self.target["schema"])

@@ -8,6 +8,7 @@ from typing import Any
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.options.values import listed
+from airflow_incremental.project.reading import obstacles
 from airflow_incremental.project.reading.files import File
 
 log = logging.getLogger(__name__)
@@ -54,8 +55,9 @@ class Flags:
         """Log a warning, raise it as an error, or keep it quiet, as the project says."""
         if self.is_error(event):
             flag = "warn_error" if self.is_on("warn_error") else "warn_error_options"
-            raise IncrementalError(cause, f"{remedy} {flag} at {self._place(flag)} makes {event} an error.".lstrip())
-        if not self.is_silenced(event):
+            remedy = f"{remedy} {flag} at {self._place(flag)} makes {event} an error.".lstrip()
+            obstacles.report(IncrementalError(cause, remedy))
+        elif not (self.is_silenced(event) or obstacles.warn(cause, remedy)):
             log.warning("%s", f"{cause} {remedy}".rstrip())
 
     def _read_events(self) -> dict[str, list[str]]:

@@ -15,7 +15,7 @@ from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.macros import DEFINED_AS
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.options.values import listed
-from airflow_incremental.project.reading import jinja_scan
+from airflow_incremental.project.reading import jinja_scan, obstacles
 from airflow_incremental.project.reading.files import File, Folder
 from airflow_incremental.project.reading.flags import Flags
 
@@ -112,9 +112,8 @@ class Package:
                 continue
             name = f"test_{block.name}" if block.keyword == "test" else block.name
             if name in found:
-                raise IncrementalError(
-                    f"the macro {name} is defined twice, in {found[name].origin} and in {file.label}.", "Rename one."
-                )
+                places = f"in {found[name].origin} and in {file.label}"
+                obstacles.report(IncrementalError(f"the macro {name} is defined twice, {places}.", "Rename one."))
             opening = "\n" * (block.line - 1) + f"{{% macro {DEFINED_AS}{name}{block.header}"
             source = opening + block.body + block.closing.replace(block.keyword, "macro")
             found[name] = Template(source, environment, file.label, f"{file.path} {name}")
@@ -124,8 +123,11 @@ class Package:
     def definitions(self) -> list[tuple[File, jinja_scan.Block]]:
         """Its macros, generic tests and materializations."""
         files = _each_once([*self.files("macro"), *filter(is_generic_test, self.files("test"))])
-        kinds = ("macro", "test", "materialization")
-        return [(file, block) for file in files if file.suffix == "sql" for block in jinja_scan.blocks(file, *kinds)]
+        found = []
+        for file in (file for file in files if file.suffix == "sql"):
+            with obstacles.stepping_over():
+                found += [(file, block) for block in jinja_scan.blocks(file, "macro", "test", "materialization")]
+        return found
 
     @cached_property
     def _files(self) -> dict[str, list[File]]:

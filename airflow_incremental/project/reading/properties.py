@@ -7,6 +7,7 @@ from typing import Any
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
+from airflow_incremental.project.reading import obstacles
 from airflow_incremental.project.reading.files import File
 from airflow_incremental.project.reading.package import Package, Render
 
@@ -34,9 +35,13 @@ class Properties:
         }
 
     def entries(self, package: Package, file: File, key: str) -> list[dict[str, Any]]:
-        entries = documents.entries(file.document, key, file.label)
-        if entries and ("{{" in file.text or "{%" in file.text):
-            return [_rendered(entry, self._renderer(package), file) for entry in entries]
+        try:
+            entries = documents.entries(file.document, key, file.label)
+            if entries and ("{{" in file.text or "{%" in file.text):
+                return [_rendered(entry, self._renderer(package), file) for entry in entries]
+        except IncrementalError as error:
+            obstacles.report(error)
+            return []
         return entries
 
     def sources(self, package: Package, file: File) -> Iterator[dict[str, Any]]:
