@@ -64,7 +64,7 @@ def test_every_obstacle_is_listed_at_once_with_its_place_and_a_way_out(check):
     for severity, parts in expected.items():
         causes = [each["cause"] for each in found if each["severity"] == severity]
         assert sorted(part for part in parts for cause in causes if part in cause) == sorted(parts), causes
-        assert len(causes) == len(parts), causes
+        assert len(causes) == len(parts), "\n".join(causes)
     assert all(each["remedy"] for each in found)
     assert done.code == "\n15 obstacles."
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from jinja2 import Undefined, nodes
 from jinja2.runtime import Context
 
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.template import Template
 
 # Jinja's own, inside loops and macros.
@@ -60,7 +62,10 @@ def _unknown(used: nodes.Node, context: Context, packages: Collection[str], own:
     value = context.resolve(used.name)
     if isinstance(value, Undefined):
         return used.name
-    is_namespace = used.name in (*_NAMESPACES, *packages)
-    if is_namespace and attribute and isinstance(context.environment.getattr(value, attribute), Undefined):
-        return f"{used.name}.{attribute}"
-    return None
+    if not attribute or used.name not in (*_NAMESPACES, *packages):
+        return None
+    # The adapter refuses by name what it lacks.
+    with suppress(IncrementalError):
+        if not isinstance(context.environment.getattr(value, attribute), Undefined):
+            return None
+    return f"{used.name}.{attribute}"
