@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any
 
 from airflow_incremental.engine.history import store
 from airflow_incremental.engine.log import RunLog
@@ -29,10 +28,11 @@ class ProjectSql:
     render_context: RenderContext
     log: RunLog
 
-    def render(self, node: Node, **names: Any) -> Rendered:
-        """Render a data test or a hook, whose template may commit what it writes, as in dbt."""
+    @property
+    def committing(self) -> RenderContext:
+        """The context for a data test or a hook, whose template may commit what it writes, as in dbt."""
         warehouse = SessionWarehouse(self.session, self.render_context.connection["name"], may_commit=True)
-        return self.project.render(node, replace(self.render_context, warehouse=warehouse), **names)
+        return replace(self.render_context, warehouse=warehouse)
 
     def define(self, function: Node) -> None:
         """Create or replace a function. Postgres fails one of two sessions that do so at once, hence the lock."""
@@ -60,7 +60,7 @@ class ProjectSql:
         names = {"schemas": schemas, "database_schemas": pairs} if key == "on-run-start" else {}
         for node in self.project.operations(key):
             with about(key), self.log.step(key):
-                hook = self.render(node, **names)
+                hook = self.project.render(node, self.committing, **names)
                 if lexer.statements(hook.sql):
                     self.log.sql(key, hook.sql)
                     with located(hook, 0):

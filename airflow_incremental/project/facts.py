@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -41,15 +41,30 @@ _KIND_CONFIG: dict[str, Mapping[str, Any]] = {
     "test": _TEST_CONFIG,
     "unit_test": {"materialized": "unit"},
 }
+_CONSUMERS = ("exposure", "metric", "semantic_model", "saved_query")
 _NO_LIMIT = {"count": None, "period": None}
 _CALLED = re.compile(r"(?:(\w+)\.)?(\w+)\s*\(")
-_JINJA = re.compile(r"\{[{%].*?[%}]\}", re.DOTALL)
+# Without its package, any other could be the SQL function of that name.
+_SURELY_BUILT_IN = {"is_incremental", *(name for name in BUILT_IN if name.startswith(("test_", "type_")))}
 
 
 class NodeFacts(Mapping[str, Any]):
-    """Worked out when they are first read, which for most templates is never. A template may change its copy."""
+    """
+    Worked out when they are first read, which for most templates is never. A template may change its copy.
 
-    def __init__(self, node: Node, library: Library, database: Any, schema: str) -> None:
+    :param schema: the target's.
+    :param describe: gives the description of an entry in a YAML file.
+    """
+
+    def __init__(
+        self,
+        node: Node,
+        library: Library,
+        database: Any,
+        schema: str,
+        describe: Callable[[Mapping[str, Any]], str] = lambda entry: entry.get("description") or "",
+    ) -> None:
+        self._describe = describe
         self._node = node
         self._library = library
         self._database = database
@@ -78,14 +93,16 @@ class NodeFacts(Mapping[str, Any]):
             "schema": basic["schema"] or self._unplaced_schema(config),
             "tags": list(dict.fromkeys(config["tags"])),
             "patch_path": node.described_in and f"{node.package.name}://{_own_path(node, node.described_in.label)}",
-            "columns": {name: _column(column) for name, column in basic["columns"].items()},
+            "columns": {name: _column(each, self._describe(each)) for name, each in basic["columns"].items()},
+            "description": self._describe(node.properties),
             "depends_on": {**basic["depends_on"], "macros": self._macros()},
             "refs": [
                 {"name": each.name, "package": None, "version": None} for each in node.parents if each.kind != "source"
             ],
-            "sources": [each.name.split(".", 1) for each in node.parents if each.kind == "source"],
-            **(_of_source(node) if node.kind == "source" else {}),
+            "sources": [list(each.yaml_names) for each in node.parents if each.kind == "source"],
+            **(_of_source(node, self._describe(node.properties["source"])) if node.kind == "source" else {}),
             **(_of_generic_test(node) if node.generic else {}),
+            **(_of_consumer(node) if node.kind in _CONSUMERS else {}),
         }
         return deepcopy(facts, {id(self._database): self._database})
 
@@ -95,15 +112,15 @@ class NodeFacts(Mapping[str, Any]):
     def _macros(self) -> list[str]:
         """Those that its own text calls."""
         node, found = self._node, []
-        calls = [call for part in _JINJA.findall(node.source) for call in _CALLED.findall(part)]
+        calls = _CALLED.findall(node.source)
         if node.generic:
             package, _, name = node.generic.macro.rpartition(".")
-            calls = [(package, f"test_{name}")]
+            calls = [(package, f"test_{name}"), ("dbt", "get_where_subquery")]
         for package, name in calls:
             packages = [package] if package else [node.package.name, self._library.root]
             if owner := next((each for each in packages if self._library.find(name, each)), None):
                 found.append(f"macro.{owner}.{name}")
-            elif package in ("", "dbt") and name in (*BUILT_IN, "is_incremental"):
+            elif package == "dbt" or (not package and name in _SURELY_BUILT_IN):
                 found.append(f"macro.dbt.{name}")
         return list(dict.fromkeys(found))
 
@@ -131,29 +148,48 @@ def _config(node: Node) -> dict[str, Any]:
     return config
 
 
-def _column(written: Mapping[str, Any]) -> dict[str, Any]:
+def _column(written: Mapping[str, Any], description: str) -> dict[str, Any]:
     own = {key: value for key, value in written.items() if key not in ("tests", "data_tests") and value is not None}
     config = {"meta": own.get("meta", {}), "tags": own.get("tags", []), **own.get("config", {})}
-    empty: dict[str, Any] = {"description": "", "data_type": None, "constraints": [], "quote": None}
-    return {**empty, **own, "config": config, "meta": config["meta"], "tags": config["tags"]}
+    empty: dict[str, Any] = {"data_type": None, "constraints": [], "quote": None}
+    return {
+        **empty,
+        **own,
+        "description": description,
+        "config": config,
+        "meta": config["meta"],
+        "tags": config["tags"],
+    }
 
 
 def _checksum(node: Node) -> dict[str, str]:
-    if node.generic or node.kind == "source":
+    if node.generic or node.kind in ("source", *_CONSUMERS):
         return {"name": "none", "checksum": ""}
     content = Path(node.file.path).read_bytes() if node.kind == "seed" else node.file.text.encode()
     return {"name": "sha256", "checksum": hashlib.sha256(content.strip()).hexdigest()}
 
 
-def _of_source(node: Node) -> dict[str, Any]:
+def _of_source(node: Node, description: str) -> dict[str, Any]:
     source = node.properties["source"]
     given = {**source, **node.properties, **node.config}
     freshness = {"warn_after": _NO_LIMIT, "error_after": _NO_LIMIT, "filter": None, **(given.get("freshness") or {})}
     return {
         **{key: given.get(key) for key in ("loaded_at_field", "loaded_at_query", "external")},
-        **{"source_description": source.get("description", ""), "source_meta": source.get("meta", {})},
+        **{"source_description": description, "source_meta": source.get("meta", {})},
         **{"loader": source.get("loader", ""), "freshness": freshness, "path": _own_path(node, node.file.label)},
     }
+
+
+def _of_consumer(node: Node) -> dict[str, Any]:
+    known = ("description", "depends_on", "config", "tags", "meta")
+    written = {key: value for key, value in node.properties.items() if key not in known}
+    if node.kind != "exposure":
+        return written
+    return {**dict.fromkeys(("label", "maturity", "url")), **written, "owner": owner_of(written)}
+
+
+def owner_of(entry: Mapping[str, Any]) -> dict[str, Any]:
+    return {"email": None, "name": None, **(entry.get("owner") or {})}
 
 
 def _of_generic_test(node: Node) -> dict[str, Any]:
@@ -164,7 +200,7 @@ def _of_generic_test(node: Node) -> dict[str, Any]:
     alias = node.config.get("alias") or (node.name if len(node.name) < 64 else f"{stem}_{_md5(node.name)}")
     return {
         **{"test_metadata": metadata, "column_name": metadata["kwargs"].get("column_name")},
-        **{"alias": alias, "path": f"{alias}.sql", "file_key_name": f"{owner.kind}s.{owner.name.partition('.')[0]}"},
+        **{"alias": alias, "path": f"{alias}.sql", "file_key_name": f"{owner.kind}s.{owner.yaml_names[0]}"},
         "attached_node": None if owner.kind == "source" else owner.unique_id,
     }
 
@@ -173,8 +209,11 @@ def _test_metadata(node: Node) -> dict[str, Any]:
     assert node.generic and node.owner
     namespace, _, name = node.generic.macro.rpartition(".")
     owner = node.owner
-    call = "source('{}', '{}')".format(*owner.name.split(".", 1)) if owner.kind == "source" else f"ref('{owner.name}')"
-    arguments = {**node.generic.arguments, "model": f"{{{{ get_where_subquery({call}) }}}}"}
+    names = ", ".join(f"'{name}'" for name in owner.yaml_names)
+    version = f", version='{owner.version.number}'" if owner.version else ""
+    call = f"{'source' if owner.kind == 'source' else 'ref'}({names}{version})"
+    column = {key: value for key, value in node.generic.arguments.items() if key == "column_name"}
+    arguments = {**column, **node.generic.arguments, "model": f"{{{{ get_where_subquery({call}) }}}}"}
     return {"name": name, "kwargs": arguments, "namespace": namespace or None}
 
 

@@ -15,7 +15,7 @@ from airflow_incremental.model.options.values import lowered
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.reading.files import File
 from airflow_incremental.project.reading.jinja_scan import Block
-from airflow_incremental.project.reading.package import Package
+from airflow_incremental.project.reading.package import Package, materialization_macro
 
 _CREATE = "create_schema"
 _TABLE = f"{_CREATE} create_table_as get_create_table_as_sql"
@@ -54,20 +54,27 @@ _CALLED_FOR = {
 }
 _CONFIG_KEYS = ("indexes", "grants", "persist_docs", "contract", "pre_hook", "post_hook")
 _VARIANT = re.compile("^(postgres|default)__")
-_ADAPTER = re.compile(r"\b(default|postgres)\b")
 _REMEDY = "Remove it, or list its file in .dbtignore."
 
 
 class Overridden:
-    """:param dispatched: the packages in which ``dispatch`` of dbt_project.yml looks for dbt's own macros."""
+    """
+    :param dispatched: the packages in which ``dispatch`` of dbt_project.yml looks for dbt's own macros.
+    :ivar test_wrapper: the macro of a ``test`` materialization that calls dbt's own, and so can run.
+    """
 
     def __init__(self, root: Package, packages: Sequence[Package], dispatched: Sequence[str]) -> None:
         self._found: dict[str, tuple[File, Block]] = {}
+        self.test_wrapper = ""
         only_own = root.flags.is_on("require_explicit_package_overrides_for_builtin_materializations")
         for package in reversed(packages):
             for file, block in package.definitions:
                 if block.keyword == "materialization":
-                    if (package is root or not only_own) and _replaces_materialization(block):
+                    if not ((package is root or not only_own) and (macro := materialization_macro(block))):
+                        continue
+                    if block.name == "test" and "materialization_test_default" in block.body:
+                        self.test_wrapper = macro if package is root else f"{package.name}.{macro}"
+                    else:
                         self._found[f"{block.name} materialization"] = file, block
                 elif package is root or (package.name in dispatched and _VARIANT.match(block.name)):
                     self._found[_VARIANT.sub("", block.name)] = file, block
@@ -88,11 +95,6 @@ class Overridden:
             raise IncrementalError(
                 f"the project's own {what} is not supported, at line {block.line} of {file.label}.", _REMEDY
             )
-
-
-def _replaces_materialization(block: Block) -> bool:
-    # The elementary package asks for this wrapper, which runs dbt's own and keeps samples of the failing rows.
-    return bool(_ADAPTER.search(block.header)) and "elementary.materialization_test" not in block.body
 
 
 def _uses(node: Node) -> list[str]:

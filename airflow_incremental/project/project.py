@@ -22,7 +22,7 @@ from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import ARGUMENTS, RenderContext, Rendered, Subject
 from airflow_incremental.project import functions, settings, source_freshness, steps
 from airflow_incremental.project.checking import Checker
-from airflow_incremental.project.compiling import load_times, stored_failures
+from airflow_incremental.project.compiling import load_times, stored_failures, test_wrapper
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.compiling.node_model import NodeNamespace
 from airflow_incremental.project.compiling.unit_test import UnitTest
@@ -174,6 +174,15 @@ class Project:
         rendering = Compiler(self._context, node, render_context, Subject(this, self.namespace(node).config({})))
         rendering.context |= names
         return rendering.render(node.template)
+
+    def wrap_test(
+        self, test: Node, render_context: RenderContext, sql: str, judge: Callable[[], test_wrapper.Verdict]
+    ) -> None:
+        """Call ``judge``, from within the project's ``test`` materialization if it has one."""
+        if macro := self._overridden.test_wrapper:
+            test_wrapper.run(self._context, macro, test, render_context, sql, judge)
+        else:
+            judge()
 
     def unit_test(self, test: Node, render_context: RenderContext | None = None) -> UnitTest:
         """Read a unit test's fixtures. Without a ``render_context``, that only finds its mistakes."""

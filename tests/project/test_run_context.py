@@ -2,6 +2,8 @@
 
 import json
 
+import pytest
+
 from tests.support.projects import DBT, model, parse, waits
 
 STORE = """
@@ -65,10 +67,12 @@ def test_the_command_and_the_graph(build, db):
     files = {
         **project(f"{{% do store('run', [{values}, {settings}]) %}}{{% do store('graph', graph) %}}", profile="mine"),
         "models/orders.sql": "{{ config(meta={'since': '2020'}) }} select 1 as id {{ nothing() }}",
+        "models/docs.md": "{% docs all %} All of them {% enddocs %}",
         "models/other.sql": model("orders"),
         "macros/nothing.sql": "{% macro nothing() %}{% endmacro %}",
         "models/t.yml": """
-            models: [{name: orders, columns: [{name: id, tests: [not_null]}]}]
+            exposures: [{name: board, type: dashboard, owner: {name: Al}, depends_on: ["ref('orders')"]}]
+            models: [{name: orders, description: "{{ doc('all') }}", columns: [{name: id, tests: [not_null]}]}]
             groups: [{name: finance, owner: {name: Bo}}]
             sources: [{name: raw, loader: ftp, tables: [{name: events, meta: {since: 2020-01-02}}]}]""",
     }
@@ -82,6 +86,9 @@ def test_the_command_and_the_graph(build, db):
     assert (orders["config"]["full_refresh"], orders["patch_path"]) == (None, "shop://models/t.yml")
     assert orders["columns"]["id"]["data_type"] is None
     assert (test["attached_node"], test["test_metadata"]["name"]) == ("model.shop.orders", "not_null")
+    assert orders["description"] == "All of them"
+    board = found["graph"]["exposures"]["exposure.shop.board"]
+    assert (board["url"], board["depends_on"]["nodes"]) == (None, ["model.shop.orders"])
     source = found["graph"]["sources"]["source.shop.raw.events"]
     assert (source["loader"], source["meta"]) == ("ftp", {"since": "2020-01-02"})
     assert found["graph"]["groups"]["group.shop.finance"]["owner"] == {"name": "Bo", "email": None}
@@ -151,3 +158,34 @@ def test_tasks_report_only_if_a_hook_may_ask(tmp_path):
     assert reports("{{ store_results() }}")
     assert not reports("grant usage on schema {{ target.schema }} to public")
     assert not reports("delete from results")
+
+
+WRAPPER = """
+    {% materialization test, default %}{% set own = dbt.materialization_test_default() %}
+        {% do graph.update({model.name: [load_result('main').table[0].failures, run_query(sql)[0][0]]}) %}
+        {{ return(own) }}
+    {% endmaterialization %}
+    {% materialization test, adapter='snowflake' %}{% endmaterialization %}"""
+OWN = "{% materialization test, default %}{{ return(kit.materialization_test_default()) }}{% endmaterialization %}"
+LEGACY = {"require_explicit_package_overrides_for_builtin_materializations": False}
+
+
+@pytest.mark.parametrize(("flags", "own", "noted"), [({}, "", None), (LEGACY, "", [1, 7]), ({}, OWN, [1, 7])])
+def test_a_package_wraps_tests_only_if_the_project_lets_it(cli, db, flags, own, noted):
+    files = {
+        **project("{% do store('noted', graph.get('seven')) %}", flags=flags),
+        "dbt_packages/kit/dbt_project.yml": "name: kit",
+        "dbt_packages/kit/macros/wrapper.sql": WRAPPER,
+        "macros/own.sql": own,
+        "models/a.sql": model(),
+        "tests/seven.sql": "select 7 from {{ ref('a') }};",
+    }
+    assert "seven: found 1" in cli(files, "--tests").log
+    assert kept(db) == {"noted": noted}
+
+
+def test_a_wrapper_cannot_give_a_verdict_of_its_own(cli):
+    own = """{% materialization test, default %}{% do dbt.materialization_test_default() %}
+        {% call statement('main') %}select 0{% endcall %}{% endmaterialization %}"""
+    files = {**DBT, "macros/own.sql": own, "models/a.sql": model(), "tests/t.sql": "select where false"}
+    assert "judges the test in a way of its own" in cli(files, "--tests").log

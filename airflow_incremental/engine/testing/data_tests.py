@@ -11,6 +11,7 @@ from airflow_incremental.engine.testing.outcome import Outcome
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres.names import temporary
 from airflow_incremental.project import settings
+from airflow_incremental.project.compiling.test_wrapper import Verdict
 from airflow_incremental.project.node import Node
 
 # dbt's name for the warning of a test, by which a project's flags refer to it.
@@ -25,21 +26,32 @@ def judge(sql: ProjectSql, test: Node) -> Outcome:
     session, kind = sql.session, settings.stored_as(test)
     target = stored_failures.prepare(sql, test) if kind else None
     with session.transaction(commit=bool(kind)):
-        rendered = sql.render(test)
+        rendered = sql.project.render(test, sql.committing)
         limit = test.config.get("limit")
         rows = f"({query_text(rendered)}\n{'' if limit is None else f'limit {limit}'})"
         if not (kind and target):
-            return _measure(sql, test, rendered, rows)
+            return _wrapped(sql, test, rendered, rows)
         if kind == "table":
             # Readers of the last run's rows are kept waiting only for a copy, and not for the query.
             opening = f"create temporary table {_STAGE} on commit drop as "
             with located(rendered, len(opening) + 1):
                 session.execute(opening + rows)
             rows = f"(table {_STAGE})"
-        outcome = _measure(sql, test, rendered, rows)
+        outcome = _wrapped(sql, test, rendered, rows)
         stored_failures.replace(session, target, kind, rows)
     detail = outcome.detail and f"{outcome.detail}. The rows are in {target.label}"
     return replace(outcome, detail=detail, stored_in=target.label)
+
+
+def _wrapped(sql: ProjectSql, test: Node, rendered: Rendered, rows: str) -> Outcome:
+    found: list[Outcome] = []
+
+    def verdict() -> Verdict:
+        found.append(outcome := _measure(sql, test, rendered, rows))
+        return outcome.failures, outcome.status != "pass", outcome.has_failed
+
+    sql.project.wrap_test(test, sql.committing, query_text(rendered), verdict)
+    return found[-1]
 
 
 def _measure(sql: ProjectSql, test: Node, rendered: Rendered, rows: str) -> Outcome:

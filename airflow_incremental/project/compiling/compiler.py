@@ -18,7 +18,8 @@ from airflow_incremental.model.jinja.functions import Config, Elsewhere
 from airflow_incremental.model.jinja.rendering import Rendered, Subject
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.postgres.names import MAX_NAME_BYTES, Name, literal, suffixed
-from airflow_incremental.project.facts import unique_id
+from airflow_incremental.project.descriptions import described_facts
+from airflow_incremental.project.facts import NodeFacts, unique_id
 from airflow_incremental.project.graph import reach
 from airflow_incremental.project.invocation.report import REPORT, Report, now
 from airflow_incremental.project.invocation.results import names_for_the_end
@@ -66,6 +67,9 @@ class Compiler(NodeRenderer):
         if template is self._node.template and self.render_context.warehouse:
             self._report.rendered(self._node, started, rendered.sql)
         return rendered
+
+    def _facts(self, database: Any) -> NodeFacts:
+        return described_facts(self._project, self._node, database)
 
     def _complete(self, sql: str) -> str:
         return _prepend(Rendered(sql, False, self._node.template, {}), self._ctes(sql)).sql

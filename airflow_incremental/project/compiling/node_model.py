@@ -23,7 +23,7 @@ from airflow_incremental.model.seeds.file import SeedFile
 from airflow_incremental.project import settings
 from airflow_incremental.project.compiling import stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
-from airflow_incremental.project.compiling.descriptions import Describer, asked_for
+from airflow_incremental.project.descriptions import Describer, asked_for
 from airflow_incremental.project.graph import reach
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import ProjectContext

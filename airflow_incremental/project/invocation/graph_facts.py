@@ -8,21 +8,19 @@ from typing import Any
 from airflow_incremental.caching import cached_property
 from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.limits import budget
+from airflow_incremental.project.descriptions import described_facts
+from airflow_incremental.project.facts import owner_of
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import ProjectContext
-from airflow_incremental.project.reading.package import KINDS
+from airflow_incremental.project.selection.consumers import SECTIONS, Consumers
 
 _KINDS = {
     "nodes": ("model", "snapshot", "seed", "test", "operation"),
     "sources": ("source",),
-    "exposures": ("exposure",),
-    "metrics": ("metric",),
-    "semantic_models": ("semantic_model",),
-    "saved_queries": ("saved_query",),
     "functions": ("function",),
+    **{section: (kind,) for section, kind in SECTIONS.items()},
     "groups": (),
 }
-_NO_OWNER = {"name": None, "email": None}
 
 
 class GraphFacts(MutableMapping[str, Any]):
@@ -43,7 +41,8 @@ class GraphFacts(MutableMapping[str, Any]):
             return self._notes()[key]
         budget.allow_for(self._size)
         if key not in self._sections:
-            nodes = (node for node in self._project.graph.declared if node.is_enabled and node.kind in _KINDS[key])
+            declared = Consumers(self._project).nodes if key in SECTIONS else self._project.graph.declared
+            nodes = (node for node in declared if node.is_enabled and node.kind in _KINDS[key])
             found = self._groups() if key == "groups" else map(self.of, nodes)
             self._sections[key] = {facts["unique_id"]: facts for facts in found}
         return self._sections[key]
@@ -65,7 +64,7 @@ class GraphFacts(MutableMapping[str, Any]):
 
     def of(self, node: Node) -> dict[str, Any]:
         budget.allow_for(self._size)
-        return dict(self._project.facts(node, self._database))
+        return dict(described_facts(self._project, node, self._database))
 
     @cached_property
     def _size(self) -> int:
@@ -73,14 +72,13 @@ class GraphFacts(MutableMapping[str, Any]):
 
     def _groups(self) -> Iterator[dict[str, Any]]:
         # They mean nothing to a run, so parsing passes over them.
-        for package in dict.fromkeys(node.package for node in self._project.graph.declared):
-            for file in {each for kind in KINDS for each in package.files(kind) if each.suffix == "yml"}:
-                document = documents.load(file.text, file.label) if "groups" in file.text else {}
-                for group in documents.entries(document, "groups", file.label):
+        for package in self._project.packages:
+            for file in package.yaml_files:
+                for group in documents.entries(file.document, "groups", file.label):
                     yield {
                         **{"description": None, "config": {"meta": {}}, **group, "resource_type": "group"},
                         **{"unique_id": f"group.{package.name}.{group['name']}", "package_name": package.name},
-                        "owner": {**_NO_OWNER, **documents.section(group, "owner", file.label)},
+                        "owner": owner_of(group),
                         "original_file_path": file.label.removeprefix(package.folder.label),
                         "path": "/".join((*file.folders, file.label.rpartition("/")[2])),
                     }

@@ -26,5 +26,7 @@ class RuntimeConfig:
 
     @property
     def dependencies(self) -> dict[str, dict[str, Any]]:
-        packages = {node.package for node in self._project.graph.declared}
-        return {each.name: {"project_name": each.name, "version": each.settings.get("version")} for each in packages}
+        return {
+            each.name: {"project_name": each.name, "version": each.settings.get("version")}
+            for each in self._project.packages
+        }

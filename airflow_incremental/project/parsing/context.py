@@ -40,9 +40,6 @@ class ProjectContext:
     # For a node that is not selected, the same node as production reads it.
     deferred: dict[Node, Node] = field(default_factory=dict)
 
-    def facts(self, node: Node, database: Any) -> NodeFacts:
-        return NodeFacts(node, self.library, database, self.target["schema"])
-
     @cached_property
     def own_keys(self) -> set[str]:
         """The config keys that a model, a hook or a macro reads."""
@@ -59,13 +56,16 @@ class NodeRenderer(ValueRenderer):
         self._node = node
         self._variables = own = subject.variables
         variables = {**project.layers.variables(node), **own} if own else project.layers.variables(node)
-        subject = replace(subject, variables=variables, facts=project.facts(node, subject.this.database))
+        subject = replace(subject, variables=variables, facts=self._facts(subject.this.database))
         super().__init__(render_context, node.environment, subject, project.library)
         self.context["target"].update(project.target)
         self.context["exceptions"] = {**self.context["exceptions"], "warn": self._warn}
         self.context.setdefault("function", self._function)
         self.context |= {"project_name": project.graph.root.name, "context": _Lookup(self), GENERIC_TEST: self._test}
         self.context["should_store_failures"] = lambda: settings.stored_as(node) is not None
+
+    def _facts(self, database: Any) -> NodeFacts:
+        return NodeFacts(self._node, self._project.library, database, self._project.target["schema"])
 
     def _ref(self, *names: str, **version: Any) -> Any:
         return self._resolve([*map(str, names[:-1]), versioned_name(names[-1], **version)], is_source=False)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -24,6 +25,7 @@ KINDS = ("model", "snapshot", "seed", "test", "macro", "function", "analysis")
 # Renders the Jinja in a value, given what to call it in a message.
 Render = Callable[[Any, str], Any]
 
+_ADAPTER = re.compile(r"\b(default|postgres)\b")
 _OLD_KEYS = {"model": "source-paths", "seed": "data-paths"}
 _PLAIN_KINDS = {"macros": "macro", "tests": "test", "seeds": "seed", "dbt_packages": "package"}
 _RENDERED_SETTINGS = ("name", "profile", "quoting", "dispatch", "packages-install-path")
@@ -108,13 +110,15 @@ class Package:
     def macros(self, environment: Environment) -> dict[str, Template]:
         found: dict[str, Template] = {}
         for file, block in self.definitions:
+            name, header = f"test_{block.name}" if block.keyword == "test" else block.name, block.header
             if block.keyword == "materialization":
-                continue
-            name = f"test_{block.name}" if block.keyword == "test" else block.name
+                if not (name := materialization_macro(block)):
+                    continue
+                header = "(" + "\n" * header.count("\n") + ") %}"
             if name in found:
                 places = f"in {found[name].origin} and in {file.label}"
                 obstacles.report(IncrementalError(f"the macro {name} is defined twice, {places}.", "Rename one."))
-            opening = "\n" * (block.line - 1) + f"{{% macro {DEFINED_AS}{name}{block.header}"
+            opening = "\n" * (block.line - 1) + f"{{% macro {DEFINED_AS}{name}{header}"
             source = opening + block.body + block.closing.replace(block.keyword, "macro")
             found[name] = Template(source, environment, file.label, f"{file.path} {name}")
         return found
@@ -159,6 +163,12 @@ def _each_once(files: Iterable[File]) -> list[File]:
     for file in files:
         found.setdefault(file.label, file)
     return list(found.values())
+
+
+def materialization_macro(block: jinja_scan.Block) -> str:
+    """dbt's name for a materialization as a macro, unless it is for another database."""
+    adapter = _ADAPTER.search(block.header)
+    return f"materialization_{block.name}_{adapter[1]}" if adapter else ""
 
 
 def is_generic_test(file: File) -> bool:

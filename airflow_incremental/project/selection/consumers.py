@@ -1,4 +1,4 @@
-"""Exposures and the semantic layer. Nothing builds them, so they are nodes only while a selection is worked out."""
+"""Exposures and the semantic layer. Nothing builds them, so they are nodes only for a selection or for ``graph``."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from airflow_incremental.project.parsing.context import ProjectContext
 from airflow_incremental.project.reading.package import Package
 from airflow_incremental.project.reading.versions import versioned_name
 
-_SECTIONS: dict[str, Kind] = {
+SECTIONS: dict[str, Kind] = {
     "semantic_models": "semantic_model",
     "metrics": "metric",
     "saved_queries": "saved_query",
@@ -49,7 +49,7 @@ class Consumers:
     def _declared(self, package: Package) -> Iterator[Node]:
         environment = self._project.graph.declared[0].environment
         for file in package.yaml_files:
-            for key, kind in _SECTIONS.items():
+            for key, kind in SECTIONS.items():
                 for entry in documents.entries(file.document, key, file.label):
                     yield Node(kind, str(entry["name"]), package, file, environment, properties=entry)
                     for measure in documents.entries(entry, "measures", file.label):
