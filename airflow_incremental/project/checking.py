@@ -37,8 +37,11 @@ class Checker:
     def check(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
             for part in (self._check_rendering, self._check_names, *[self._check_files] * (not node.problem)):
-                with obstacles.stepping_over(node.name):
+                try:
                     part(node)
+                except IncrementalError as error:
+                    node.problem = error
+                    obstacles.report(error, node.name)
 
     def _check_files(self, node: Node) -> None:
         namespace = NodeNamespace(self._project, node, auto=False)
@@ -71,6 +74,8 @@ class Checker:
             for name, line, is_certain in unknown_names.find(
                 template, context, self._project.library.packages, self._run_names
             ):
+                if node.problem and name in node.problem.cause.split():
+                    continue
                 cause = f"{name} at line {line} of {template.origin} is not defined"
                 if is_certain:
                     obstacles.report(IncrementalError(f"{cause}.", _REMEDY), node.name)

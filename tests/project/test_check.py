@@ -53,7 +53,7 @@ def test_every_obstacle_is_listed_at_once_with_its_place_and_a_way_out(check):
             "'lookbak' at line 3 of models/b.sql",
             "cents at line 2 of models/c.sql",
             "'nowhere'",
-            "dbt.nothing at line 2 of models/d.sql",
+            "line 2 of models/d.sql: there is no macro dbt.nothing",
             "Python model is not supported, at line 1 of models/e.py",
             "'lake' is not supported, at line 1 of models/h.sql",
             "no test unheard_of",
@@ -81,7 +81,7 @@ def test_names_of_a_run_and_branches_for_other_databases_are_no_obstacle(check):
         {% if target.type == 'bigquery' %} {{ adapter.get_bq_table(this) }} {% endif %}
         {% if extra is defined %} {{ extra }} {% endif %} {% for x in [1] %} {{ loop.index }} {% endfor %}"""
     done = check({**DBT, "models/a.sql": sql}, "")
-    assert (done.out, done.code) == ("No obstacles. The project makes 1 task.\n", None)
+    assert (done.out, done.code) == ("No obstacles. The project makes 1 task.\n", 0)
 
 
 @pytest.mark.parametrize("way_out", ["--exclude h", "--overrides '{h: {materialized: table}}'"])
