@@ -12,6 +12,7 @@ from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.result import Mode
 from airflow_incremental.engine.sources import lineage
 from airflow_incremental.engine.sources.base import Source
+from airflow_incremental.engine.sources.contract import Contract
 from airflow_incremental.engine.sources.local import Local
 from airflow_incremental.engine.sources.seed import Seed
 from airflow_incremental.engine.sources.warehouse import SessionWarehouse
@@ -91,6 +92,7 @@ class Run:
 
     :param source: where the query runs.
     :param attempt: its id in the history.
+    :param postponed: by option, the hooks' statements that must wait for the commit.
     """
 
     connections: Connections
@@ -100,7 +102,9 @@ class Run:
     target: Relation
     log: RunLog
     task: Task | None
+    contract: Contract | None = None
     attempt: str = field(default_factory=lambda: str(uuid4()))
+    postponed: dict[str, list[Rendered]] = field(default_factory=dict)
 
     @classmethod
     @contextmanager
@@ -120,9 +124,10 @@ class Run:
                 lambda conn_id: remote(conn_id).quoting,
             )
             log.result.target = model.target.label
-            local = Seed(session, model.seed, log) if model.seed else Local(session)
+            contract = Contract(session, model) if model.options.has_contract else None
+            local = Seed(session, model.seed, log) if model.seed else Local(session, contract)
             source = remote(model.source_conn_id) if model.source_conn_id else local
-            yield cls(connections, session, source, model, model.target, log, task)
+            yield cls(connections, session, source, model, model.target, log, task, contract)
 
     @property
     def options(self) -> Options:

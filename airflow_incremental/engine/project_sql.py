@@ -12,6 +12,7 @@ from airflow_incremental.engine.sources.warehouse import SessionWarehouse
 from airflow_incremental.errors import about, prefaced
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered
 from airflow_incremental.model.options import parse
+from airflow_incremental.model.options.values import hook_item
 from airflow_incremental.postgres import locks
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.session import Session
@@ -61,6 +62,7 @@ class ProjectSql:
         for node in self.project.operations(key):
             with about(key), self.log.step(key):
                 hook = self.project.render(node, self.committing, **names)
+                hook = replace(hook, sql=hook_item(hook.sql)["sql"])
                 if lexer.statements(hook.sql):
                     self.log.sql(key, hook.sql)
                     with located(hook, 0):

@@ -13,6 +13,10 @@ from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, check_length, commas, literal, match, readings
 from airflow_incremental.postgres.types import TIMESTAMP, TIMESTAMPTZ
+from airflow_incremental.sql import lexer, row_expressions
+from airflow_incremental.sql.row_expressions import RowExpression
+
+_CLOCK_WORDS = ("current_timestamp", "current_date", "localtimestamp")
 
 
 class MetaColumns:
@@ -44,6 +48,7 @@ class Query:
     :param updatable: the columns that a merge may update.
     :param flag: the ``deleted_column``.
     :param dated_by: the column by which ``freshness`` is judged.
+    :param key_expressions: the parts of a key that has an expression in it. ``key`` is then the columns that they read.
     :param hashed: the columns by whose hash stored rows are looked up.
     :param measured: known only after an index has refused a value as too long.
     """
@@ -60,6 +65,7 @@ class Query:
     flag: Column | None
     meta: MetaColumns
     dated_by: Name | None = None
+    key_expressions: Sequence[RowExpression] = ()
     hashed: Sequence[Name] = ()
     measured: Mapping[Name, ValueStats] = field(default_factory=dict)
 
@@ -106,6 +112,22 @@ def find_column(option: str, written: str, columns: Iterable[Name], lack: str = 
             did_you_mean(written, (name.text for name in columns)),
         )
     return found
+
+
+def find_value(option: str, written: str, columns: Collection[Name]) -> Name | RowExpression:
+    """The column that an option names, or else the expression that it has in the place of one."""
+    is_word = len(list(lexer.tokens(written))) < 2 and written.lower() not in _CLOCK_WORDS
+    if is_word or match(written, columns):
+        return find_column(option, written, columns)
+    if (expression := row_expressions.read(written)) is None:
+        raise IncrementalError(
+            f"{option} is {written!r}, which is neither a column of the query nor an expression on its columns.",
+            "Select it as a column, and name that.",
+        )
+    for name in expression.columns:
+        if name not in columns:
+            find_column(option, name.label, columns)
+    return expression
 
 
 def time_column(written: str, columns: Iterable[Name], table: Table | None) -> Column:

@@ -16,7 +16,7 @@ from airflow_incremental.engine.planning import default_append, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
 from airflow_incremental.engine.scopes.base import MAX_TRIES, Scope, State, Unit
-from airflow_incremental.engine.table import comments, freshness, grants, hooks
+from airflow_incremental.engine.table import comments, freshness, grants, hooks, sql_header
 from airflow_incremental.errors import IncrementalError, prefaced
 from airflow_incremental.postgres import deadlocks, locks, planner
 from airflow_incremental.postgres.errors import DatabaseError
@@ -95,6 +95,7 @@ def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
         if scope.later:
             # Its rows, and its record, are for the units that follow.
             scope.query.reader.close()
+            sql_header.clean_up(run)
             return scope, counts
         if scope.has_rows:
             plan = plan_for(scope)
@@ -115,6 +116,7 @@ def _run_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
                 counts += operation.apply(run, changes) or Counts()
             planner.end_bulk_work(run.session)
         _record(scope, counts, scope.state(changes), scope.note(changes, counts))
+        sql_header.clean_up(run)
     return scope, counts
 
 

@@ -30,7 +30,7 @@ _STEADY_NAMES = {"var", "params", "conn", "run_started_at"}
 _OUR_PARAMS = ("full_refresh", "backfill_", "allow_empty")
 # These decide what is kept of a row that was read.
 _APPLYING_OPTIONS = ("strategy", "unique_key", "merge_update_columns", "merge_exclude_columns")
-_RARER_OPTIONS = ("deleted_column", "source_conn_id")
+_RARER_OPTIONS = ("deleted_column", "source_conn_id", "sql_header")
 _PLACING_OPTIONS = ("default_schema", "source_conn_id")
 # Options are read before it is known whether the model has batches.
 _ANY_WINDOW = Grid("day", "UTC").window_at(ANY_TIME)

@@ -12,6 +12,7 @@ from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, R
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.options import combine
 from airflow_incremental.model.seeds.file import SeedFile
+from airflow_incremental.postgres.names import Relation
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,10 @@ class Namespace:
     def views_below(self) -> list[tuple[str, str]]:
         """The schema and the name, as written, of each model downstream, whose view it is if there is one."""
         return []
+
+    def adds_constraints(self, table: Relation) -> bool:
+        """Whether the table is that of a model whose contract or hooks may give it constraints in each build."""
+        return False
 
     def render(self, template: Template, render_context: RenderContext, subject: Subject) -> Rendered:
         this = subject.this

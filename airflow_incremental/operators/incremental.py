@@ -73,6 +73,8 @@ class IncrementalOperator(LoadOperator):
     :param grants: for example ``{"select": ["reporting"]}``.
     :param pre_hook: SQL to run before the query, in the same transaction.
     :param post_hook: SQL to run after the rows are applied, in the same transaction.
+    :param sql_header: SQL to run before the query, whose settings and temporary objects end with the run.
+    :param contract: ``{"enforced": True, "columns": [...], "constraints": [...]}``, written as in dbt's YAML.
     :param unlogged: make the table UNLOGGED.
     :param schema: where a target without a schema goes.
     :param take_over: in a project, write a table outside ``schema`` although runs for another schema have built it.
@@ -127,6 +129,8 @@ class IncrementalOperator(LoadOperator):
         grants: Mapping[str, str | Sequence[str]] | None = None,
         pre_hook: Hooks | None = None,
         post_hook: Hooks | None = None,
+        sql_header: str | None = None,
+        contract: Mapping[str, Any] | None = None,
         unlogged: bool | None = None,
         schema: str | None = None,
         take_over: bool | None = None,

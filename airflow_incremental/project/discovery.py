@@ -13,7 +13,7 @@ from jinja2 import Environment
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
-from airflow_incremental.model.options.values import sql_items
+from airflow_incremental.model.options.values import hook_items
 from airflow_incremental.model.seeds.file import SEED_QUERY
 from airflow_incremental.postgres.names import MAX_NAME_BYTES
 from airflow_incremental.project.node import GenericTest, Kind, Node
@@ -109,7 +109,7 @@ class Discovery:
 
     def _operations(self, package: Package) -> Iterator[Node]:
         for key in ("on-run-start", "on-run-end"):
-            hooks = sql_items(package.settings.get(key) or [])
+            hooks = hook_items(package.settings.get(key) or [])
             for hook in hooks if isinstance(hooks, list) else [hooks]:
                 assert package.file
                 if not (isinstance(hook, dict) and isinstance(hook.get("sql"), str)):

@@ -19,7 +19,6 @@ HOOKS = ("pre_hook", "post_hook")
 # These shape the graph or name the table, so they are settled when the project is parsed.
 PLACING_KEYS = ("enabled", "alias", "schema", "database", "target_schema", "target_database", "quoting")
 TEST_KEYS = ("severity", "where", "limit", "warn_if", "error_if", "fail_calc", "store_failures", "store_failures_as")
-UNSUPPORTED_KEYS = ("contract", "sql_header")
 
 _MATERIALIZATIONS = ("view", "materialized_view", "table", "incremental", "snapshot", "ephemeral")
 # The others are for queries, and reach a seed only by being meant for all models.
@@ -71,10 +70,6 @@ def merged(layers: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def refuse_unsupported(node: Node, config: Mapping[str, Any]) -> None:
-    for key in UNSUPPORTED_KEYS:
-        value = config.get(key)
-        if value.get("enforced") if isinstance(value, Mapping) else value:
-            raise node.unsupported(key, key, f"Remove it, or do without: overrides={{'*': {{{key!r}: None}}}}.")
     if node.is_test and lowered(config.get("severity")) not in (None, "error", "warn"):
         raise node.unsupported(f"severity={config['severity']!r}", "severity", "Use error or warn.")
     if (way := stored_as(node)) not in (None, *_WAYS_TO_STORE):
@@ -92,7 +87,7 @@ def options_of(
     """Turn a node's config into options. Unknown keys pass if a macro reads them, or if they are another tool's."""
     kept = {}
     for key, value in config.items():
-        if key in (*PLACING_KEYS, *TEST_KEYS, *UNSUPPORTED_KEYS) or key in _IGNORED_KEYS or is_inert(key, value):
+        if key in (*PLACING_KEYS, *TEST_KEYS) or key in _IGNORED_KEYS or is_inert(key, value):
             continue
         if isinstance(value, Default) or (key == "freshness" and _is_dbt_s_freshness(value)):
             continue

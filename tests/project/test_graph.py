@@ -235,7 +235,7 @@ def test_overrides_set_options_and_task_arguments(tmp_path):
         ({"models/x.sql": model(config="alias=ds")}, {}, "alias that only a run knows"),
         ({"models/x.sql": "--\n{% if var('x') %}"}, {}, "bad Jinja at line 2 of models/x.sql"),
         ({"models/x.sql": b"\xff\xfe"}, {}, "cannot read models/x.sql"),
-        ({"models/t.yml": "models:\n- name: d\n  config:\n    contract: {enforced: true}"}, {}, "contract is not supported, at line 4 of models/t.yml"),
+        ({"models/t.yml": "models:\n- name: d\n  config:\n    contract: {enforced: true}"}, {}, "the contract is enforced, but has no columns, at line 2 of models/t.yml"),
         ({"models/t.yml": "models:\n- name: d\n  tests:\n  - uniq"}, {}, "line 4 of models/t.yml: there is no test uniq"),
         ({"models/t.yml": "models: [\n"}, {}, "bad YAML at line 2 of models/t.yml"),
         ({"models/t.yml": "x: !!python/object/apply:os.getcwd []"}, {}, "bad YAML at line 1"),

@@ -5,12 +5,12 @@ from __future__ import annotations
 from airflow_incremental.engine.context import Decision, Run
 from airflow_incremental.engine.query import Query, find_column, time_column
 from airflow_incremental.engine.strategies.base import Strategy
-from airflow_incremental.engine.table import freshness
+from airflow_incremental.engine.table import freshness, key_expressions, sql_header
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.options import Options
 from airflow_incremental.postgres.catalog import Column
-from airflow_incremental.postgres.names import Name, match
+from airflow_incremental.postgres.names import Name
 
 
 def describe(
@@ -25,6 +25,7 @@ def describe(
     options = run.options
     run.log.compiled_sql = run.log.redact(rendered.sql.strip())
     try:
+        sql_header.run_once(run)
         reader = run.source.open(rendered, "query", decision.kept_table, zone)
     except IncrementalError:
         run.log.compiled(rendered.sql)
@@ -36,9 +37,7 @@ def describe(
     def find(option: str, written: str | None) -> Name | None:
         return find_column(option, written, outputs) if written else None
 
-    # dbt also takes "a, b" as one string.
-    key_parts = ([text] if match(text, outputs) else map(str.strip, text.split(",")) for text in options.unique_key)
-    key = list(dict.fromkeys(find_column("unique_key", text, outputs) for parts in key_parts for text in parts))
+    key, expressions = key_expressions.read(options, decision, outputs)
     checkpoint, event_column = find("checkpoint_column", options.checkpoint_column), find("event_time", event_time)
     written = options.batch_timestamp_column
     stamp = time_column(written, outputs, decision.existing) if written else None
@@ -47,7 +46,8 @@ def describe(
             f"batch_timestamp_column would overwrite {stamp.name.label}, which is the key or the checkpoint.",
             "Give batch_timestamp_column another name.",
         )
-    meta = strategy.meta_columns(options, outputs, key, decision)
+    # A column that the key only reads can change while the key stays.
+    meta = strategy.meta_columns(run, outputs, [] if expressions else key, decision)
     columns = outputs | {column.name: column for column in (stamp, *meta.columns) if column}
     # A row that stayed in its old window would be deleted with it, and one that stayed marked would never be live.
     always_updated = [event_column, *(column.name for column in meta.columns)]
@@ -65,6 +65,7 @@ def describe(
         flag=_checked_flag(outputs[flag]) if flag else None,
         meta=meta,
         dated_by=freshness.column_of(options, columns) if options.freshness else None,
+        key_expressions=expressions,
     )
 
 

@@ -21,7 +21,7 @@ from airflow_incremental.engine.result import Counts, DryRun, SchemaChange, left
 from airflow_incremental.engine.scopes.schedule import Schedule
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ALL_ROWS, ColumnRange, RowFilter
-from airflow_incremental.engine.table import hook_columns, schema_diff
+from airflow_incremental.engine.table import hook_columns, key_expressions, schema_diff
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.engine.table.schema_change import Alteration
 from airflow_incremental.engine.upstream import notes
@@ -156,6 +156,8 @@ class Scope:
         else:
             self._read(stage, row_filter)
             emptying.check_staged(stage, self.decision)
+        if self.query.key_expressions and self.strategy.one_row_per_key:
+            key_expressions.refuse_namesakes(self.run, self.query, stage.rows)
         read, rows = max(stage.size, row_filter.examined), stage.rows
         changes = ChangeSet(
             self.query, stage.clock, rows, rows, read, stage.size, gone, self.window, self.always_loaded

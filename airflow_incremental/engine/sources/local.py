@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from airflow_incremental.engine.sources import filters, listed_keys, literals, user_sql, watermarks
 from airflow_incremental.engine.sources.base import Into, Reader, Source, Sums
+from airflow_incremental.engine.sources.contract import Contract
 from airflow_incremental.engine.sources.filters import Constants, RowFilter
 from airflow_incremental.engine.sources.hashes import Hashes, HashPair
 from airflow_incremental.engine.sources.watermarks import Candidate, ResumePoint
@@ -22,28 +23,40 @@ from airflow_incremental.postgres.worker import T
 
 
 class Local(Source):
-    def __init__(self, session: Session) -> None:
+    def __init__(self, session: Session, contract: Contract | None = None) -> None:
         self._session = session
+        self._contract = contract
 
     def table_name(self, schema: str, table: str) -> str:
         return str(catalog.locate(self._session, schema, table))
 
     def open(self, query: Rendered, name: str, stored: Table | None = None, zone: str | None = None) -> Reader:
-        session, view = self._session, temporary(name)
-        if zone:
-            session.later(f"set local timezone = {literal(zone)}")
-        with user_sql.ending_with(query, f"create temporary view {view} as") as statement:
-            session.execute(statement)
-        return _Query(session, view, literals.noted(session, query, catalog.columns_of(session, view), stored))
+        return self._open(query, name, stored, zone)[0]
 
     def open_another(self, query: Rendered, zone: str | None) -> Reader:
         """Read it as a subquery: a view that is dropped, unlike one rolled back, keeps its locks until the commit."""
         session = self._session
         with session.savepoint(keep=False):
-            columns = self.open(query, "other", zone=zone).columns
+            reader, select = self._open(query, "other", None, zone)
         if zone:
             session.later(f"set local timezone = {literal(zone)}")
-        return _Query(session, f"({user_sql.query_text(query)}\n)", columns)
+        return _Query(session, f"({select}\n)", reader.columns)
+
+    def _open(self, query: Rendered, name: str, stored: Table | None, zone: str | None) -> tuple[Reader, str]:
+        """Also gives the SELECT that the reader's view stands for."""
+        session, view = self._session, temporary(name)
+        if zone:
+            session.later(f"set local timezone = {literal(zone)}")
+        with user_sql.ending_with(query, f"create temporary view {view} as") as statement:
+            session.execute(statement)
+        columns, select = catalog.columns_of(session, view), user_sql.query_text(query)
+        if not (self._contract and self._contract.applies_to(query)):
+            return _Query(session, view, literals.noted(session, query, columns, stored)), select
+        if outputs := self._contract.outputs(columns):
+            select = f"select {outputs} from ({select}\n) model"
+            session.execute(f"drop view {view}; create temporary view {view} as {select}")
+            columns = catalog.columns_of(session, view)
+        return _Query(session, view, columns), select
 
 
 class _Query(Reader):

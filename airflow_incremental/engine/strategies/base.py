@@ -11,11 +11,11 @@ from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Decision, Run
 from airflow_incremental.engine.query import MetaColumns, Query, moment, time_column
 from airflow_incremental.engine.result import Counts
-from airflow_incremental.engine.sources.filters import DEST, ColumnRange, RowFilter, WholeKeys
+from airflow_incremental.engine.sources.filters import DEST, SOURCE, ColumnRange, RowFilter, WholeKeys
 from airflow_incremental.engine.strategies import joins
+from airflow_incremental.engine.table import key_expressions
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.options import Options
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas
 from airflow_incremental.postgres.tables import deletes
@@ -63,10 +63,10 @@ class Strategy(ABC):
             )
 
     def meta_columns(
-        self, options: Options, outputs: Mapping[Name, Column], key: list[Name], decision: Decision
+        self, run: Run, outputs: Mapping[Name, Column], key: list[Name], decision: Decision
     ) -> MetaColumns:
         """The columns that it adds to the query's ``outputs``."""
-        if options.on_hard_delete != "mark":
+        if run.options.on_hard_delete != "mark":
             return MetaColumns()
         if Name(_DELETED_AT) in outputs:
             raise IncrementalError(
@@ -102,6 +102,25 @@ def delete(run: Run, changes: ChangeSet, keys: KeyList) -> int:
     with joins.steered(run, changes, keys.null_patterns, keys.size):
         rows = keys.rows_in(changes.table.relation, "tableoid, ctid", changes.replaceable)
         return deletes.delete_rows(run.session, changes.table, rows)
+
+
+def delete_namesakes(run: Run, changes: ChangeSet) -> Counts:
+    """Delete the stored rows that have a staged key only by way of its expression."""
+    query, key = changes.query, changes.query.key
+    if not query.key_expressions:
+        return Counts()
+    stored = f"""
+        select {DEST}.tableoid, {DEST}.ctid, {commas(key, f"{DEST}.")} from {changes.table.relation} {DEST}
+        where exists (select from {changes.rows} {SOURCE} where {key_expressions.are_namesakes(query)}
+            {"".join(f" and {limit}" for limit in predicates(run, changes) if SOURCE in limit.lower())})
+        {"".join(f" and {limit}" for limit in predicates(run, changes) if SOURCE not in limit.lower())}"""
+    # Those whose own columns are staged too are for the strategy to compare.
+    unstaged = f"""
+        select tableoid, ctid from (
+            select *, bool_or(ctid is null) over (partition by {commas(key)}) as _incremental_is_staged
+            from ({stored} union all select null, null, {commas(key)} from {changes.rows}) pool) marked
+        where not _incremental_is_staged"""
+    return Counts(deleted=deletes.delete_rows(run.session, changes.table, unstaged))
 
 
 def predicates(run: Run, changes: ChangeSet) -> list[str]:

@@ -8,7 +8,7 @@ from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import Counts
 from airflow_incremental.engine.sources.filters import DEST, SOURCE, WholeKeys
 from airflow_incremental.engine.strategies import by_value, joins
-from airflow_incremental.engine.strategies.base import Strategy, predicates
+from airflow_incremental.engine.strategies.base import Strategy, delete_namesakes, predicates
 from airflow_incremental.postgres.tables import deletes
 
 
@@ -18,6 +18,7 @@ class DeleteInsert(Strategy):
         return "any"
 
     def apply(self, run: Run, changes: ChangeSet) -> Counts:
+        namesakes = delete_namesakes(run, changes)
         session, maybe_stored = run.session, by_value.maybe_stored(run, changes)
         # Rows beyond the predicates are not deleted but still take part in the matching, so none is added twice.
         rivals = _ctids(changes, maybe_stored, [])
@@ -26,7 +27,8 @@ class DeleteInsert(Strategy):
             replaced = _ctids(changes, "true", predicates(run, changes))
             deleting = f"({replaced}) except ({rivals} except {by_value.UNMATCHED_STORED})"
             deleted = deletes.delete_rows(session, changes.table, deleting)
-            return Counts(inserted=session.execute(by_value.insert_new(changes, maybe_stored)), deleted=deleted)
+            inserted = session.execute(by_value.insert_new(changes, maybe_stored))
+        return namesakes + Counts(inserted=inserted, deleted=deleted)
 
 
 def _ctids(changes: ChangeSet, picked: str, limits: list[str]) -> str:

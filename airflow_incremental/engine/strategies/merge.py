@@ -11,7 +11,7 @@ from airflow_incremental.engine.query import Query
 from airflow_incremental.engine.result import Counts
 from airflow_incremental.engine.sources.filters import DEST, SOURCE, ColumnRange, RowFilter, WholeKeys
 from airflow_incremental.engine.strategies import joins
-from airflow_incremental.engine.strategies.base import Strategy, predicates
+from airflow_incremental.engine.strategies.base import Strategy, delete_namesakes, predicates
 from airflow_incremental.engine.strategies.rows import differ, row_hash
 from airflow_incremental.engine.table import keys
 from airflow_incremental.errors import IncrementalError
@@ -54,7 +54,7 @@ class Merge(Strategy):
         return removed
 
     def apply(self, run: Run, changes: ChangeSet) -> Counts:
-        return merge(run, changes, changes.query.updatable, predicates(run, changes))
+        return delete_namesakes(run, changes) + merge(run, changes, changes.query.updatable, predicates(run, changes))
 
 
 def merge(run: Run, changes: ChangeSet, updatable: list[Name], limits: Sequence[str] = ()) -> Counts:

@@ -15,11 +15,10 @@ from airflow_incremental.engine.strategies import joins, snapshot_columns
 from airflow_incremental.engine.strategies.base import Strategy
 from airflow_incremental.engine.strategies.rows import normalized
 from airflow_incremental.engine.strategies.snapshot_columns import Versions, as_type_of
-from airflow_incremental.engine.table import keys
+from airflow_incremental.engine.table import key_expressions, keys
 from airflow_incremental.engine.table.keys import KeyList, NullPattern
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.options import Options
-from airflow_incremental.postgres import planner
+from airflow_incremental.postgres import catalog, planner
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 from airflow_incremental.postgres.types import TEXT
@@ -31,10 +30,8 @@ class Snapshot(Strategy):
     one_row_per_key = True
     keeps_history = True
 
-    def meta_columns(
-        self, options: Options, outputs: Mapping[Name, Column], key: list[Name], decision: Decision
-    ) -> Versions:
-        return snapshot_columns.describe(options, outputs, key, decision.kept_table)
+    def meta_columns(self, run: Run, outputs: Mapping[Name, Column], key: list[Name], decision: Decision) -> Versions:
+        return snapshot_columns.describe(run, outputs, key, decision.kept_table)
 
     def changed_only(self, run: Run, query: Query, table: Table) -> RowFilter | None:
         # Staging a million rows to find a few takes twice as long as joining the source to the table, which Postgres
@@ -43,7 +40,7 @@ class Snapshot(Strategy):
         if run.model.source_conn_id or any(stored.get(name) != each.type_sql for name, each in query.columns.items()):
             return None
         rows = query.reader.peek(ALL_ROWS)
-        if not planner.is_one_scan(run.session, rows):
+        if query.key_expressions or not planner.is_one_scan(run.session, rows):
             return None
         planner.begin_bulk_work(run.session)
         with run.log.step("check rows"):
@@ -77,6 +74,10 @@ class Snapshot(Strategy):
         )
         with joins.steered(run, changes, changes.null_patterns):
             size = run.session.execute(Into.temporary(_CHANGED).filled_by(changed))
+        if size and changes.query.key_expressions:
+            size -= run.session.execute(f"""
+                delete from {_CHANGED} {SOURCE} using {table} {DEST}
+                where {key_expressions.are_namesakes(changes.query)} and {is_same}""")
         updated = _supersede(run, changes, is_deletion=False) if size else 0
         return Counts(inserted=size - updated, updated=updated)
 
@@ -87,6 +88,13 @@ class Snapshot(Strategy):
         with joins.steered(run, changes, gone.null_patterns, gone.size):
             # A table that dbt began can have a key current twice.
             run.session.execute(Into.temporary(_CHANGED).filled_by(f"select distinct on ({key}) * from ({current}) c"))
+        if changes.query.key_expressions:
+            run.session.execute(f"""
+                delete from {_CHANGED} {DEST} using {changes.staged} {SOURCE}
+                where {key_expressions.are_namesakes(changes.query)}""")
+            if catalog.is_empty(run.session, _CHANGED):
+                run.session.later(f"drop table {_CHANGED}")
+                return 0
         return _supersede(run, changes, is_deletion=True)
 
 
@@ -94,7 +102,7 @@ def _is_stored(query: Query, columns: Iterable[Column]) -> str:
     """SQL for whether the row ``DEST`` is the live version of the row ``SOURCE``, given that they share a key."""
     versions = _versions(query)
     if versions.watched is None and versions.dated_by:
-        incoming = as_type_of(f"{SOURCE}.{versions.dated_by.name}", versions.dated_by, versions.updated_at)
+        incoming = as_type_of(versions.dated_sql, versions.dated_by, versions.updated_at)
         stored = f"{DEST}.{versions.updated_at.name}"
         # A stamp that is earlier, or gone, leaves it to the values: the version may have been dated by its run.
         is_alike = " and ".join(_is_equal(each) for each in columns if each.name not in query.provided)
@@ -104,6 +112,7 @@ def _is_stored(query: Query, columns: Iterable[Column]) -> str:
         tests = [
             _is_equal(each) for each in columns if each.name in (versions.watched or ()) and each.name != query.stamp
         ]
+        tests += (f"row({each.of(DEST)})::text = row({each.of(SOURCE)})::text" for each in versions.watched_expressions)
     return " and ".join([query.is_live(DEST), *tests])
 
 
@@ -128,6 +137,13 @@ def _supersede(run: Run, changes: ChangeSet, *, is_deletion: bool) -> int:
         for pattern in changed.null_patterns
     )
     session.execute(Into.temporary(_DATED).filled_by(dated))
+    is_namesake = query.key_expressions and f"{key_expressions.are_namesakes(query)} and {versions.is_current(DEST)}"
+    if is_namesake:
+        session.execute(f"""
+            update {_DATED} {SOURCE} set _incremental_was_live = _incremental_was_live or {query.is_live(DEST)},
+                _incremental_start = case when _incremental_start >= {free_from} then _incremental_start
+                    else greatest({now}, {free_from}) end
+            from {table} {DEST} where {is_namesake}""")
     live, never_ends = session.row(f"""
         select count(*) filter (where _incremental_was_live), bool_or(_incremental_open_end) from {_DATED}""")
     if never_ends:
@@ -143,6 +159,8 @@ def _supersede(run: Run, changes: ChangeSet, *, is_deletion: bool) -> int:
             session.execute(f"""
                 update {table} {DEST} set {closing} from {_DATED} {SOURCE}
                 where {pattern.of(SOURCE)} and {pattern.joins(SOURCE, DEST)} and {versions.is_current(DEST)}""")
+    if is_namesake:
+        session.execute(f"update {table} {DEST} set {closing} from {_DATED} {SOURCE} where {is_namesake}")
     if not is_deletion or run.options.on_hard_delete == "new_record":
         own = {**_values(query, begins, changes.clock, is_deletion=is_deletion), **stamp}
         names = [column.name for column in changes.columns]
@@ -156,7 +174,9 @@ def _supersede(run: Run, changes: ChangeSet, *, is_deletion: bool) -> int:
 def _values(query: Query, start: str, clock: datetime, *, is_deletion: bool) -> dict[Name, str]:
     """SQL for the snapshot's own columns of a new version of the row ``SOURCE``."""
     versions = _versions(query)
-    parts = " || '|' || ".join(f"coalesce(({value})::varchar, '')" for value in (*query.key, start))
+    parts = " || '|' || ".join(
+        f"coalesce(({value})::varchar, '')" for value in (*(query.key_expressions or query.key), start)
+    )
     updated_at = versions.updated_at
     values = {
         versions.scd_id.name: f"md5({parts})",
@@ -170,13 +190,13 @@ def _values(query: Query, start: str, clock: datetime, *, is_deletion: bool) -> 
 def _dated(versions: Versions, column: Column, clock: datetime) -> str:
     """When the row ``SOURCE`` says that it changed, or else now."""
     source, now = versions.dated_by, moment(clock, column)
-    return f"coalesce({as_type_of(f'{SOURCE}.{source.name}', source, column)}, {now})" if source else now
+    return f"coalesce({as_type_of(versions.dated_sql, source, column)}, {now})" if source else now
 
 
 def _updated_at(versions: Versions, clock: datetime) -> str:
     # Where the source has no time it stays NULL, so that any time which it gets later counts as a change.
     source, column = versions.dated_by, versions.updated_at
-    return as_type_of(f"{SOURCE}.{source.name}", source, column) if source else moment(clock, column)
+    return as_type_of(versions.dated_sql, source, column) if source else moment(clock, column)
 
 
 def _is_equal(column: Column) -> str:

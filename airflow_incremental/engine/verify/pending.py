@@ -135,7 +135,9 @@ def _by_windows(scope: Scope, table: Table, edits: Edits) -> NextRun:
 
 def _by_dates(run: Run, column: Column, table: Table, edits: Edits) -> NextRun:
     runs = reader.latest(run.session, [run.target], reader.Audience(), 1, statuses=["success"])[run.target]
-    if not (runs and column.name in table.columns and table.columns[column.name].type.is_time):
+    if column.name not in table.columns:
+        return NextRun(doubt="updated_at is not a column of the table")
+    if not (runs and table.columns[column.name].type.is_time):
         return NextRun(doubt="no run has recorded when it read the source")
     ended = runs[0].finished_at.astimezone(timezone.utc).isoformat()
     is_new = _is_above(run, table, table.columns[column.name], edits, [ended], "true")

@@ -17,7 +17,7 @@ from airflow_incremental.engine.table.checks import CheckedRows
 from airflow_incremental.engine.table.indexes import IndexSpec
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.engine.table.schema_change import Alteration
-from airflow_incremental.engine.write import copies, hook_columns, operations
+from airflow_incremental.engine.write import constraints, copies, hook_columns, operations
 from airflow_incremental.engine.write.operations import CheckTable, Operation, Plan
 from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres import catalog, locks, planner
@@ -58,7 +58,7 @@ def with_upkeep(scope: Scope, alteration: Alteration, writes: list[Operation], c
         *(_AskForIndex(index) for index in missing if index not in new),
         *map(_TryIndex, new),
         _AddPartitions() if scope.query.partitioned_by else None,
-        *hook_columns.around(scope, table, writes),
+        *constraints.around(scope, table, hook_columns.around(scope, table, writes)),
         *map(_CreateIndex, new),
         _SetLogging() if run.options.changes_logging(table.unlogged) else None,
         check if check.due else None,

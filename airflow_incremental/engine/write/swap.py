@@ -15,7 +15,7 @@ from airflow_incremental.engine.sources.filters import SOURCE, is_set
 from airflow_incremental.engine.strategies.base import Strategy
 from airflow_incremental.engine.table import checks, indexes, keys, partitions
 from airflow_incremental.engine.table.indexes import IndexSpec
-from airflow_incremental.engine.write import operations
+from airflow_incremental.engine.write import constraints, operations
 from airflow_incremental.engine.write.operations import CheckTable, Operation, Plan, ReplaceRelation
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog, planner
@@ -47,7 +47,9 @@ def plan(scope: Scope, old: Table | None) -> Plan:
     if swapped:
         unlogged = swapped.unlogged if run.options.unlogged is None else unlogged
         storage = swap.storage_clause(run.session, swapped)
-        outdated = {index.name for index in indexes.outdated(run, query, swapped)}
+        leaving = constraints.outdated(scope, swapped)
+        outdated = {*leaving.names, *(index.name for index in indexes.outdated(run, query, swapped))}
+        swapped = leaving.removed_from(swapped)
         copies = [c for c in swap.index_copies(run.session, swapped, new, query.columns) if c.name not in outdated]
         present = [index for index in swapped.indexes if any(index.name == copy.name for copy in copies)]
         take_over = [_Swap(swapped, new, copies, _gains_partitions(query, swapped))]
@@ -63,6 +65,7 @@ def plan(scope: Scope, old: Table | None) -> Plan:
         _IndexTable(new, wanted, swapped, copies, None if is_staged else strategy, is_unique),
         CheckTable(new, [check for check in run.options.checks if not checks.reads_tables(check)]),
         *take_over,
+        *([constraints.Add()] if constraints.are_due(scope) else []),
         CheckTable(run.target, list(filter(checks.reads_tables, run.options.checks))),
     ]
     note = "Building a new table to swap in" if swapped else ""

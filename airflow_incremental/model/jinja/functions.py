@@ -39,6 +39,9 @@ class Config:
         given = self._arguments.get(name)
         return self.settings.get(name, self._inherited.get(name, default)) if given is None else given
 
+    def set(self, name: str, value: Any) -> str:
+        return self({name: value})
+
     def require(self, name: str) -> Any:
         if self.get(name) is None:
             raise IncrementalError(f"the config {name!r} is required.", "Set it in config().")

@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
 from airflow_incremental.model.options import values
+from airflow_incremental.model.options.contract import ContractOption
 from airflow_incremental.model.options.values import Distinct, Lowered, Text, Texts, read_flag
 from airflow_incremental.model.windows import BatchSize, Grid, Unit, read_moment, read_zone
 
@@ -123,8 +124,10 @@ class Options(_Strict):
     batch_timestamp_column: Text | None = None
     indexes: Annotated[list[IndexOption], BeforeValidator(values.listed)] = []
     grants: Annotated[dict[Privilege, Texts], BeforeValidator(_grants)] = {}
-    pre_hook: Annotated[list[HookOption], BeforeValidator(values.sql_items)] = []
-    post_hook: Annotated[list[HookOption], BeforeValidator(values.sql_items)] = []
+    pre_hook: Annotated[list[HookOption], BeforeValidator(values.hook_items)] = []
+    post_hook: Annotated[list[HookOption], BeforeValidator(values.hook_items)] = []
+    sql_header: str | None = None
+    contract: ContractOption | None = None
     unlogged: bool | None = None
     # pydantic's own base class has a `schema`.
     default_schema: Text | None = Field(None, alias="schema")
@@ -153,6 +156,10 @@ class Options(_Strict):
         if self.materialized == "snapshot":
             return "snapshot"
         return self.incremental_strategy or ("merge" if self.unique_key else "append")
+
+    @property
+    def has_contract(self) -> bool:
+        return self.contract is not None and self.contract.enforced
 
     @property
     def merges(self) -> bool:

@@ -156,6 +156,13 @@ def check(options: Options) -> None:
         _refuse(options, ("unlogged",), "partition_by", "remove partition_by")
     if options.merge_update_columns is not None:
         _refuse(options, ("merge_exclude_columns",), "merge_update_columns", "remove merge_update_columns")
+    if options.sql_header or options.has_contract:
+        name = "sql_header" if options.sql_header else "contract"
+        _refuse(options, ("source_conn_id",), name, f"remove {name}")
+    if options.has_contract and options.materialized == "snapshot":
+        raise IncrementalError(
+            "contract cannot be enforced on a snapshot.", "Put it on a model that the snapshot reads."
+        )
     if options.deleted_column:
         _require(options, ("unique_key",), "deleted_column")
     if options.freshness and not (options.checkpoint_column or options.event_time):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import re
 from collections.abc import Mapping
 from contextlib import suppress
@@ -57,6 +58,22 @@ def sql_items(value: Any) -> Any:
     if not isinstance(items := listed(value), list | tuple):
         return value
     return [{"sql": item} if isinstance(item, str) else item for item in items]
+
+
+def hook_item(text: str) -> dict[str, Any]:
+    """Read a hook, which is SQL, or the JSON that dbt's ``after_commit()`` and its like print."""
+    with suppress(ValueError, RecursionError):
+        if isinstance(printed := json.loads(text), dict) and isinstance(printed.get("sql"), str):
+            return printed
+    return {"sql": text}
+
+
+def hook_items(value: Any) -> Any:
+    """A list of hooks as mappings, without the ``index`` that dbt allows and has no use for."""
+    if not isinstance(items := listed(value), list | tuple):
+        return value
+    hooks = (hook_item(item) if isinstance(item, str) else item for item in items)
+    return [{key: h[key] for key in h if key != "index"} if isinstance(h, Mapping) else h for h in hooks]
 
 
 def read_flag(name: str, value: Any) -> bool:

@@ -20,7 +20,8 @@ from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.namespace import Descriptions, Namespace
 from airflow_incremental.model.options import OPTION_NAMES, conflicts, parse
 from airflow_incremental.model.seeds.file import SeedFile
-from airflow_incremental.project import settings
+from airflow_incremental.postgres.names import Relation
+from airflow_incremental.project import contracts, settings
 from airflow_incremental.project.compiling import stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.descriptions import Describer, asked_for
@@ -108,6 +109,14 @@ class NodeNamespace(Namespace):
         names = [(node.schema, node.table) for node in models if node.table]
         return names + stored_failures.views_among(self._project, below)
 
+    def adds_constraints(self, table: Relation) -> bool:
+        name = (table.schema.text, table.name.text)
+        builders = (node for node in self._project.graph.declared if node.is_enabled and node.folded_name == name)
+        return self.adopts_tables and any(
+            node.kind != "source" and (contracts.is_enforced(node.config) or node.config.get("post_hook"))
+            for node in builders
+        )
+
     def render(self, template: Template, render_context: RenderContext, subject: Subject) -> Rendered:
         node = self._node
         if node.is_built:
@@ -128,6 +137,8 @@ class NodeNamespace(Namespace):
         options = settings.options_of(self._node, config, arguments, lambda key: key in self._project.own_keys)
         if self._node.kind == "seed":
             return {**{key: options[key] for key in settings.SEED_OPTIONS if key in options}, "materialized": "seed"}
+        if "contract" in options:
+            options["contract"] = contracts.option(self._node, options)
         options = settings.as_dbt_reads(options) if self._project.graph.root.file else options
         return settings.table_as_auto(options) if self._auto else options
 

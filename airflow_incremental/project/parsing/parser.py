@@ -17,8 +17,8 @@ from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.limits.budget import TooMuchWork
 from airflow_incremental.model.jinja.rendering import RenderContext, Subject
-from airflow_incremental.model.options.values import sql_items
-from airflow_incremental.project import settings
+from airflow_incremental.model.options.values import hook_items
+from airflow_incremental.project import contracts, settings
 from airflow_incremental.project.discovery import GENERIC_TEST
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import NodeRenderer, ProjectContext
@@ -129,11 +129,13 @@ class Parser:
             node.config = self._project.layers.config(node, configured)
         in_query = set(found.calls)
         for key in settings.HOOKS:
-            for hook in sql_items(node.config.get(key, [])):
+            for hook in hook_items(node.config.get(key, [])):
                 text = str(hook.get("sql")) if isinstance(hook, dict) else ""
                 if "{" in text and not self._entry_names.isdisjoint(re.findall(r"\w+", text)):
                     found.value(text, f"the {key} of {node.file.label}")
-        # A hook may name its own model.
+        for text in contracts.references(node):
+            found.value(text, f"a foreign key of {node.name} in {(node.described_in or node.file).label}")
+        # A hook or a foreign key may name its own model.
         is_latest = node.version is not None and node.version.age == "latest"
         own = [(False, (node.name,)), *[(False, node.yaml_names)] * is_latest]
         return [call for call in found.calls if call in in_query or call not in own]

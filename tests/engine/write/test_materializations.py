@@ -106,7 +106,7 @@ def test_a_hook_outside_the_transaction(db, run):
     with pytest.raises(IncrementalError, match="'transaction': False"):
         run("select 1 as id", post_hook="vacuum {{ this }}", incremental_strategy="append")
     with pytest.raises(IncrementalError, match="would end the run's transaction"):
-        run("select 1 as id", post_hook="select 1; COMMIT", incremental_strategy="append")
+        run("select 1 as id", post_hook="select 1; ROLLBACK", incremental_strategy="append")
     assert "t" not in db.tables()
     run(
         "{{ config(post_hook={'sql': 'vacuum {{ this }}', 'transaction': false}) }} select 1 as id",

@@ -63,6 +63,11 @@ def _return(value: Any) -> NoReturn:
     raise Returned(value)
 
 
+def _hook(sql: object, inside_transaction: bool) -> str:
+    """Text, so that a macro can print it."""
+    return json.dumps({"sql": str(sql), "transaction": inside_transaction})
+
+
 def _raise(msg: object, node: object = None) -> NoReturn:
     raise IncrementalError(str(msg).strip())
 
@@ -148,10 +153,11 @@ HELPERS: dict[str, Any] = {
     "try_or_compiler_error": _attempt,
     "get_powers_of_two": lambda upper_bound: max(1, math.ceil(math.log2(max(1, upper_bound)))),
     "sql_now": "now()",
-    "make_hook_config": lambda sql, inside_transaction: {"sql": sql, "transaction": inside_transaction},
-    "before_begin": lambda sql: {"sql": sql, "transaction": False},
-    "after_commit": lambda sql: {"sql": sql, "transaction": False},
-    "in_transaction": lambda sql: {"sql": sql, "transaction": True},
+    "make_hook_config": _hook,
+    "before_begin": lambda sql: _hook(sql, False),
+    "after_commit": lambda sql: _hook(sql, False),
+    "in_transaction": lambda sql: _hook(sql, True),
+    "set_sql_header": lambda config, caller: config.set("sql_header", caller()),
     "should_store_failures": lambda: False,
     **{name: Unsupported(name) for name in ("metric", "load_agate_table", "submit_python_job")},
 }

@@ -1,0 +1,42 @@
+"""The indexes, constraints, triggers and policies that statements put on a table."""
+
+from __future__ import annotations
+
+from airflow_incremental.postgres.names import Name, Relation
+from airflow_incremental.sql import lexer, parser
+
+PRIMARY_KEY = "primary key"
+
+_WORDS = {"index", "constraint", "primary", "trigger", "policy"}
+# For each statement: the kind of object, and the fields with its table and its name.
+_CREATES = {
+    "IndexStmt": ("index", "relation", "idxname"),
+    "CreateTrigStmt": ("trigger", "relation", "trigname"),
+    "CreatePolicyStmt": ("policy", "table", "policy_name"),
+}
+
+
+def named(sql: str, table: Relation) -> set[str]:
+    """Those of which a table can have only one: each that has a name, as in "index by_day", and ``PRIMARY_KEY``."""
+    # Most hooks need not wait for the parser's import.
+    if not any(token.text.lower() in _WORDS for token in lexer.tokens(sql)):
+        return set()
+
+    def is_table(written: parser.Node) -> bool:
+        return Relation(Name(written.get("schemaname", table.schema.text)), Name(written["relname"])) == table
+
+    tree = parser.parse(sql)
+    found = {
+        f"{kind} {statement[name]}"
+        for node, (kind, relation, name) in _CREATES.items()
+        for statement in parser.find(tree, node)
+        if name in statement and is_table(statement[relation])
+    }
+    altering = [each for each in parser.find(tree, "AlterTableStmt") if is_table(each["relation"])]
+    adding = [each for each in parser.find(altering, "AlterTableCmd") if each["subtype"] == "AT_AddConstraint"]
+    for constraint in parser.find(adding, "Constraint"):
+        if "conname" in constraint:
+            found.add(f"constraint {constraint['conname']}")
+        if constraint["contype"] == "CONSTR_PRIMARY":
+            found.add(PRIMARY_KEY)
+    return found

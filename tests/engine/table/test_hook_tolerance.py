@@ -1,0 +1,86 @@
+"""Hooks as people write them for dbt."""
+
+import pytest
+
+from airflow_incremental import IncrementalError
+
+TABLE = {"materialized": "table"}
+AUTO = {"incremental_strategy": "auto"}
+INDEXES = "select substring(indexdef from 'USING (.*)') from pg_indexes where tablename = 't' and indexdef !~ 'hash_'"
+
+
+@pytest.fixture(autouse=True)
+def source(db):
+    db.execute(
+        "create table src as select n as id, n * 10 as v from generate_series(1, 2) n; create table audit (n int)"
+    )
+
+
+def vacuums(db):
+    return db.value("select vacuum_count from pg_stat_user_tables where relname = 't'")
+
+
+def test_a_commit_is_passed_over_so_a_failed_run_still_changes_nothing(db, run):
+    hooks = ["begin; insert into audit values (1); COMMIT;", "commit", "vacuum {{ this }}", "", "-- nothing"]
+    with pytest.raises(IncrementalError, match="line 2 of post_hook"):
+        run(pre_hook="delete from src; commit", post_hook=[*hooks, "select 1;\nselect nonsense"], **TABLE)
+    assert ("t" in db.tables(), db.column("select id from src"), db.column("table audit")) == (False, [1, 2], [])
+    run(post_hook=hooks, **TABLE)
+    assert (db.column("table audit"), vacuums(db)) == ([1], 1)
+
+
+def test_what_follows_a_statement_that_needs_the_commit_waits_too(db, run):
+    hook = "commit; create index concurrently by_v on {{ this }} (v); comment on index by_v is 'x'"
+    for _ in range(2):
+        run(post_hook=hook, **TABLE)
+        assert db.value("select obj_description('by_v'::regclass)") == "x"
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "after_commit('vacuum t')",
+        "upkeep()",
+        """'{"sql": "vacuum t", "transaction": false, "index": 1}'""",
+        """"{{ after_commit('vacuum t') }}" """,
+    ],
+)
+def test_a_hook_may_be_printed_as_json(db, run, written):
+    macro = "{% macro upkeep() %}\n {{ after_commit('vacuum t') }}\n{% endmacro %}"
+    run(f"{macro} {{{{ config(post_hook={written}, pre_hook=before_begin('vacuum src')) }}}} table src", **TABLE)
+    assert vacuums(db) == 1
+
+
+@pytest.mark.parametrize("kind", [TABLE, AUTO])
+@pytest.mark.parametrize("transaction", [True, False])
+def test_a_table_that_another_tool_built_with_the_same_hooks(db, run, kind, transaction):
+    made = [
+        "alter table t add primary key (id)",
+        "create index on t (v)",
+        "create index by_both on t (v, id); alter table t add constraint positive check (v > 0)",
+    ]
+    db.execute(f"create table t as table src; {';'.join(made)}")
+    for number in (3, 4, 5):
+        db.execute(f"insert into src values ({number}, 1)")
+        run(post_hook=[{"sql": sql, "transaction": transaction} for sql in made], **kind)
+        assert sorted(db.column(INDEXES)) == ["btree (id)", "btree (v)", "btree (v, id)"]
+        assert db.value("select count(*) from t") == number
+
+
+def test_an_edited_hook_replaces_its_primary_key(db, run):
+    run(post_hook="alter table {{ this }} add primary key (id)", **TABLE)
+    run(post_hook="alter table {{ this }} add primary key (id, v)", **TABLE)
+    assert db.column(INDEXES) == ["btree (id, v)"]
+
+
+def test_a_name_that_another_table_has_is_still_an_error(db, run):
+    db.execute("create index taken on src (id)")
+    with pytest.raises(IncrementalError, match='"taken" already exists'):
+        run(post_hook="create index taken on {{ this }} (id)", **TABLE)
+    assert db.value("select tablename from pg_indexes where indexname = 'taken'") == "src"
+
+
+def test_a_hook_may_drop_its_own_table(db, run):
+    for _ in range(2):
+        run(post_hook=["insert into audit select count(*) from {{ this }}", "drop table {{ this }}"], **TABLE)
+    assert (db.column("table audit"), "t" in db.tables()) == ([2, 2], False)
