@@ -11,7 +11,7 @@ from pathlib import Path
 from harness.paths import ROOT
 from harness.postgres import throwaway_postgres
 
-from benchmarks.engine.differential import differences, microbatch, ordinary, snapshots
+from benchmarks.engine.differential import declarations, differences, microbatch, ordinary, snapshots
 from benchmarks.engine.differential.case import ROLES, ROWS, Case, Difference
 from benchmarks.engine.differential.play import Database, Observation, play
 from benchmarks.engine.differential.tools import Dbt, Ours
@@ -47,7 +47,7 @@ def main(names: list[str]) -> int:
 
 
 def _select(names: list[str]) -> list[Case]:
-    cases = [*ordinary.CASES, *differences.CASES, *microbatch.CASES, *snapshots.CASES]
+    cases = [*ordinary.CASES, *differences.CASES, *microbatch.CASES, *snapshots.CASES, *declarations.CASES]
     known = [case.name for case in cases]
     if unknown := [name for name in names if name not in known]:
         sys.exit(f"There is no case {unknown[0]!r}. Choose from: {', '.join(known)}.")

@@ -60,6 +60,7 @@ class Case:
     An ordinary model: after every step both tools must have left the same table, and the same result of `probe`.
 
     :param upstream: a model named `${name}_upstream` that runs first.
+    :param properties: the `columns` and `constraints` of its enforced contract.
     """
 
     name: str
@@ -67,6 +68,7 @@ class Case:
     steps: list[Step]
     probe: str = ROWS
     upstream: str | None = None
+    properties: dict[str, object] | None = None
 
     def fill(self, text: str) -> str:
         return Template(text).substitute(name=self.name, source=f'raw."{self.name}"', target=f'analytics."{self.name}"')

@@ -469,7 +469,6 @@ OPTIONS = [
     refused_option("strategy_on_table", "incremental_strategy cannot be used", materialized="table", **MERGE),
     refused_option("indexes_on_view", "indexes cannot be used", materialized="view", indexes=[{"columns": ["id"]}]),
     refused_option("protected_table", "rebuilds it on every run", materialized="table", full_refresh=False),
-    refused_option("expression_as_key", "the query does not return", unique_key="id || label"),
     Difference(
         "target_name",
         model("select '{{ target.name }}'::text"),

@@ -63,6 +63,9 @@ def play(tool: Tool, dbt: Tool, cases: list[Case]) -> dict[str, list[Observation
         database.rows("create schema raw; create schema analytics")
         for case in cases:
             tool.write_model(case.name, case.fill(tool.first_model(case)))
+            if case.properties:
+                for each in (tool, dbt):
+                    each.describe(case.name, case.properties)
             if case.upstream:
                 tool.write_model(_upstream_name(case), case.fill(case.upstream))
         for number in range(max(len(case.steps) for case in cases)):

@@ -1,5 +1,6 @@
 """The two tools behind one interface. Each has a database of its own, so that all names are the same in both."""
 
+import json
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,6 +21,8 @@ class Tool(Protocol):
 
     def write_model(self, name: str, sql: str) -> None: ...
 
+    def describe(self, name: str, properties: dict[str, object]) -> None: ...
+
     def run(self, models: list[str], full_refresh: bool, backfill: tuple[str, str] | None = None) -> Errors: ...
 
 
@@ -36,6 +39,10 @@ class Dbt:
     def write_model(self, name: str, sql: str) -> None:
         self._project.write_model(name, sql)
 
+    def describe(self, name: str, properties: dict[str, object]) -> None:
+        content = {"models": [{"name": name, **properties}]}
+        (self._project.folder / "models" / f"{name}.yml").write_text(json.dumps(content))
+
     def run(self, models: list[str], full_refresh: bool, backfill: tuple[str, str] | None = None) -> Errors:
         runs = self._project.run(
             models, verb="build", full_refresh=full_refresh, backfill=backfill, target_path=f"target-{uuid4().hex}"
@@ -49,6 +56,7 @@ class Ours:
     def __init__(self, folder: Path, url: str) -> None:
         self.url = url
         self._folder = folder
+        self._contracts: dict[str, dict[str, object]] = {}
         folder.mkdir()
         # Airflow reads these when it is first imported.
         os.environ["AIRFLOW_HOME"] = str(folder / "airflow")
@@ -61,6 +69,9 @@ class Ours:
     def write_model(self, name: str, sql: str) -> None:
         (self._folder / f"{name}.sql").write_text(sql)
 
+    def describe(self, name: str, properties: dict[str, object]) -> None:
+        self._contracts[name] = {"enforced": True, **properties}
+
     def run(self, models: list[str], full_refresh: bool, backfill: tuple[str, str] | None = None) -> Errors:
         from airflow_incremental import IncrementalError, IncrementalHook
 
@@ -68,7 +79,11 @@ class Ours:
         for name in models:
             try:
                 hook.materialize(
-                    sql=self._folder / f"{name}.sql", target=name, full_refresh=full_refresh, backfill=backfill
+                    sql=self._folder / f"{name}.sql",
+                    target=name,
+                    full_refresh=full_refresh,
+                    backfill=backfill,
+                    contract=self._contracts.get(name),
                 )
             except IncrementalError as error:
                 errors[name] = str(error)
