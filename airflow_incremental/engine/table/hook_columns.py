@@ -11,11 +11,11 @@ from collections.abc import Collection
 from contextlib import suppress
 
 from airflow_incremental.engine.context import Run
-from airflow_incremental.engine.table import hooks
+from airflow_incremental.engine.table import hook_objects, hooks
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name
-from airflow_incremental.sql import added_columns
+from airflow_incremental.sql import added_columns, created_objects, lexer
 
 
 def find(run: Run, table: Table, returned: Collection[Name]) -> list[Column]:
@@ -39,6 +39,28 @@ def others(run: Run, table: Table, returned: Collection[Name]) -> dict[Name, Col
 def are_filled(run: Run) -> bool:
     """Whether a hook may do more than to add them."""
     return not all(map(hooks.only_defines, _texts(run)))
+
+
+def constraints_after_cleaning(run: Run, table: Table) -> tuple[list[Name], list[Name]]:
+    """The constraints and the NOT NULL columns of hooks that also edit rows, and so may first make the rows fit."""
+    texts = _texts(run)
+    if not any(each[0].text.lower() in ("update", "delete", "with") for sql in texts for each in lexer.statements(sql)):
+        return [], []
+    if run.session.rows(f"select 1 from pg_constraint where confrelid = {table.oid}"):
+        return [], []
+    found = hook_objects.present(run, [column for sql in texts for column in added_columns.find(sql, run.target)])
+    own = {name for names in hooks.made_earlier(run).values() for name in names if name in found}
+    own |= {name for sql in texts for name in hook_objects.in_the_way(run, sql, found)}
+    names = [
+        name for name in sorted(own) if name.startswith("constraint ") or "CREATE UNIQUE" in found[name].definition
+    ]
+    required = {name for sql in texts for name in created_objects.required_columns(sql, run.target)}
+    primary = [index for index in table.indexes if index.primary and f"constraint {index.name.text}" not in names]
+    required -= {name for index in primary for name in index.columns}
+    nullable = [
+        name for name, each in table.columns.items() if name in required and each.not_null and not each.identity
+    ]
+    return [Name(name.partition(" ")[2]) for name in names], nullable
 
 
 def _texts(run: Run) -> list[str]:

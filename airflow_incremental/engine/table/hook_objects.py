@@ -35,7 +35,7 @@ def present(run: Run, added: Sequence[AddedColumn]) -> dict[str, Found]:
     inline = commas(literal(f"{kind} {column.name.text}") for column in added for kind in column.constraints)
     rows = run.session.rows(f"""
         select found.* from to_regclass({literal(str(run.target))}) target(name), lateral (
-            select 'column ' || attname, '', ''
+            select 'column ' || attname, '', case when attnotnull then 'NOT NULL' else '' end
             from pg_attribute where attrelid = name and attnum > 0 and not attisdropped
             union all
             select 'constraint ' || conname, format('alter table %s drop constraint %I', name, conname),

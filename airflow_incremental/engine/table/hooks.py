@@ -23,7 +23,7 @@ from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.options import HookOption
 from airflow_incremental.postgres.errors import DatabaseError
 from airflow_incremental.postgres.names import Name
-from airflow_incremental.sql import added_columns, lexer
+from airflow_incremental.sql import added_columns, created_objects, lexer
 
 
 def run_each(run: Run, option: str, *, incremental: bool, in_transaction: bool) -> None:
@@ -57,7 +57,7 @@ def run_post_hooks(run: Run, *, incremental: bool, returned: Collection[Name] | 
             own = before.keys() & noted
             if not is_anew:
                 hooks.execute(rendered)
-            elif not (incremental and _is_done(rendered, noted, before)):
+            elif not (incremental and _is_done(run, rendered, noted, before)):
                 own = _run_anew(hooks, rendered, own, before)
             after = hook_objects.present(run, added)
             if is_anew and not noted:
@@ -85,11 +85,14 @@ def _expects_bare_table(run: Run, incremental: bool) -> bool:
     return not incremental or run.options.strategy == "auto"
 
 
-def _is_done(hook: Rendered, noted: list[str], found: Mapping[str, Found]) -> bool:
+def _is_done(run: Run, hook: Rendered, noted: list[str], found: Mapping[str, Found]) -> bool:
     """Whether all that the hook does is to make objects that are still there. A foreign key may have been set aside."""
     takes_invalid = any(token.text.lower() == "valid" for token in lexer.tokens(hook.sql))
     are_there = all(name in found and (found[name].is_valid or takes_invalid) for name in noted)
-    return bool(noted) and are_there and only_defines(hook.sql)
+    if not (noted and are_there and only_defines(hook.sql)):
+        return False
+    required = (found.get(f"column {name.text}") for name in created_objects.required_columns(hook.sql, run.target))
+    return all(column and column.definition for column in required)
 
 
 def _run_anew(hooks: Hooks, hook: Rendered, own: set[str], found: Mapping[str, Found]) -> set[str]:

@@ -16,7 +16,7 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.result import Counts, DryRun
 from airflow_incremental.engine.scopes.base import Scope
 from airflow_incremental.engine.sources.contract import Constraint
-from airflow_incremental.engine.table import foreign_keys
+from airflow_incremental.engine.table import foreign_keys, hook_columns
 from airflow_incremental.engine.table.foreign_keys import CONTRACT_MARK
 from airflow_incremental.engine.write.operations import Operation
 from airflow_incremental.errors import IncrementalError
@@ -53,27 +53,24 @@ def are_due(scope: Scope) -> bool:
 
 
 def outdated(scope: Scope, table: Table) -> Outdated:
-    """What the contract no longer asks for, and what stands in the place of something that it does."""
-    run = scope.run
-    if not (run.contract and are_due(scope)):
-        return Outdated([], [])
-    declared, stored = run.contract.declared, _stored(run, table)
-    leaving = [each.name for each in stored if each.kind != "n" and _is_outdated(run, each)]
-    keyed = {column for each in stored if each.kind == "p" and each.name not in leaving for column in each.columns}
-    optional = [name for name, column in declared.columns.items() if not column.not_null and name.text not in keyed]
-    # An auto run may pass over the hook that has set NOT NULL.
-    is_hook_s = scope.decision.is_incremental and run.options.post_hook
-    nullable = [name for name in optional if name in table.columns and table.columns[name].not_null and not is_hook_s]
-    leaving += [each.name for each in stored if each.kind == "n" and Name(each.columns[0]) in nullable]
-    return Outdated(leaving, nullable)
+    """What the new rows need not meet."""
+    names, nullable = _of_contract(scope, table)
+    if _is_build(scope):
+        named, optional = hook_columns.constraints_after_cleaning(scope.run, table)
+        names, nullable = list(dict.fromkeys(names + named)), list(dict.fromkeys(nullable + optional))
+    if nullable:
+        # From Postgres 18 on, NOT NULL is a constraint too.
+        names += [
+            each.name for each in _stored(scope.run, table) if each.kind == "n" and Name(each.columns[0]) in nullable
+        ]
+    return Outdated(names, nullable)
 
 
 def around(scope: Scope, table: Table, writes: list[Operation]) -> list[Operation]:
     """The writes to a table that stays, with what constraints need before and after them."""
     run = scope.run
-    if are_due(scope):
-        leaving = outdated(scope, table)
-        writes = [*([_Drop(leaving)] if any(leaving) else []), *writes, Add()]
+    leaving = outdated(scope, table)
+    writes = [*([_Drop(leaving)] if any(leaving) else []), *writes, *([Add()] if are_due(scope) else [])]
     may_be_referred_to = any(index.unique for index in table.indexes)
     is_dbt_s = run.contract or run.model.definition.namespace.adopts_tables
     return [_DespiteForeignKeys(writes)] if is_dbt_s and may_be_referred_to and _is_build(scope) else writes
@@ -112,6 +109,9 @@ class _Drop(Operation):
         drops = [f"drop constraint if exists {name}" for name in self.leaving.names]
         clauses = [*drops, *(f"alter {name} drop not null" for name in self.leaving.nullable)]
         statements = ";".join(f"alter table {run.target} {clause}" for clause in clauses)
+        for index in changes.table.indexes:
+            if index.name in self.leaving.names:
+                statements += f"; drop index if exists {run.target.sibling(index.name.text)}"
         locks.run_exclusively(run.session, statements, changes.table, run.options.lock_wait)
 
     def describe(self, scope: Scope, found: DryRun) -> None:
@@ -119,7 +119,7 @@ class _Drop(Operation):
             *(name.label for name in self.leaving.names),
             *(f"NOT NULL on {n.label}" for n in self.leaving.nullable),
         ]
-        found.also.append(f"these constraints give way to the contract's: {commas(gone)}")
+        found.also.append(f"these constraints are dropped before the rows are written: {commas(gone)}")
 
 
 @dataclass(frozen=True)
@@ -156,6 +156,21 @@ class _DespiteForeignKeys(Operation):
 
     def _apply_all(self, run: Run, changes: ChangeSet) -> Counts:
         return sum((step.apply(run, changes) or Counts() for step in self.steps), Counts())
+
+
+def _of_contract(scope: Scope, table: Table) -> Outdated:
+    """What the contract no longer asks for, and what stands in the place of something that it does."""
+    run = scope.run
+    if not (run.contract and are_due(scope)):
+        return Outdated([], [])
+    declared, stored = run.contract.declared, _stored(run, table)
+    leaving = [each.name for each in stored if each.kind != "n" and _is_outdated(run, each)]
+    keyed = {column for each in stored if each.kind == "p" and each.name not in leaving for column in each.columns}
+    optional = [name for name, column in declared.columns.items() if not column.not_null and name.text not in keyed]
+    # An auto run may pass over the hook that has set NOT NULL.
+    is_hook_s = scope.decision.is_incremental and run.options.post_hook
+    nullable = [name for name in optional if name in table.columns and table.columns[name].not_null and not is_hook_s]
+    return Outdated(leaving, nullable)
 
 
 def _is_build(scope: Scope) -> bool:

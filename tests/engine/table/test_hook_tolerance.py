@@ -67,6 +67,27 @@ def test_a_table_that_another_tool_built_with_the_same_hooks(db, run, kind, tran
         assert db.value("select count(*) from t") == number
 
 
+@pytest.mark.parametrize("kind", [TABLE, AUTO])
+@pytest.mark.parametrize("has_view", [False, True])
+def test_hooks_may_clean_the_rows_before_they_constrain_them(db, run, kind, has_view):
+    db.execute("insert into src values (null, 1), (3, null), (4, 10)")
+    hooks = [
+        "delete from {{ this }} where id is null or id = 4; update {{ this }} set v = 0 where v is null",
+        "alter table {{ this }} add primary key (id)",
+        "alter table {{ this }} alter v set not null; create index on {{ this }} (v, id)",
+        "create unique index on {{ this }} (v)",
+    ]
+    for _ in range(3):
+        run(post_hook=hooks, **kind)
+        db.execute("create or replace view v as table t" if has_view else "select")
+        assert db.rows("table t order by id") == [(1, 10), (2, 20), (3, 0)]
+        assert sorted(db.column(INDEXES)) == ["btree (id)", "btree (v)", "btree (v, id)"]
+        assert (
+            db.value("select count(*) from pg_attribute where attrelid = 't'::regclass and attnum > 0 and attnotnull")
+            == 2
+        )
+
+
 def test_an_edited_hook_replaces_its_primary_key(db, run):
     run(post_hook="alter table {{ this }} add primary key (id)", **TABLE)
     run(post_hook="alter table {{ this }} add primary key (id, v)", **TABLE)
