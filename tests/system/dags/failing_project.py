@@ -1,5 +1,6 @@
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from textwrap import dedent
 
 from airflow.sdk import DAG
 
@@ -29,5 +30,5 @@ FILES = {
 with DAG("failing_project", default_args={"conn_id": "warehouse", "retries": 1}), TemporaryDirectory() as folder:
     Path(folder, "models").mkdir()
     for name, text in FILES.items():
-        Path(folder, name).write_text(text)
+        Path(folder, name).write_text(dedent(text))
     IncrementalTaskGroup("shop", project_dir=folder, schema="dw")
