@@ -29,7 +29,7 @@ from airflow_incremental.project.project import Project
 from airflow_incremental.project.reading import obstacles
 from airflow_incremental.project.steps import Step
 
-_CONFIG_KEYS = {*OPTION_NAMES, *settings.PLACING_KEYS, *settings.TEST_KEYS}
+_CONFIG_KEYS = {*OPTION_NAMES, "persist_docs", *settings.SEED_KEYS, *settings.PLACING_KEYS, *settings.TEST_KEYS}
 # The project reads these two, and has put them into the table's name and the model's SQL.
 _MODEL_ARGUMENTS = {*OPTION_NAMES, "backfill"} - {"schema", "vars"}
 _TASK_ARGUMENTS = {"conn_id", *inspect.signature(BaseOperator.__init__).parameters} - {"self", "kwargs", "task_id"}

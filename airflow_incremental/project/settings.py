@@ -21,6 +21,7 @@ PLACING_KEYS = ("enabled", "alias", "schema", "database", "target_schema", "targ
 TEST_KEYS = ("severity", "where", "limit", "warn_if", "error_if", "fail_calc", "store_failures", "store_failures_as")
 
 _MATERIALIZATIONS = ("view", "materialized_view", "table", "incremental", "snapshot", "ephemeral")
+SEED_KEYS = ("column_types", "delimiter", "quote_columns")
 # The others are for queries, and reach a seed only by being meant for all models.
 SEED_OPTIONS = (*HOOKS, "grants", "indexes", "unlogged", "checks", "full_refresh", "lock_wait", "take_over", "vars")
 _WAYS_TO_STORE = ("table", "view", "ephemeral")

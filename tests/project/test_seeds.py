@@ -155,6 +155,7 @@ def test_seeds_are_tasks_whose_files_are_not_read_to_parse(tmp_path):
     assert waits(parse(tmp_path, exclude="resource_type:seed")) == {"by_ref": [], "by_source": []}
     with pytest.raises(IncrementalError, match=r"line 2 of dbt_project\.yml: delimiter cannot be '\|\|'"):
         parse(tmp_path, configured("{+delimiter: '||'}", {}))
+    assert "rates" in parse(tmp_path, overrides={"rates": {"delimiter": "|"}}).task_ids
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path):
