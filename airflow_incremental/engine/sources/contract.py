@@ -62,16 +62,17 @@ class Contract:
         """Read from a table that is made for a moment, so that it compares exactly with what the target has."""
         session, oid = self._session, f"{literal(str(_TABLE))}::regclass"
         clauses = self._render("\n, ".join(self._clauses.table))
-        with session.savepoint(keep=False):
-            with explained("the contract is not valid", "Fix its data_type or its constraint."):
-                session.execute(f"create temporary table {_TABLE} ({clauses}\n)")
-            columns = catalog.columns_of(session, _TABLE)
-            defaults, constraints = session.row(f"""
-                select (select json_object_agg(attname, pg_get_expr(adbin, adrelid))
-                        from pg_attrdef join pg_attribute on attrelid = adrelid and attnum = adnum
-                        where adrelid = {oid}),
-                    (select json_agg(array[conname::text, pg_get_constraintdef(oid)] order by oid)
-                     from pg_constraint where conrelid = {oid} and contype <> 'n')""")
+        with explained("the contract is not valid", "Fix its data_type or its constraint."):
+            session.execute(f"create temporary table {_TABLE} ({clauses}\n)")
+        columns = catalog.columns_of(session, _TABLE)
+        defaults, constraints = session.row(f"""
+            select (select json_object_agg(attname, pg_get_expr(adbin, adrelid))
+                    from pg_attrdef join pg_attribute on attrelid = adrelid and attnum = adnum
+                    where adrelid = {oid}),
+                (select json_agg(array[conname::text, pg_get_constraintdef(oid)] order by oid)
+                 from pg_constraint where conrelid = {oid} and contype <> 'n')""")
+        # Not rolled back, which a checkpoint would take for the end of another session's transaction.
+        session.later(f"drop table {_TABLE}")
         for column in columns.values():
             if column.generated or column.identity:
                 raise IncrementalError(
