@@ -86,7 +86,9 @@ def test_it_is_loaded_only_when_something_changed(db, build):
         result = build(files, line)["rates"]
         return result["rows_read"] > 0 and result["reason"]
 
-    assert loads(configured("{+post-hook: 'alter table {{ this }} add primary key (id)'}"))
+    hooks = ["alter table {{ this }} add primary key (id); commit", "{{ after_commit('vacuum ' ~ this) }}"]
+    db.execute("create schema dw; create table dw.rates (id int primary key)")
+    assert loads(configured({"+post-hook": hooks}))
     assert not loads()
     assert not loads({"seeds/rates.csv": b"\xef\xbb\xbfid,rate\r\n1,7\r\n2,8\r\n"})
     for edit in ("update dw.rates set rate = 0", "truncate dw.rates", "alter table dw.rates rename rate to other"):

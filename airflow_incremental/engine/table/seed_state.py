@@ -8,6 +8,7 @@ from typing import Any
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.history import store
 from airflow_incremental.model import fingerprint
+from airflow_incremental.model.options.values import hook_item
 from airflow_incremental.postgres.names import literal
 from airflow_incremental.sql import lexer
 
@@ -15,7 +16,7 @@ _VERSION = 1
 # The options that only a load puts into effect.
 _LOAD_OPTIONS = {"indexes", "unlogged", "checks"}
 # A hook of these statements has nothing to do again while the table stays.
-_LASTING = ("create", "alter", "grant", "revoke", "comment", "analyze", "vacuum")
+_LASTING = ("create", "alter", "grant", "revoke", "comment", "analyze", "vacuum", "begin", "commit")
 
 
 def why_load(run: Run) -> str | None:
@@ -61,7 +62,7 @@ def _hooks(run: Run) -> list[str]:
 
 def _is_lasting(sql: str) -> bool:
     # A template that prints nothing may run SQL of its own.
-    starts = [statement[0].text.lower() for statement in lexer.statements(sql)]
+    starts = [statement[0].text.lower() for statement in lexer.statements(hook_item(sql)["sql"])]
     return bool(starts) and all(word in _LASTING for word in starts)
 
 
