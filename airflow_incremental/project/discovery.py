@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
-import logging
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
@@ -13,20 +10,18 @@ from jinja2 import Environment
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
+from airflow_incremental.model.jinja.rendering import versioned_name
 from airflow_incremental.model.options.values import hook_items
 from airflow_incremental.model.seeds.file import SEED_QUERY
-from airflow_incremental.postgres.names import MAX_NAME_BYTES
-from airflow_incremental.project.node import GenericTest, Kind, Node
+from airflow_incremental.project.listed_tests import ListedTests
+from airflow_incremental.project.node import Kind, Node
 from airflow_incremental.project.reading import jinja_scan, obstacles
 from airflow_incremental.project.reading.files import File, composed
 from airflow_incremental.project.reading.flags import Flags
 from airflow_incremental.project.reading.package import Package, is_generic_test
 from airflow_incremental.project.reading.properties import Properties
-from airflow_incremental.project.reading.versions import Version, is_included, versioned_name, versions_of
+from airflow_incremental.project.reading.versions import Version, versions_of
 
-log = logging.getLogger(__name__)
-
-GENERIC_TEST = "generic_test"
 # The nodes that have files, by their kind and the name of their file.
 Named = Mapping[tuple[str, str], list[Node]]
 
@@ -38,11 +33,6 @@ _DESCRIBED: dict[str, Kind] = {
     "functions": "function",
 }
 _TABLES: tuple[Kind, ...] = ("model", "snapshot", "seed")
-# dbt also takes these beside a test's arguments.
-_TEST_SETTINGS = frozenset(
-    "severity tags enabled where limit warn_if error_if fail_calc store_failures store_failures_as meta database "  # noqa: SIM905
-    "schema alias".split()
-)
 
 
 class Discovery:
@@ -50,6 +40,7 @@ class Discovery:
         self._properties = properties
         self._flags = flags
         self._node = partial(Node, environment=environment)
+        self._listed = ListedTests(environment, flags, properties)
         self._with_tests = with_tests
 
     def nodes(self, packages: list[Package]) -> list[Node]:
@@ -68,7 +59,7 @@ class Discovery:
         for node in (node for node in nodes if node.kind == "model"):
             models.setdefault(node.yaml_names[0], []).append(node)
         for package in packages if self._with_tests else ():
-            nodes += [test for file in package.yaml_files for test in self._unit_tests(package, file, models)]
+            nodes += [test for file in package.yaml_files for test in self._listed.unit_tests(package, file, models)]
         for place in self._properties.unused_overrides():
             self._flags.warn("UnusedTables", f"the source at {place} overrides none that the package declares.")
         return nodes
@@ -81,13 +72,10 @@ class Discovery:
                     yield from self._of_sql(package, file, is_model=file.label in models)
         for file in package.files("function"):
             if file.suffix == "sql":
-                yield self._node("function", file.stem, package, file, source=file.text)
-        for kind in ("model", "function"):
-            for node in (
-                self._node(kind, file.stem, package, file) for file in package.files(kind) if file.suffix == "py"
-            ):
-                node.problem = node.unsupported(f"a Python {kind}", "def")
-                yield node
+                with obstacles.stepping_over():
+                    yield self._node("function", file.stem, package, file, source=file.text)
+        yield from self._of_python("model", package)
+        yield from self._of_python("function", package)
         yield from (
             self._node("seed", file.stem, package, file, source=SEED_QUERY)
             for file in package.files("seed")
@@ -97,6 +85,13 @@ class Discovery:
             if file.suffix == "sql" and not is_generic_test(file) and file.folders[:1] != ("fixtures",):
                 yield self._node("test", file.stem, package, file, source=file.text)
 
+    def _of_python(self, kind: Kind, package: Package) -> Iterator[Node]:
+        for file in package.files(kind):
+            if file.suffix == "py":
+                node = self._node(kind, file.stem, package, file)
+                node.problem = node.unsupported(f"a Python {kind}", "def")
+                yield node
+
     def _of_sql(self, package: Package, file: File, *, is_model: bool) -> Iterator[Node]:
         blocks = list(jinja_scan.blocks(file, "snapshot")) if "snapshot" in file.text else []
         for block in blocks:
@@ -105,7 +100,7 @@ class Discovery:
         if not blocks and is_model:
             yield self._node("model", file.stem, package, file, source=file.text)
         elif not blocks and file.text.strip() and "endsnapshot" not in file.text:
-            log.warning("%s has no {%% snapshot %%} block, so as in dbt it builds nothing.", file.label)
+            self._flags.mention(f"{file.label} has no {{% snapshot %}} block, so as in dbt it builds nothing.")
 
     def _operations(self, package: Package) -> Iterator[Node]:
         for key in ("on-run-start", "on-run-end"):
@@ -124,24 +119,6 @@ class Discovery:
         for source in self._properties.sources(package, file):
             with obstacles.stepping_over():
                 yield from self._sources(package, file, source)
-
-    def _unit_tests(self, package: Package, file: File, models: Mapping[str, list[Node]]) -> Iterator[Node]:
-        for entry in self._properties.entries(package, file, "unit_tests"):
-            name, namesakes = str(entry["name"]), models.get(composed(str(entry.get("model"))), [])
-            namesakes = [node for node in namesakes if node.package is package] or namesakes
-            test = partial(
-                self._node, "unit_test", package=package, file=file, properties=entry, yaml_path=("unit_tests", name)
-            )
-            wanted = documents.section(entry, "versions", file.label)
-            # Which of two models of one name is enabled is not known yet. The other's test is disabled with it.
-            owners = [node for node in namesakes if not node.version or is_included(node.version.number, wanted)]
-            for owner in owners:
-                yield test(versioned_name(name, owner.version.number) if owner.version else name, owner=owner)
-            if not owners:
-                yield (unused := test(name, owner=next(iter(namesakes), None)))
-                if namesakes:
-                    cause = f"versions at {unused.place_of('versions')} leaves no version of the model to test."
-                    unused.problem = IncrementalError(cause, "Name one that it has.", model=name)
 
     def _describe(
         self, kind: Kind, entry: dict[str, Any], package: Package, file: File, named: Named
@@ -205,60 +182,5 @@ class Discovery:
             yield node
             yield from self._tests(node, node.properties, package, file)
 
-    def _tests(self, owner: Node, described: Mapping[str, Any], package: Package, file: File) -> Iterator[Node]:
-        if not self._with_tests:
-            return
-        for holder in (described, *documents.entries(described, "columns", file.label)):
-            column = {} if holder is described else holder
-            for listed in filter(None, map(holder.get, ("data_tests", "tests"))):
-                for entry in listed if isinstance(listed, list) else [None]:
-                    yield self._test(owner, package, file, column, entry)
-
-    def _test(self, owner: Node, package: Package, file: File, column: Mapping[str, Any], entry: Any) -> Node:
-        yaml_path = (*owner.yaml_names, *([str(column["name"])] if column else []))
-        macro, given = _macro_and_arguments(entry)
-        if not isinstance(macro, str) or not isinstance(given, dict):
-            raise IncrementalError(
-                f"a test under {file.place_of(*yaml_path)} cannot be {entry!r}.",
-                "List tests as '- unique', or as '- accepted_values:' with its arguments indented below.",
-            )
-        config = {key: given[key] for key in given.keys() & _TEST_SETTINGS}
-        config |= documents.section(given, "config", file.label)
-        arguments = {key: given[key] for key in given.keys() - _TEST_SETTINGS - {"config", "name", "description"}}
-        if self._flags.is_on("require_generic_test_arguments_property"):
-            arguments |= documents.section(arguments, "arguments", file.label)
-            arguments.pop("arguments", None)
-        if column:
-            by_source = owner.properties["quoting"].get("column") if owner.kind == "source" else None
-            is_quoted = by_source if column.get("quote") is None else column["quote"]
-            arguments.setdefault("column_name", f'"{column["name"]}"' if is_quoted else column["name"])
-        stem, words = _test_name(macro, owner, arguments)
-        name = str(given.get("name") or f"{stem}_{words}")
-        if len(name) > MAX_NAME_BYTES and not given.get("name"):
-            # dbt's name for the table of its failures.
-            config.setdefault("alias", f"{stem[:30]}_{hashlib.md5(name.encode(), usedforsecurity=False).hexdigest()}")
-        test = self._node("test", name, package, file, owner=owner, generic=GenericTest(macro, arguments))
-        test.source, test.yaml_path = f"{{{{ {GENERIC_TEST}() }}}}", (*yaml_path, macro)
-        column_tags = column.get("tags") or documents.section(column, "config", file.label).get("tags")
-        test.properties = {"config": config, "tags": column_tags}
-        return test
-
-
-def _macro_and_arguments(entry: Any) -> tuple[Any, Any]:
-    if not isinstance(entry, dict):
-        return entry, {}
-    if "test_name" in entry:
-        return entry["test_name"], {key: value for key, value in entry.items() if key != "test_name"}
-    return next(((key, value or {}) for key, value in entry.items() if len(entry) == 1), (None, None))
-
-
-def _test_name(macro: str, owner: Node, arguments: Mapping[str, Any]) -> tuple[str, str]:
-    """The two halves of the name that dbt gives it: the test and its model, and the arguments."""
-    values = (arguments[key] for key in sorted(arguments, key=str))
-    lists = (
-        value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value] for value in values
-    )
-    words = "__".join(re.sub(r"[^0-9a-zA-Z_]+", "_", str(part)) for parts in lists for part in parts)
-    package, _, test = macro.rpartition(".")
-    prefixes = filter(None, (package, "source" * (owner.kind == "source")))
-    return "_".join([*prefixes, test, owner.name.replace(".", "_")]), words
+    def _tests(self, owner: Node, described: Mapping[str, Any], package: Package, file: File) -> Iterable[Node]:
+        return self._listed.data_tests(owner, described, package, file) if self._with_tests else ()

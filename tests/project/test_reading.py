@@ -95,7 +95,7 @@ def test_files_as_other_systems_write_them(db, cli):
         unicodedata.normalize(
             "NFD", "SQL/Core/café.SQL"
         ): "select {{ one() }} as id from {{ source('raw', 'events') }}",
-        "SQL/my.model.sql": model("café"),
+        "SQL/my.model.sql": "{% docs note %} Prose. {% enddocs %}" + model("café"),
         "SQL/two words.sql": model("my.model"),
         "SQL/blank.sql": b" \r\n",
         "SQL/T.YAML": "\n  version: 2\nmodels: [{name: café, columns: [{name: id, tests: [unique]}]}]\n\t".encode(),

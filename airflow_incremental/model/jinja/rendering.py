@@ -13,7 +13,6 @@ from uuid import NAMESPACE_URL, uuid4, uuid5
 
 from jinja2 import Environment
 
-from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import Adapter, Statements, Warehouse
 from airflow_incremental.model.jinja.dbt.database_macros import database_macros
 from airflow_incremental.model.jinja.dbt.environment import MACROS
@@ -184,8 +183,7 @@ class Rendering:
         return (self.render_context.name_in_source or self.render_context.reference)(source_name, table_name)
 
     def _ref(self, *names: str, **version: Any) -> Any:
-        refuse_version(names, version)
-        table = self.render_context.reference(str(Name(str(self._this.schema))), names[-1])
+        table = self.render_context.reference(str(Name(str(self._this.schema))), versioned_name(names[-1], **version))
         return Elsewhere(f"ref({names[-1]!r})", table) if self.render_context.name_in_source else table
 
     def _expand(self, name: str, value: Any) -> Any:
@@ -200,11 +198,10 @@ class Rendering:
         return ""
 
 
-def refuse_version(names: Sequence[str], version: Mapping[str, Any]) -> None:
-    if any(value is not None for value in version.values()):
-        raise IncrementalError(
-            f"ref({names[-1]!r}) names a version, and model versions are not supported.", "Refer to the file's name."
-        )
+def versioned_name(model: object, v: Any = None, version: Any = None, **others: Any) -> str:
+    """dbt's default for the table that ``ref(model, v=...)`` means, and in a project the name of its node."""
+    number = v if version is None else version
+    return str(model) if number is None else f"{model}_v{str(number).replace('.', '_')}"
 
 
 def _invocation(given: Any, full_refresh: bool) -> dict[str, Any]:

@@ -11,16 +11,15 @@ from typing import Any
 from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.macros import Library
-from airflow_incremental.model.jinja.rendering import RenderContext, Subject
+from airflow_incremental.model.jinja.rendering import RenderContext, Subject, versioned_name
 from airflow_incremental.project import settings
-from airflow_incremental.project.discovery import GENERIC_TEST
 from airflow_incremental.project.facts import NodeFacts
 from airflow_incremental.project.graph import FUNCTION_MARK, Graph
+from airflow_incremental.project.listed_tests import GENERIC_TEST
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.config_layers import ConfigLayers
 from airflow_incremental.project.parsing.value_renderer import ValueRenderer
 from airflow_incremental.project.reading.package import Package
-from airflow_incremental.project.reading.versions import versioned_name
 
 # dbt evaluates a test's argument that looks like one of these calls.
 _CALL = re.compile(r"\s*(?:env_var|ref|var|source)\s*\(.+\)\s*", re.DOTALL)
@@ -61,6 +60,8 @@ class NodeRenderer(ValueRenderer):
         self.context["target"].update(project.target)
         self.context["exceptions"] = {**self.context["exceptions"], "warn": self._warn}
         self.context.setdefault("function", self._function)
+        if project.graph.root.flags.is_on("enable_truthy_nulls_equals_macro"):
+            self.context["postgres__equals"] = lambda expr1, expr2: f"(({expr1}) is not distinct from ({expr2}))"
         self.context |= {"project_name": project.graph.root.name, "context": _Lookup(self), GENERIC_TEST: self._test}
         self.context["should_store_failures"] = lambda: settings.stored_as(node) is not None
 

@@ -19,7 +19,7 @@ from airflow_incremental.model.jinja.limits.budget import TooMuchWork
 from airflow_incremental.model.jinja.rendering import RenderContext, Subject
 from airflow_incremental.model.options.values import hook_items
 from airflow_incremental.project import contracts, settings
-from airflow_incremental.project.discovery import GENERIC_TEST
+from airflow_incremental.project.listed_tests import GENERIC_TEST
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import NodeRenderer, ProjectContext
 from airflow_incremental.project.parsing.table_names import TableNames

@@ -8,13 +8,13 @@ from typing import Any
 
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import PLACEHOLDER_PREFIX
+from airflow_incremental.model.jinja.rendering import versioned_name
 from airflow_incremental.model.options.values import read_flag
 from airflow_incremental.postgres.names import Name, readings
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import ProjectContext
 from airflow_incremental.project.parsing.value_renderer import ValueRenderer
 from airflow_incremental.project.reading.package import Package
-from airflow_incremental.project.reading.versions import versioned_name
 
 _IDENTIFIER = re.compile(r'[^\W\d][\w$]*|"(?:[^"]|"")+"')
 

@@ -57,7 +57,12 @@ class Flags:
             flag = "warn_error" if self.is_on("warn_error") else "warn_error_options"
             remedy = f"{remedy} {flag} at {self._place(flag)} makes {event} an error.".lstrip()
             obstacles.report(IncrementalError(cause, remedy))
-        elif not (self.is_silenced(event) or obstacles.warn(cause, remedy)):
+        elif not self.is_silenced(event):
+            self.mention(cause, remedy)
+
+    def mention(self, cause: str, remedy: str = "") -> None:
+        """Warn of what dbt passes over without a word, so that no flag makes an error of it."""
+        if not obstacles.warn(cause, remedy):
             log.warning("%s", f"{cause} {remedy}".rstrip())
 
     def _read_events(self) -> dict[str, list[str]]:

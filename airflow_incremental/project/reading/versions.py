@@ -26,12 +26,6 @@ class Version(NamedTuple):
         return "old" if _rank(self.number) < _rank(self.latest) else "prerelease"
 
 
-def versioned_name(model: object, v: Any = None, version: Any = None, **others: Any) -> str:
-    """The name of the node that ``ref(model, v=...)`` means, which is also dbt's default for its table."""
-    number = v if version is None else version
-    return str(model) if number is None else f"{model}_v{str(number).replace('.', '_')}"
-
-
 def versions_of(entry: Mapping[str, Any], file: File) -> Iterator[tuple[Version, dict[str, Any]]]:
     """Each version with its entry, whose ``defined_in`` is the name of its file."""
     name, versions = str(entry["name"]), entry["versions"]

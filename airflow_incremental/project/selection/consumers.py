@@ -8,12 +8,12 @@ from typing import Any
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.macros import Library
+from airflow_incremental.model.jinja.rendering import versioned_name
 from airflow_incremental.model.options.values import listed
 from airflow_incremental.project import settings
 from airflow_incremental.project.node import Kind, Node
 from airflow_incremental.project.parsing.context import ProjectContext
 from airflow_incremental.project.reading.package import Package
-from airflow_incremental.project.reading.versions import versioned_name
 
 SECTIONS: dict[str, Kind] = {
     "semantic_models": "semantic_model",

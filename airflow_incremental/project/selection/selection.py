@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 from typing import Any, NamedTuple
 
 from airflow_incremental.caching import cached_property
@@ -15,8 +14,6 @@ from airflow_incremental.project.parsing.context import ProjectContext
 from airflow_incremental.project.selection import criteria, methods
 from airflow_incremental.project.selection.consumers import Consumers
 from airflow_incremental.project.selection.criteria import Combination, Criterion, Selectors
-
-log = logging.getLogger(__name__)
 
 _FILE = "selectors.yml"
 
@@ -129,7 +126,7 @@ class Selection:
                 is_near = criterion.method == "fqn" and hint.startswith("Did")
                 raise IncrementalError(cause, hint if is_near else "Correct it.")
             # dbt accepts the file, which may well outlive a model that it names.
-            log.warning("%s", cause)
+            self._graph.root.flags.mention(cause)
         return {node for node in matches if node.is_enabled}
 
     def _with_relatives(self, start: set[Node], criterion: Criterion) -> set[Node]:

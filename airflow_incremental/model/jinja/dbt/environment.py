@@ -119,11 +119,23 @@ class SnapshotBlock(Extension):
         return [config.set_lineno(line), *body]
 
 
+class DocsBlock(Extension):
+    """Reads past a ``{% docs %}`` block, which dbt allows in any template."""
+
+    tags = {"docs"}  # noqa: RUF012
+
+    def parse(self, parser: Parser) -> list[nodes.Node]:
+        next(parser.stream)
+        parser.stream.expect("name")
+        parser.parse_statements(("name:enddocs",), drop_needle=True)
+        return []
+
+
 def configure(environment: jinja2.Environment, undefined: type[jinja2.Undefined]) -> jinja2.Environment:
     """Give the environment dbt's tags, filters and name lookup, and our limits."""
     environment.undefined = undefined
     environment.context_class = DbtContext
-    for extension in ("jinja2.ext.do", "jinja2.ext.loopcontrols", SnapshotBlock):
+    for extension in ("jinja2.ext.do", "jinja2.ext.loopcontrols", SnapshotBlock, DocsBlock):
         environment.add_extension(extension)
     environment.filters = {**_LIMITED_FILTERS, **environment.filters}
     compiler.limit(environment)
