@@ -7,5 +7,6 @@ from airflow_incremental import IncrementalOperator
 LONG_ERROR = "{{ exceptions.raise_compiler_error('long ' * 400 ~ 'the cause') }}"
 
 with DAG("trips", default_args={"conn_id": "trips", "incremental_strategy": "append"}):
-    IncrementalOperator(task_id="rides", target="trips.rides", sql="select 1 as id")
-    IncrementalOperator(task_id="fares", target="trips.fares", sql=LONG_ERROR)
+    rides = IncrementalOperator(task_id="rides", target="trips.rides", sql="select 1 as id")
+    # A failed first run is recorded only in a history that is already there.
+    rides >> IncrementalOperator(task_id="fares", target="trips.fares", sql=LONG_ERROR)
