@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from datetime import datetime
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from airflow.sdk import BaseHook
 
@@ -17,8 +17,6 @@ from airflow_incremental.engine.history import changes
 from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.planning import dry_run
 from airflow_incremental.engine.project_sql import ProjectSql
-from airflow_incremental.engine.replication.schema import SchemaCopy
-from airflow_incremental.engine.replication.tables import Outcome, raise_failures
 from airflow_incremental.engine.result import Compiled, DryRun, Result, SchemaDiff
 from airflow_incremental.engine.run import materialize
 from airflow_incremental.engine.scopes import watermark
@@ -26,11 +24,9 @@ from airflow_incremental.engine.sources import lineage
 from airflow_incremental.engine.sources.warehouse import SessionWarehouse
 from airflow_incremental.engine.task import Task
 from airflow_incremental.engine.verification import Verification
-from airflow_incremental.engine.verify.run import verify
 from airflow_incremental.errors import about
 from airflow_incremental.hooks import secrets
 from airflow_incremental.hooks.connection import connector
-from airflow_incremental.hooks.sources import open_source
 from airflow_incremental.model.jinja.rendering import RenderContext
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
@@ -41,6 +37,11 @@ from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Relation, split_table
 from airflow_incremental.postgres.session import Database, Session
 from airflow_incremental.project.project import Project
+
+# Each task is a new process, so what only some of them need is imported where it is used.
+if TYPE_CHECKING:
+    from airflow_incremental.engine.replication.schema import SchemaCopy
+    from airflow_incremental.engine.sources.base import Source
 
 
 class IncrementalHook(BaseHook):
@@ -110,6 +111,8 @@ class IncrementalHook(BaseHook):
 
         :param options: the other arguments of ``ReplicateSchemaOperator``, and ``allow_empty``.
         """
+        from airflow_incremental.engine.replication.tables import Outcome, raise_failures
+
         outcomes: list[Outcome] = []
         with about(schema):
             with self.schema_copy(Replication.read(source_conn_id, schema, full_refresh, options)) as copy:
@@ -146,6 +149,8 @@ class IncrementalHook(BaseHook):
 
     def verify_model(self, definition: Definition, task: Task | None = None, *, repair: bool = False) -> Verification:
         """``verify`` for operators. What the DAG run asks of the model's own task does not apply to it."""
+        from airflow_incremental.engine.verify.run import verify
+
         ordinary = replace(definition, arguments={**definition.arguments, "full_refresh": False}, backfill=None)
         with self._started(ordinary, task) as run:
             self.target, self.source_conn_id = run.target, run.model.source_conn_id
@@ -193,11 +198,13 @@ class IncrementalHook(BaseHook):
     @contextmanager
     def schema_copy(self, replication: Replication) -> Iterator[SchemaCopy]:
         """The connections for a schema's copy."""
+        from airflow_incremental.engine.replication.schema import SchemaCopy
+
         replication.check(self.conn_id)
         log = RunLog(replication.schema, self.log, secrets.hidden)
-        with self._session() as session, open_source(replication.source_conn_id, session, log) as source:
+        with self._session() as session, _open_source(replication.source_conn_id, session, log) as source:
             session.database.on_wait = log.progress
-            connections = Connections(self.conn_id, session.database, open_source)
+            connections = Connections(self.conn_id, session.database, _open_source)
             yield SchemaCopy(replace(replication, on_env_var=secrets.mask), connections, session, source, log)
 
     @contextmanager
@@ -214,7 +221,7 @@ class IncrementalHook(BaseHook):
         log = RunLog(definition.target, self.log, secrets.hidden)
         with self._session() as session:
             session.database.on_wait = log.progress
-            connections = Connections(self.conn_id, session.database, open_source)
+            connections = Connections(self.conn_id, session.database, _open_source)
             with Run.start(connections, session, replace(definition, on_env_var=secrets.mask), log, task) as run:
                 yield run
 
@@ -230,6 +237,12 @@ class IncrementalHook(BaseHook):
                 yield session
         finally:
             self._databases.remove(database)
+
+
+def _open_source(conn_id: str, session: Session, log: RunLog) -> AbstractContextManager[Source]:
+    from airflow_incremental.hooks.sources import open_source
+
+    return open_source(conn_id, session, log)
 
 
 def _define(sql: str | Path, target: str, full_refresh: bool, options: dict[str, Any]) -> Definition:

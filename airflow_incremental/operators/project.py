@@ -30,6 +30,9 @@ class ProjectModelOperator(IncrementalOperator):
         self.node = node
         self.auto = auto
         super().__init__(target=node.target, sql=node.source, **kwargs)
+        # Airflow builds a validator for each field, twice in every task. The page knows a model by its schema field.
+        fields = (name for name in self.template_fields if name == "schema" or getattr(self, name) is not None)
+        self.template_fields = tuple(fields)
 
     def define(self, context: Mapping[str, Any], rendered: Mapping[str, Any] | None = None) -> Definition:
         asked = super().define(context, rendered)

@@ -2,6 +2,7 @@
 
 import copy
 import inspect
+import re
 import subprocess
 import sys
 
@@ -41,6 +42,13 @@ with DAG("shop", default_args={"incremental_strategy": "append"}):
     SchemaDiffOperator(task_id="b", model=IncrementalOperator(task_id="a", conn_id="none", target="t", sql="select 1"))
 sys.exit("psycopg2" in sys.modules)"""
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_an_ordinary_run_loads_nothing_of_auto_verify_or_other_databases():
+    code = "import sys, airflow_incremental.hooks.incremental; print(*sys.modules)"
+    printed = subprocess.run([sys.executable, "-c", code], check=True, capture_output=True, text=True).stdout
+    assert "airflow_incremental.engine.run" in printed
+    assert not re.findall(r"airflow_incremental\.engine\.(?:auto|verify|replication|sources\.dbapi)\S*", printed)
 
 
 def test_the_commands_of_airflow_load_nothing_but_the_definitions_of_ours():

@@ -6,11 +6,9 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from airflow_incremental.engine.context import Decision, Run, RunLock
-from airflow_incremental.engine.scopes.auto import AffectedRows
 from airflow_incremental.engine.scopes.backfill import BackfillWindow
 from airflow_incremental.engine.scopes.base import NoRows, Scope, ViewDefinition
 from airflow_incremental.engine.scopes.batches import DueBatches
-from airflow_incremental.engine.scopes.remote_auto import DifferingParts
 from airflow_incremental.engine.scopes.seed import SeedRows, UnchangedSeed
 from airflow_incremental.engine.scopes.watermark import SinceWatermark
 from airflow_incremental.engine.table import partitions
@@ -61,6 +59,10 @@ def _kind(run: Run, decision: Decision) -> Kind:
     if options.strategy == "microbatch":
         return DueBatches
     if options.strategy == "auto":
+        # Each task is a new process, and these take longer to import than a small run takes.
+        from airflow_incremental.engine.scopes.auto import AffectedRows
+        from airflow_incremental.engine.scopes.remote_auto import DifferingParts
+
         return DifferingParts if run.model.source_conn_id else AffectedRows
     if decision.mode == "backfill":
         return BackfillWindow
