@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
+from functools import cache
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError
@@ -28,16 +29,14 @@ _CALLED_FOR = {
     "table": _TABLE,
     "incremental": f"""{_TABLE} {_ALTER} should_full_refresh process_schema_changes check_for_schema_changes
         sync_column_schemas diff_columns diff_column_data_types""",
-    "default": "get_incremental_default_sql",
-    "append": "get_incremental_append_sql get_insert_into_sql",
+    "append": "get_insert_into_sql",
     "delete+insert": "get_incremental_delete_insert_sql get_delete_insert_merge_sql",
     "merge": _MERGE,
-    "microbatch": f"get_incremental_microbatch_sql {_MERGE}",
+    "microbatch": _MERGE,
     "snapshot": f"""{_TABLE} strategy_dispatch snapshot_get_time snapshot_merge_sql snapshot_hash_arguments
         snapshot_staging_table build_snapshot_table build_snapshot_staging_table snapshot_string_as_time post_snapshot
         create_columns get_dbt_valid_to_current get_snapshot_table_column_names unique_key_fields unique_key_join_on""",
-    "timestamp": "snapshot_timestamp_strategy",
-    "check": "snapshot_check_strategy snapshot_check_all_get_existing_columns",
+    "check": "snapshot_check_all_get_existing_columns",
     "materialized_view": f"""{_CREATE} get_create_materialized_view_as_sql get_replace_materialized_view_sql
         get_alter_materialized_view_as_sql refresh_materialized_view materialized_view_get_build_sql""",
     "seed": f"{_CREATE} create_csv_table reset_csv_table load_csv_rows",
@@ -54,7 +53,6 @@ _CALLED_FOR = {
 }
 _CONFIG_KEYS = ("indexes", "grants", "persist_docs", "contract", "pre_hook", "post_hook")
 _VARIANT = re.compile("^(postgres|default)__")
-_REMEDY = "Remove it, or list its file in .dbtignore."
 
 
 class Overridden:
@@ -78,23 +76,25 @@ class Overridden:
                         self._found[f"{block.name} materialization"] = file, block
                 elif package is root or (package.name in dispatched and _VARIANT.match(block.name)):
                     self._found[_VARIANT.sub("", block.name)] = file, block
-        self._by_use = {
-            use: name
-            for use, macros in _CALLED_FOR.items()
-            for name in (*macros.split(), f"{use} materialization")
-            if name in self._found
-        }
+        self._cause = cache(self._find_cause)
 
     def refuse(self, node: Node) -> None:
-        uses = _uses(node)
-        # A strategy of the project's own may have any name.
-        own = (name for use in uses for name in (f"snapshot_{use}_strategy", f"get_incremental_{use}_sql"))
-        if name := next((each for each in (*map(self._by_use.get, uses), *own) if each in self._found), None):
-            file, block = self._found[name]
-            what = name if block.keyword == "materialization" else block.name
-            raise IncrementalError(
-                f"the project's own {what} is not supported, at line {block.line} of {file.label}.", _REMEDY
-            )
+        for use in _uses(node):
+            if cause := self._cause(node.package, use):
+                raise IncrementalError(cause, "Remove it, or list its file in .dbtignore.")
+
+    def _find_cause(self, package: Package, use: str) -> str | None:
+        # For a package's own nodes, its macros come before dbt's.
+        own = {block.name: (file, block) for file, block in package.definitions if block.keyword == "macro"}
+        found = self._found | own
+        # These are the names by which dbt finds a strategy, whether its own or the project's.
+        strategies = (f"snapshot_{use}_strategy", f"get_incremental_{use}_sql")
+        for name in (f"{use} materialization", *_CALLED_FOR.get(use, "").split(), *strategies):
+            if name in found:
+                file, block = found[name]
+                what = name if block.keyword == "materialization" else block.name
+                return f"the project's own {what} is not supported, at line {block.line} of {file.label}."
+        return None
 
 
 def _uses(node: Node) -> list[str]:

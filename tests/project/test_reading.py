@@ -173,3 +173,21 @@ def test_a_package_s_version_counts_only_if_the_project_lets_it(tmp_path, defini
     assert waits(parse(tmp_path, files)) == {"a": []}
     with pytest.raises(IncrementalError, match=r"not supported, at line 1 of dbt_packages/kit/macros/m\.sql"):
         parse(tmp_path, {"dbt_project.yml": f"name: shop\n{setting}"})
+
+
+def test_a_package_s_version_counts_for_its_own_models(tmp_path):
+    files = {
+        "dbt_project.yml": "name: kit",
+        "macros/m.sql": "{% macro create_view_as() %}{% endmacro %}",
+        "models/k.sql": model(),
+    }
+    files = {**ONE, **{f"dbt_packages/kit/{name}": text for name, text in files.items()}}
+    assert waits(parse(tmp_path, files, exclude="k")) == {"a": []}
+    with pytest.raises(IncrementalError, match="k: the project's own create_view_as is not supported"):
+        parse(tmp_path)
+
+
+def test_the_project_s_default_variant_wins_over_dbt_s_for_postgres(db, build):
+    macro = "{% macro default__dateadd(part, count, day) %}'own'{% endmacro %}"
+    build({**DBT, "macros/m.sql": macro, "models/a.sql": "select {{ dbt.dateadd('day', 1, 'now()') }}::text as day"})
+    assert db.rows("select * from dw.a") == [("own",)]

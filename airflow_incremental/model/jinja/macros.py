@@ -16,7 +16,7 @@ from airflow_incremental.model.jinja.template import Template
 DEFINED_AS = "dbt_macro__"
 
 _VARIANTS = ("postgres__", "default__")
-# dbt-postgres has its own variant of these, which a project's default__ variant does not displace.
+# dbt-postgres has its own variant of these, which a template may call by that name.
 _POSTGRES_OWN = frozenset(
     {"any_value", "current_timestamp", "dateadd", "datediff", "last_day", "listagg", "split_part"}
     | {"create_table_as", "make_temp_relation", "make_intermediate_relation", "make_backup_relation"}
@@ -77,7 +77,7 @@ class Macros:
     def dispatch(self, macro_name: str, macro_namespace: str | None = None) -> Any:
         library, names = self._library, [prefix + macro_name for prefix in _VARIANTS]
         order = library.search_orders.get(macro_namespace or "")
-        if macro_namespace and not order and macro_namespace in library.packages:
+        if macro_namespace and not order and (macro_namespace in library.packages or macro_namespace == "dbt"):
             order = [library.root, macro_namespace]
         if order:
             found = (self._of_dbt(name) if each == "dbt" else self._own(name, each) for each in order for name in names)
