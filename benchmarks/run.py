@@ -80,11 +80,17 @@ def command_line() -> argparse.ArgumentParser:
 
     project = add("project-differential", "project.differential", "Build a dbt project with both tools, and compare.")
     folder = "where dbt_project.yml is; the seeds are the data, and the packages must be in dbt_packages already"
-    project.add_argument("folder", type=lambda text: str(Path(text).resolve()), help=folder)
+    project.add_argument("folder", type=absolute, help=folder)
+    project.add_argument("--sources", type=absolute, metavar="FILE", help="SQL for psql that fills the sources")
+    project.add_argument("--auto", action="store_true", help="the provider runs the table models as auto models")
     project.add_argument("--schema", default="analytics", help="target.schema")
+    project.add_argument("--target", default="local", help="target.name")
+    project.add_argument("--database", default="project", help="target.database")
     project.add_argument("--vars", default="{}", help="as dbt's --vars")
     project.add_argument("--exclude", nargs="+", default=[], metavar="SELECTOR", help="what neither tool runs")
-    project.add_argument("--ignore", nargs="+", default=[], metavar="COLUMN", help="columns that vary by run")
+    varying = "columns that vary by run, by name or by a pattern such as audit.runs.*"
+    project.add_argument("--ignore", nargs="+", default=[], metavar="COLUMN", help=varying)
+    project.add_argument("--keep-going", action="store_true", help="compare what is built although some models fail")
     project.add_argument("--whole-seeds", action="store_true", help="give the first round all rows, not two thirds")
 
     page = add("page", "ui", "Time the page in Airflow's UI with many tables and a long history.")
@@ -107,6 +113,10 @@ def add_auto_options(parser: argparse.ArgumentParser, *, repeats: int, beside: l
     add("--timeout", type=int, default=0, metavar="SECONDS", help="give up on a model when a statement takes longer")
     add("--server", metavar="URL", help=KEPT_SERVER)
     add("--fresh", action="store_true", help="on such a server, keep the data but drop the models and captures")
+
+
+def absolute(path: str) -> str:
+    return str(Path(path).resolve())
 
 
 def positive(text: str) -> int:

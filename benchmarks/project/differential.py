@@ -1,7 +1,7 @@
 """Builds a dbt project with dbt and with the provider, twice each, and compares the tables and the tests' verdicts.
 
-The project's seeds are its data. The first round sees the first two thirds of each seed's rows, and the second all of
-them, so that incremental models have something to do.
+The project's seeds are its data, and each tool loads them. The first round sees two thirds of each seed's rows, and the
+second all of them, so that incremental models have something to do. A file of SQL can fill the sources beforehand.
 """
 
 import json
@@ -12,26 +12,33 @@ import sys
 import tempfile
 from collections import Counter
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
 import yaml
 from harness.airflow_server import variables_without_airflow
-from harness.postgres import PostgresServer, throwaway_postgres
+from harness.postgres import throwaway_postgres
 
 from benchmarks.engine.differential.play import Database
 from benchmarks.peers import dbt_runner
+from benchmarks.project import relations
+from benchmarks.project.relations import Relations
 
-# Both tools use a database of this name in turn, since some models store it.
-DATABASE = "project"
-RELATIONS = """
-    select oid::regclass::text, relkind from pg_class where relkind in ('r', 'p', 'v', 'm')
-        and relname <> '_incremental_runs' and not relispartition
-        and relnamespace::regnamespace::text not in ('pg_catalog', 'information_schema', 'held_back')"""
-NO_TESTS = ["resource_type:test", "resource_type:unit_test"]
+SEEDS = ["resource_type:seed"]
+MODELS = ["resource_type:model", "resource_type:snapshot"]
+TESTS = ["resource_type:test", "resource_type:unit_test"]
 
-Tables = dict[str, dict[str, Any]]
+Verdicts = Counter[tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """:param stages: the tables and views after the seeds and after each round."""
+
+    stages: dict[str, Relations]
+    verdicts: Verdicts
 
 
 class Dbt:
@@ -39,36 +46,29 @@ class Dbt:
         self._options = options
         self._scratch = scratch
         dbt_runner.Project(scratch, url, options.schema, {})
-        profiles = json.loads((scratch / "profiles.yml").read_text())
+        output = json.loads((scratch / "profiles.yml").read_text())["benchmark"]["outputs"]["local"]
+        profile = {"target": options.target, "outputs": {options.target: output}}
         name = yaml.safe_load(Path(options.folder, "dbt_project.yml").read_text())["profile"]
-        (scratch / "profiles.yml").write_text(json.dumps({name: profiles["benchmark"]}))
+        (scratch / "profiles.yml").write_text(json.dumps({name: profile}))
 
-    def seed(self) -> None:
-        self._call("seed")
+    def build(self, excluded: list[str]) -> None:
+        self._call("build", [*excluded, *TESTS], may_fail=self._options.keep_going)
 
-    def build(self) -> None:
-        self._call("build", "resource_type:seed", *NO_TESTS)
+    def test(self) -> Verdicts:
+        # The id of a test is test.package.name.hash, and that of a unit test unit_test.package.model.name.
+        found = [(each["unique_id"].split("."), each["status"]) for each in self._call("test", [], may_fail=True)]
+        return Counter((parts[2 if parts[0] == "test" else 3], status) for parts, status in found)
 
-    def test(self) -> Counter[tuple[str, str]]:
-        return Counter((each["unique_id"].split(".")[2], each["status"]) for each in self._call("test", NO_TESTS[1]))
-
-    def _call(self, command: str, *excluded: str) -> list[dict[str, Any]]:
+    def _call(self, command: str, excluded: list[str], *, may_fail: bool) -> list[dict[str, Any]]:
         options, results = self._options, self._scratch / "target" / "run_results.json"
         results.unlink(missing_ok=True)
-        line = [
-            dbt_runner.ENVIRONMENT / "bin" / "dbt",
-            command,
-            "--project-dir",
-            options.folder,
-            "--vars",
-            options.vars,
-        ]
+        line = [dbt_runner.ENVIRONMENT / "bin" / "dbt", command, "--project-dir", options.folder]
         line += ["--profiles-dir", self._scratch, "--target-path", results.parent, "--log-path", self._scratch]
         line += ["--no-send-anonymous-usage-stats", "--no-version-check", "--no-use-colors"]
-        line += ["--exclude", *excluded, *options.exclude] if excluded else []
+        line += _choices(options, excluded)
         variables = {name: value for name, value in os.environ.items() if not name.startswith(("DBT_", "PYTHONPATH"))}
         finished = subprocess.run(line, env={**variables, "DO_NOT_TRACK": "1"}, capture_output=True, text=True)
-        if finished.returncode and (command != "test" or not results.exists()):
+        if finished.returncode and not (may_fail and results.exists()):
             sys.exit(f"dbt {command} failed:\n{finished.stdout[-4000:]}{finished.stderr}")
         found = json.loads(results.read_text())["results"] if results.exists() else []
         return [each for each in found if not each["unique_id"].startswith("operation.")]
@@ -79,96 +79,93 @@ class Ours:
         self._options = options
         self._variables = {**variables_without_airflow(), "AIRFLOW_HOME": str(scratch), "AIRFLOW_CONN_LOCAL": url}
 
-    def build(self) -> None:
-        finished = self._call("--exclude", *NO_TESTS)
-        if finished.returncode:
-            sys.exit(f"airflow incremental run failed:\n{finished.stderr[-6000:]}")
+    def build(self, excluded: list[str]) -> None:
+        finished = self._call(*_choices(self._options, [*excluded, *TESTS]))
+        if finished.returncode and "the selection leaves nothing to run" not in finished.stderr:
+            print(f"airflow incremental run failed:\n{finished.stderr[-6000:]}", file=sys.stderr)
+            if not self._options.keep_going:
+                sys.exit(1)
 
-    def test(self) -> Counter[tuple[str, str]]:
-        log = self._call("--tests", "--exclude", NO_TESTS[1], only_tests=True).stderr
-        return Counter((name, status.lower()) for status, name in re.findall(r"\b(PASS|WARN|FAIL|ERROR) (\w+)", log))
+    def test(self) -> Verdicts:
+        # One kind at a time, since a selector that matches nothing is an error.
+        return Counter((name, status.lower()) for kind in TESTS for status, name in self._judge(kind, []))
 
-    def _call(self, *arguments: str, only_tests: bool = False) -> "subprocess.CompletedProcess[str]":
+    def _judge(self, kind: str, judged: list[str]) -> list[tuple[str, str]]:
+        """A failed test holds back those downstream, which `dbt test` runs all the same. They get another run."""
+        log = self._call("--tests", "--select", kind, *_choices(self._options, judged)).stderr
+        found = re.findall(r"^(?:Warning: )?(PASS|WARN|FAIL|ERROR) ([^\s:]+)", log, re.MULTILINE)
+        names = [name for _, name in found if name not in judged]
+        return found + (self._judge(kind, judged + names) if names and ": skipped" in log else [])
+
+    def _call(self, *arguments: str) -> "subprocess.CompletedProcess[str]":
         options = self._options
         line = [sys.executable, "-m", "airflow", "incremental", "run", "--project-dir", options.folder]
-        line += ["--conn-id", "local", "--schema", options.schema, "--vars", options.vars, *arguments, *options.exclude]
-        line += ["--select", "resource_type:test"] * only_tests
+        line += ["--conn-id", "local", "--schema", options.schema, "--target", options.target]
+        line += [*arguments, *["--auto"] * options.auto]
         return subprocess.run(line, env=self._variables, capture_output=True, text=True)
 
 
 def main(options: SimpleNamespace) -> int:
     dbt_runner.install()
-    with throwaway_postgres() as server, tempfile.TemporaryDirectory(prefix="incremental-project-") as scratch:
-        url = server.database_url(DATABASE)
-        dbt, ours = Dbt(options, Path(scratch, "dbt"), url), Ours(options, Path(scratch, "airflow"), url)
-        _execute(server.url, f"create database {DATABASE}")
-        dbt.seed()
-        seeds = list(_tables(url, []))
-        held_back = [] if options.whole_seeds else seeds
-        _execute(url, "create schema held_back", *(_hold_back(seed, n) for n, seed in enumerate(held_back)))
-        _execute(server.url, f"create database seeded template {DATABASE}")
-        theirs, their_tests = _rounds(dbt, server, held_back, options.ignore)
-        _execute(server.url, f"drop database {DATABASE} with (force)", f"alter database seeded rename to {DATABASE}")
-        mine, my_tests = _rounds(ours, server, held_back, options.ignore)
-    print(dbt_runner.versions())
-    surprises = [line for n in range(2) for line in _differences(f"round {n + 1}", theirs[n], mine[n])]
-    surprises += [f"only dbt has the test {name} as {status}" for name, status in their_tests - my_tests]
-    surprises += [f"only we have the test {name} as {status}" for name, status in my_tests - their_tests]
-    rows = [sum(table["rows"].total() for table in tables.values()) for tables in theirs]
-    print(*surprises, sep="\n")
-    print(f"{len(theirs[1]) - len(seeds)} built, {len(seeds)} seeds, {rows[0]} then {rows[1]} rows")
-    print(f"{their_tests.total()} tests, {len(surprises)} differences")
+    theirs, ours = play(Dbt, options), play(Ours, options)
+    surprises = [
+        f"{stage}: {line}"
+        for stage, tables in theirs.stages.items()
+        for line in relations.differences(tables, ours.stages[stage])
+    ]
+    surprises += [f"only dbt has the test {name} as {status}" for name, status in theirs.verdicts - ours.verdicts]
+    surprises += [f"only we have the test {name} as {status}" for name, status in ours.verdicts - theirs.verdicts]
+    seeded, first, second = theirs.stages.values()
+    rows = [sum(table.rows.total() for table in tables.values()) for tables in (first, second)]
+    statuses = Counter(status for _, status in theirs.verdicts.elements())
+    print(dbt_runner.versions(), *surprises, sep="\n")
+    print(f"{len(seeded)} seeds and sources, {len(second) - len(seeded)} built, {rows[0]} then {rows[1]} rows")
+    print(f"{statuses.total()} tests {dict(statuses)}, {len(surprises)} differences")
     return 1 if surprises else 0
 
 
-def _rounds(
-    tool: Dbt | Ours, server: PostgresServer, held_back: list[str], ignored: list[str]
-) -> tuple[list[Tables], Counter[tuple[str, str]]]:
-    url = server.database_url(DATABASE)
-    tool.build()
-    first = _tables(url, ignored)
-    _execute(url, *(f"insert into {seed} table held_back.t{n}" for n, seed in enumerate(held_back)))
-    tool.build()
-    return [first, _tables(url, ignored)], tool.test()
+def play(kind: type[Dbt | Ours], options: SimpleNamespace) -> Outcome:
+    """Each tool has a server of its own, since a project may create roles, and may store the database's name."""
+    with throwaway_postgres() as server, tempfile.TemporaryDirectory(prefix="incremental-project-") as scratch:
+        url = server.database_url(options.database)
+        _execute(server.url, f'create database "{options.database}"')
+        if options.sources:
+            psql = [server.binaries / "psql", "--no-psqlrc", "--set=ON_ERROR_STOP=1", "--file", options.sources, url]
+            subprocess.run(psql, check=True, stdout=subprocess.DEVNULL)
+        sources = relations.read(url, ["*"])
+        tool = kind(options, Path(scratch), url)
+        tool.build(excluded=MODELS)
+        stages = {"seeds": relations.read(url, options.ignore)}
+        held_back = [] if options.whole_seeds else sorted(stages["seeds"].keys() - sources.keys())
+        _execute(url, "create schema held_back", *(_hold_back(seed, n) for n, seed in enumerate(held_back)))
+        tool.build(excluded=SEEDS)
+        stages["round 1"] = relations.read(url, options.ignore)
+        _execute(url, *(_insert(seed, n, "not is_early") for n, seed in enumerate(held_back)))
+        tool.build(excluded=SEEDS)
+        verdicts = tool.test()
+        # After the tests, which may store their failures.
+        stages["round 2"] = relations.read(url, options.ignore)
+    return Outcome(stages, verdicts)
+
+
+def _choices(options: SimpleNamespace, excluded: list[str]) -> list[str]:
+    """The arguments that both tools spell alike."""
+    excluded = [*excluded, *options.exclude]
+    return ["--vars", options.vars, *(["--exclude", *excluded] if excluded else [])]
 
 
 def _hold_back(seed: str, number: int) -> str:
+    # By the rows' text, since COPY and INSERT may leave one file's rows in different orders.
     return f"""
-        create table held_back.t{number} (like {seed});
-        with chosen as (select ctid from {seed} offset (select count(*) - count(*) / 3 from {seed})),
-        later as (delete from {seed} where ctid in (table chosen) returning *)
-        insert into held_back.t{number} table later"""
+        create table held_back.t{number} as
+        select content, ntile(3) over (order by content) < 3 as is_early
+        from (select row(seed.*)::text as content from {seed} seed) whole;
+        truncate {seed};
+        {_insert(seed, number, "is_early")}"""
 
 
-def _tables(url: str, ignored: list[str]) -> Tables:
-    found: Tables = {}
-    with closing(Database(url)) as database:
-        for name, kind in database.rows(RELATIONS):
-            columns = database.rows(f"""
-                select quote_ident(attname), format_type(atttypid, atttypmod) from pg_attribute
-                where attrelid = $${name}$$::regclass and attnum > 0 and not attisdropped order by attnum""")
-            compared = [column for column, _ in columns if column not in ignored]
-            rows = database.rows(f"select {', '.join(f'{column}::text' for column in compared)} from {name}")
-            found[name] = {"kind": kind, "columns": columns, "rows": Counter(rows), "compared": compared}
-    return found
-
-
-def _differences(when: str, theirs: Tables, mine: Tables) -> list[str]:
-    found = [
-        f"{when}: only {'dbt has' if name in theirs else 'we have'} {name}" for name in theirs.keys() ^ mine.keys()
-    ]
-    for name in sorted(theirs.keys() & mine.keys()):
-        a, b = theirs[name], mine[name]
-        if (a["kind"], a["columns"]) != (b["kind"], b["columns"]):
-            found.append(f"{when}: {name} is {a['kind']} {a['columns']} in dbt, and {b['kind']} {b['columns']} here")
-        elif a["rows"] != b["rows"]:
-            only = a["rows"] - b["rows"], b["rows"] - a["rows"]
-            values = [[Counter(row[n] for row in rows.elements()) for n in range(len(a["compared"]))] for rows in only]
-            differing = [column for column, x, y in zip(a["compared"], *values, strict=True) if x != y]
-            found.append(
-                f"{when}: {name} has {only[0].total()} rows only in dbt and {only[1].total()} only here: {differing}"
-            )
-    return found
+def _insert(seed: str, number: int, condition: str) -> str:
+    return f"insert into {seed} select (content::{seed}).* from held_back.t{number} where {condition} order by content"
 
 
 def _execute(url: str, *statements: str) -> None:
