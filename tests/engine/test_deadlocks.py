@@ -93,6 +93,17 @@ def test_hooks_that_add_a_foreign_key_to_a_table_that_all_read(db, run, together
     assert db.value("select count(*) from pg_constraint where contype = 'f'") == 3
 
 
+def test_contracts_that_take_over_foreign_keys_to_a_table_that_all_read(db, run, together):
+    db.execute("create table dim (id int primary key); insert into dim values (1)")
+    db.execute("create table a (id int references dim); create table b (id int references dim)")
+    key = {"type": "foreign_key", "expression": "dim (id)"}
+    contract = {"enforced": True, "columns": [{"name": "id", "data_type": "int", "constraints": [key]}]}
+    together(
+        *(partial(run, "select * from dim where gate()", target=name, contract=contract, **TABLE) for name in "ab")
+    )
+    assert db.value("select count(*) from pg_constraint where contype = 'f' and obj_description(oid) ~ 'contract'") == 2
+
+
 @pytest.mark.parametrize("change", ["select 2 as n", "select 2 as n, 2 as extra"])
 def test_a_run_that_waits_for_one_that_tries_again_and_again(db, run, together, change):
     """The hook of b waits for a row that a has changed. Meanwhile a asks for its table, which b has read."""

@@ -7,7 +7,6 @@ They are added once and then stay. A comment marks each as the contract's, so th
 from __future__ import annotations
 
 import zlib
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -80,16 +79,13 @@ class Add(Operation):
     """Add those that the target lacks, and validate a foreign key that its parent's rebuild has left NOT VALID."""
 
     def apply(self, run: Run, changes: ChangeSet) -> None:
+        assert run.contract
         table = catalog.existing(run.session, run.target)
         with run.log.step("constraints"), explained("the table cannot keep its contract", "Fix the query or the data."):
-            for clause, comment in list(_missing(run, table)):
-                # Postgres alters no table that has deferred checks outstanding.
-                statement = f"set constraints all immediate; alter table {run.target} {clause}"
-                known = {each.name for each in _stored(run, table)} if comment else set()
-                locks.run_exclusively(run.session, statement, table, run.options.lock_wait)
-                for each in _stored(run, table) if comment else ():
-                    if each.name not in known and each.kind != "n":
-                        run.session.execute(_marking(run, each.name, comment))
+            if clauses := _missing(run, table):
+                locks.run_exclusively(run.session, _altering(run, commas(clauses)), table, run.options.lock_wait)
+            for key in run.contract.foreign_keys:
+                _add_foreign_key(run, table, key)
             for each in _stored(run, table):
                 if not each.comment and any(_is_same(each, wanted) for wanted in _declared(run)):
                     run.session.execute(_marking(run, each.name, CONTRACT_MARK))
@@ -207,12 +203,12 @@ def _is_outdated(run: Run, stored: _Stored) -> bool:
     return is_marked or (stored.kind == "p" and has_key) or any(each.name == stored.name for each in _declared(run))
 
 
-def _missing(run: Run, table: Table) -> Iterator[tuple[str, str]]:
-    """Clauses of ALTER TABLE, each with a comment if it adds a foreign key."""
+def _missing(run: Run, table: Table) -> list[str]:
+    """Clauses of ALTER TABLE for all that it lacks but foreign keys."""
     assert run.contract
     declared, stored = run.contract.declared, _stored(run, table)
     present = [(table.columns[name], column) for name, column in declared.columns.items() if name in table.columns]
-    clauses = [
+    return [
         *(f"alter {own.name} set not null" for own, wanted in present if wanted.not_null and not own.not_null),
         *(
             f"alter {own.name} set default {declared.defaults[own.name]}"
@@ -225,10 +221,20 @@ def _missing(run: Run, table: Table) -> Iterator[tuple[str, str]]:
             if not any(_is_same(own, each) for own in stored)
         ),
     ]
-    if clauses:
-        yield commas(clauses), ""
-    comments = {each.comment for each in stored}
-    yield from ((f"add {sql}", _mark(sql)) for sql in run.contract.foreign_keys if _mark(sql) not in comments)
+
+
+def _add_foreign_key(run: Run, table: Table, key: str) -> None:
+    before = _stored(run, table)
+    if all(each.comment != _mark(key) for each in before):
+        # It locks no reader out, so it can wait in line, where Postgres sees a deadlock with another model's run.
+        run.session.execute(_altering(run, f"add {key}"))
+        for name in {each.name for each in _stored(run, table)} - {each.name for each in before}:
+            run.session.execute(_marking(run, name, _mark(key)))
+
+
+def _altering(run: Run, clauses: str) -> str:
+    # Postgres alters no table that has deferred checks outstanding.
+    return f"set constraints all immediate; alter table {run.target} {clauses}"
 
 
 def _mark(foreign_key: str) -> str:

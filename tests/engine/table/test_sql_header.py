@@ -60,6 +60,14 @@ def test_auto_computes_only_changes_until_the_header_changes(db, run):
     assert db.value("select min(n) from t") == 6
 
 
+def test_it_may_choose_the_schema_that_the_query_reads(db, run):
+    db.execute("create schema other; create table other.src as select 7 as id")
+    for _ in range(2):
+        run(sql_header="set search_path = other", incremental_strategy="auto")
+        db.execute("insert into other.src values (8)")
+    assert db.column("select id from public.t order by 1") == [7, 8]
+
+
 def test_each_batch_has_it(db, run):
     db.execute("update src set at = now() - interval '2 days'; insert into src values (2, now())")
     batches = {"event_time": "at", "batch_size": "day", "begin": db.value("select min(at) from src")}
