@@ -31,7 +31,7 @@ def message(db, run):
         ({"uniqe_key": "id"}, "unknown option 'uniqe_key'.\nDid you mean 'unique_key'?"),
         ({"incremental_strategy": "marge"}, "Did you mean 'merge'?"),
         ({"on_schema_change": "sync_all"}, "Did you mean 'sync_all_columns'?"),
-        ({"materialized": "nonsense"}, "Choose from: incremental, table, view, snapshot."),
+        ({"materialized": "nonsense"}, "Choose from: incremental, table, view, materialized_view, snapshot, seed."),
         ({"unique_key": 5}, "unique_key cannot be 5"),
         ({"lookback": "-3 days", "checkpoint_column": "id"}, "not negative"),
         ({"lookback": 3}, "lookback needs a checkpoint_column"),
