@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from airflow.dag_processing.bundles.manager import DagBundlesManager
     from airflow.dag_processing.dagbag import BundleDagBag
     from airflow.models import Connection, DagModel, DagRun, RenderedTaskInstanceFields, TaskInstance
+    from airflow.models.errors import ParseImportError
     from airflow.models.serialized_dag import SerializedDagModel
     from airflow.models.xcom import XComModel
     from airflow.sdk import DAG
@@ -53,6 +54,7 @@ _NAMES = {
     "dag_processing.bundles.manager": ["DagBundlesManager"],
     "dag_processing.dagbag": ["BundleDagBag"],
     "models": ["Connection", "DagModel", "DagRun", "RenderedTaskInstanceFields", "TaskInstance"],
+    "models.errors": ["ParseImportError"],
     "models.serialized_dag": ["SerializedDagModel"],
     "models.xcom": ["XComModel"],
     "sdk.execution_time.context": ["InletEventsAccessor"],

@@ -73,10 +73,12 @@ def test_each_name_is_where_the_run_and_the_type_checker_look(module, name):
     [
         ("AirflowConsole.print_as", 3, ""),
         ("BundleDagBag", 0, "dag_folder bundle_path bundle_name"),
+        ("Connection.get_connection_from_secrets", 1, "team_name"),
         ("Connection.get_team_name", 1, ""),
         ("ConnectionDetails", 0, "conn_id team_name"),
         ("DagBundlesManager.get_all_dag_bundles", 1, ""),
         ("DagDetails", 0, "id team_name"),
+        ("DagModel.get_dag_id_to_team_name_mapping", 1, "session"),
         ("DagModel.get_team_name", 1, ""),
         ("InletEventsAccessor", 0, "asset_name asset_uri"),
         ("InletEventsAccessor.ascending", 2, ""),
@@ -103,7 +105,8 @@ def test_each_function_takes_the_arguments_that_it_is_given(function, positional
     ("name", "attributes"),
     [
         ("DagAccessEntity", "TASK_INSTANCE TASK_LOGS"),
-        ("DagModel", "dag_id is_paused is_stale"),
+        ("DagModel", "dag_id is_paused is_stale bundle_name relative_fileloc"),
+        ("ParseImportError", "bundle_name filename"),
         ("DagRun", "id dag_id run_id state"),
         ("RenderedTaskInstanceFields", "rendered_fields"),
         ("SerializedDagModel", "dag_id data last_updated"),

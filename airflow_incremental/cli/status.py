@@ -10,11 +10,13 @@ from airflow_incremental.engine.history.reader import Audience, Record
 from airflow_incremental.engine.history.verifications import Verified
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.monitoring import methods, overview
-from airflow_incremental.monitoring.health import Table, headline
-from airflow_incremental.monitoring.overview import TaskFilter
+from airflow_incremental.monitoring.findings import headline
+from airflow_incremental.monitoring.health import Table
+from airflow_incremental.monitoring.writers import TaskFilter
 
 # Whoever can run these commands can read Airflow's database, and so every DAG.
 _EVERYONE = Audience()
+_ERRORS = ("failing", "missing", "blocked", "unreadable")
 # A terminal has room for these; JSON and YAML get every field.
 _BRIEF_STATUS = ("table", "tasks", "health", "last_success", "checkpoint", "rows_read", "rows_changed", "note")
 _BRIEF_HISTORY = ("table", "finished_at", "status", "mode", "rows_read", "rows_changed", "duration", "note")
@@ -49,9 +51,7 @@ def _tables(wanted: TaskFilter) -> list[Table]:
 
 
 def _describe_table(table: Table) -> dict[str, Any]:
-    last, problem = table.last_success, str(table.problem) if table.problem else None
-    error, drift = table.failure.message if table.failure else None, [change.difference for change in table.drift]
-    verified = table.verified
+    last, verified = table.last_success, table.verified
     return {
         "table": table.label,
         "conn_id": table.target and table.target.conn_id,
@@ -66,14 +66,13 @@ def _describe_table(table: Table) -> dict[str, Any]:
         "rows_read": last and last.rows_read,
         "rows_changed": last and last.rows_changed,
         "duration": last and last.duration,
-        "error": error or problem,
-        "schema_drift": drift,
+        "error": next((each.message for each in table.findings if each.health in _ERRORS), None),
+        "findings": [{"health": each.health, "topic": each.topic, "message": each.message} for each in table.findings],
+        "schema_drift": [change.difference for change in table.drift],
         "failed_checks": table.failed_checks,
         "freshness": table.freshness and table.freshness.to_json(),
         "verify": verified and {"finished_at": _moment(verified), **verified.found.to_json()},
-        "note": _note(
-            error, problem, table.difference, table.too_old, *drift, *table.failed_checks, last and _method(last)
-        ),
+        "note": _note(*(each.message for each in table.findings), last and _method(last)),
     }
 
 
@@ -85,7 +84,7 @@ def _describe_run(table: Table, run: Record) -> dict[str, Any]:
         "warnings": run.warnings or [],
         "source_changes": run.source_changes or {},
         "finished_at": _moment(run),
-        "rows_changed": run.rows_changed if run.succeeded else None,
+        "rows_changed": run.rows_changed if run.has_committed else None,
         "note": _note(
             run.error, *map(str, run.changes), _method(run), run.reason if run.mode != "incremental" else None
         ),

@@ -9,6 +9,10 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from typing import Generic, TypeVar
 
+from airflow.sdk import Connection
+from airflow.sdk.exceptions import AirflowNotFoundException
+
+from airflow_incremental import internals
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.hooks.connection import connector
 from airflow_incremental.monitoring.targets import Target
@@ -18,6 +22,8 @@ from airflow_incremental.postgres.session import Database, Session
 
 T = TypeVar("T")
 Question = Callable[[Session, list[Relation]], Mapping[Relation, T]]
+# A host, a port and a database's name.
+Address = tuple[str, int, str]
 
 _CONNECT_SECONDS = 3
 _ANSWER_SECONDS = 5
@@ -36,6 +42,7 @@ class Answers(Generic[T]):
 
     def __init__(self) -> None:
         self.relations: dict[Target, Relation] = {}
+        self.databases: dict[Target, Address] = {}
         self.values: dict[Target, T] = {}
         self.problems: dict[Target, IncrementalError] = {}
 
@@ -44,29 +51,32 @@ def ask(targets: Collection[Target], question: Question[T]) -> Answers[T]:
     """Read the targets' databases side by side, calling ``question`` once for the tables of each schema."""
     by_connection = defaultdict(list)
     for target in targets:
-        by_connection[target.conn_id].append(target)
+        by_connection[target.conn_id, target.team].append(target)
     # Each thread fills answers of its own, which are dropped if it is late.
     threads = ThreadPoolExecutor(max_workers=len(by_connection) or 1, thread_name_prefix="incremental-history")
-    asked = {conn_id: threads.submit(_ask_one, conn_id, own, question) for conn_id, own in by_connection.items()}
+    asked = {key: threads.submit(_ask_one, own, question) for key, own in by_connection.items()}
     threads.shutdown(wait=False)
     done = wait(asked.values(), timeout=_ANSWER_SECONDS).done
     answers = Answers[T]()
-    for conn_id, future in asked.items():
+    for key, future in asked.items():
         if future in done:
             answers.relations |= future.result().relations
+            answers.databases |= future.result().databases
             answers.values |= future.result().values
             answers.problems |= future.result().problems
         else:
             late = IncrementalError(f"Postgres did not answer within {_ANSWER_SECONDS} seconds.", "Try again.")
-            answers.problems |= dict.fromkeys(by_connection[conn_id], late)
+            answers.problems |= dict.fromkeys(by_connection[key], late)
     return answers
 
 
-def _ask_one(conn_id: str, targets: list[Target], question: Question[T]) -> Answers[T]:
+def _ask_one(targets: list[Target], question: Question[T]) -> Answers[T]:
+    conn_id, team = targets[0].conn_id, targets[0].team
     answers = Answers[T]()
     by_schema: dict[Name, dict[Target, Relation]] = defaultdict(dict)
-    database = Database(connector(conn_id, connect_timeout=_CONNECT_SECONDS))
+    database = Database(lambda: connector(conn_id, _of_team(conn_id, team), connect_timeout=_CONNECT_SECONDS)())
     with _recording_errors(answers, targets), database.session() as session:
+        answers.databases = dict.fromkeys(targets, (session.info.host, session.info.port, session.info.dbname))
         for target in targets:
             with _recording_errors(answers, [target]):
                 relation = answers.relations[target] = catalog.locate(session, target.schema, target.table)
@@ -77,6 +87,18 @@ def _ask_one(conn_id: str, targets: list[Target], question: Question[T]) -> Answ
                 found = question(session, list(set(own.values())))
                 answers.values |= {target: found[relation] for target, relation in own.items()}
     return answers
+
+
+def _of_team(conn_id: str, team: str | None) -> Connection | None:
+    """The connection as the team's tasks get it. Outside a task, the ordinary lookup finds none of a team's."""
+    if team is None:
+        return None
+    try:
+        found = internals.Connection.get_connection_from_secrets(conn_id, team_name=team)
+    except AirflowNotFoundException:
+        return None
+    fields = ("conn_type", "host", "port", "schema", "login", "password", "extra")
+    return Connection(conn_id=conn_id, **{name: getattr(found, name) for name in fields})
 
 
 @contextmanager

@@ -1,60 +1,30 @@
-"""One table, and what its history and its tasks say about it. Pure."""
+"""One table, and the state that its history, its database and its tasks give it. Pure."""
 
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timedelta, timezone
 from functools import cached_property
-from typing import Literal, get_args
 
 from airflow_incremental.engine.history.reader import Record
 from airflow_incremental.engine.history.verifications import Verified
-from airflow_incremental.engine.result import SchemaChange
+from airflow_incremental.engine.result import CHECK_FAILED, SchemaChange
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.freshness import Freshness
-from airflow_incremental.monitoring import schedule
-from airflow_incremental.monitoring.dags import Dag
+from airflow_incremental.monitoring import schedule, targets, verdicts
+from airflow_incremental.monitoring.databases import Address
+from airflow_incremental.monitoring.failures import Attempts
+from airflow_incremental.monitoring.findings import WORST_FIRST, Finding, Health
 from airflow_incremental.monitoring.instances import FAILED_STATES, Instance
 from airflow_incremental.monitoring.targets import Target
-
-Health = Literal["failing", "differs", "stale", "unreadable", "warning", "healthy", "new"]
-WORST_FIRST: tuple[Health, ...] = get_args(Health)
+from airflow_incremental.monitoring.writers import Writer
 
 _DATE = re.compile(r"\d{4}-\d\d-\d\d")
 # A run that met only these failed for another reason, and the next one will settle them itself.
 _HARMLESS_ACTIONS = ("add", "keep", "widen", "fit")
-
-
-@dataclass(frozen=True)
-class Writer:
-    """
-    A task that loads a table. See ``Load`` for its instances and its part.
-
-    :param guards: its DAG's schema-diff tasks that have failed of late.
-    """
-
-    dag: Dag
-    task_id: str
-    instance: Instance | None
-    named_by: Instance | None
-    is_paused: bool
-    guards: list[Instance]
-    part: str | None = None
-
-    @property
-    def only_backfills(self) -> bool:
-        """Whether the task has a ``backfill`` argument, and so refuses a full refresh."""
-        return bool(self.instance and self.instance.rendered.get("backfill"))
-
-
-@dataclass(frozen=True)
-class Failure:
-    """Why a load failed, and the run or the task instance whose log says more."""
-
-    message: str
-    source: Record | Instance
 
 
 @dataclass
@@ -66,6 +36,7 @@ class Table:
     :param runs: the latest, newest first.
     :param problem: why its history could not be read.
     :param verified: its latest verify, unless that found a difference which has been cleared since.
+    :param exists: False if its database says that it is not there.
     """
 
     label: str
@@ -75,6 +46,8 @@ class Table:
     problem: IncrementalError | None
     writers: list[Writer] = field(default_factory=list)
     verified: Verified | None = None
+    exists: bool = True
+    database: Address | None = None
 
     def matches(self, search: str) -> bool:
         """Whether each word is part of its name, its connection's, a DAG's or a task's."""
@@ -83,17 +56,67 @@ class Table:
 
     @cached_property
     def health(self) -> Health:
-        if self.failure:
-            return "failing"
+        return self.findings[0].health if self.findings else "healthy" if self.last_success else "new"
+
+    @cached_property
+    def findings(self) -> list[Finding]:
+        """All that keeps it from being healthy, the worst first."""
+        tests = {id(each): each for writer in self.writers for each in writer.tests}.values()
+        found = [*self._of_tasks(), *verdicts.findings(tests), *self._of_database(), *self._of_age(), *self._of_rows()]
+        return sorted(found, key=lambda finding: WORST_FIRST.index(finding.health))
+
+    def _of_tasks(self) -> Iterator[Finding]:
+        for dag_id in sorted({writer.dag.dag_id for writer in self.writers if writer.dag.is_broken}):
+            message = f"The DAG {dag_id} cannot be imported, so it does not run."
+            yield Finding("failing", "Import error", message, advice="Airflow's list of DAGs shows the error.")
+        yield from [self.failure] if self.failure else self._attempts.passed_over()
+
+    def _of_database(self) -> Iterator[Finding]:
+        if not self.target:
+            return
+        conn_id, unrecorded = self.target.conn_id, self._unrecorded_success
+        elsewhere = f"Check that the connection {conn_id} leads to the right database."
         if self.problem:
-            return "unreadable"
-        if self.difference:
-            return "differs"
-        if self.is_stale or (self.freshness and self.freshness.status == "error"):
-            return "stale"
-        if self.too_old or self.drift or self.failed_checks:
-            return "warning"
-        return "healthy" if self.last_success else "new"
+            # A failure to connect names the host and the role.
+            redacted = f"The history cannot be read. Someone who may view the connection {conn_id} sees the cause here."
+            message = f"The history cannot be read: {self.problem}"
+            yield Finding("unreadable", "Database", message, redacted=redacted, conn_id=conn_id)
+        elif not self.exists and unrecorded:
+            message = (
+                f"The table is not there: the database of the connection {conn_id} has neither it nor its last run."
+            )
+            yield Finding("missing", "Database", message, unrecorded, elsewhere)
+        elif not self.exists and self.last_success:
+            message = "The table is not there: it has been dropped or renamed since its last run."
+            yield Finding("missing", "Database", message, advice="The next run builds it anew from its query.")
+        elif unrecorded:
+            message = f"The task has succeeded, but the database of the connection {conn_id} has no record of that run."
+            yield Finding("warning", "Database", message, unrecorded, elsewhere)
+
+    def _of_age(self) -> Iterator[Finding]:
+        if self.is_stale:
+            paused = " The DAG is paused." if self.is_paused else ""
+            yield Finding("stale", "Stale", f"No success in the last two scheduled runs.{paused}")
+        if self.freshness and self.too_old:
+            yield Finding("stale" if self.freshness.status == "error" else "warning", "Freshness", self.too_old)
+
+    def _of_rows(self) -> Iterator[Finding]:
+        if self.verified and self.difference:
+            message = "\n".join([self.difference, *self.verified.found.notes])
+            yield Finding("differs", "Verify", message, self.verified, "Verify it with repair, or rebuild it.")
+        if self.drift:
+            message = "; ".join(change.difference for change in self.drift)
+            advice = "Change the query or on_schema_change, or rebuild the table."
+            yield Finding("warning", "Schema drift", message, advice=advice)
+        if self.failed_checks:
+            message = "; ".join(each.removeprefix(CHECK_FAILED) for each in self.failed_checks)
+            yield Finding("warning", "Failed checks", message)
+
+    def note_problem(self, problem: IncrementalError) -> None:
+        """Note that a further read of its history has failed, and judge it anew."""
+        self.problem = problem
+        for judged in ("findings", "health"):
+            vars(self).pop(judged, None)
 
     @property
     def difference(self) -> str | None:
@@ -108,10 +131,11 @@ class Table:
     def writer(self) -> Writer:
         """The task whose page stands for the table: one that fails it, or else the latest that can rebuild it."""
 
-        def rank(writer: Writer) -> tuple[bool, bool, float]:
+        def rank(writer: Writer) -> tuple[bool, bool, bool, float]:
             instance = writer.instance
             is_at_fault = bool(self.failure and instance and instance.state in FAILED_STATES)
-            return is_at_fault, not writer.only_backfills, instance.changed_at.timestamp() if instance else 0
+            changed_at = instance.changed_at.timestamp() if instance else 0
+            return writer.is_wanted, is_at_fault, not writer.only_backfills, changed_at
 
         return max(self.writers, key=rank)
 
@@ -125,7 +149,7 @@ class Table:
 
     @property
     def is_paused(self) -> bool:
-        return all(writer.is_paused for writer in self.writers)
+        return all(writer.is_paused for writer in self.writers if not writer.only_backfills)
 
     @property
     def checkpoint(self) -> str | None:
@@ -139,6 +163,10 @@ class Table:
                 moment = datetime.fromisoformat(self.checkpoint)
                 return moment.replace(tzinfo=moment.tzinfo or timezone.utc)
         return None
+
+    @property
+    def checkpoint_has_zone(self) -> bool:
+        return bool(self.checkpoint and self.checkpoint_time and datetime.fromisoformat(self.checkpoint).tzinfo)
 
     @property
     def lag(self) -> timedelta | None:
@@ -164,86 +192,49 @@ class Table:
         return f"{text[0].upper()}{text[1:]}."
 
     @cached_property
-    def failure(self) -> Failure | None:
-        """Why the last attempt failed. Some failures leave no row in the history, and only Airflow knows of them."""
-        instance = self._failed_instance
-        last = next((run for run in self.runs if not (instance and _is_sibling_success(run, instance))), None)
-        if instance and last and _failed_for_age(instance, last):
-            return Failure("The rows are committed, but the newest was older than error_after allows.", last)
-        if instance and _is_unrecorded(instance, last):
-            if instance.state != "upstream_failed":
-                is_unread = self.problem or (self.runs and last is not self.runs[0])
-                unrecorded = "" if is_unread else " and recorded no error"
-                return Failure(f"The task failed{unrecorded}. Its log has the cause.", instance)
-            if guard := self._failed_guard:
-                return Failure(f"The schema check {guard.task_id!r} stopped the load.", guard)
-            return Failure("The task did not run, because a task upstream of it failed.", instance)
-        return Failure(last.error or "", last) if last and not last.succeeded else None
+    def failure(self) -> Finding | None:
+        return self._attempts.failure()
 
     @cached_property
     def drift(self) -> list[SchemaChange]:
         """The differences between the query and the table that no run has settled."""
         if guard := self._failed_guard:
             return [SchemaChange(**change) for change in guard.result["changes"]]
-        if self.runs and not self.runs[0].succeeded and self.runs[0].schema_changes:
-            return [change for change in self.runs[0].changes if change.action not in _HARMLESS_ACTIONS]
+        if (failed := self._failed_run) and failed.schema_changes:
+            return [change for change in failed.changes if change.action not in _HARMLESS_ACTIONS]
         return [change for change in self.last_success.changes if change.action == "skip"] if self.last_success else []
 
     @cached_property
     def failed_checks(self) -> list[str]:
         """The checks that failed the last run, or else those that the rows now in the table were loaded with."""
-        runs = [*self.runs[:1], *filter(None, [self.last_success])]
+        runs = filter(None, [self._failed_run, self.last_success, self._last_load])
         return next((run.failed_checks for run in runs if run.failed_checks), [])
 
     @property
-    def _last_load(self) -> Record | None:
-        # A backfill or a repair brings no new rows.
-        return next(
-            (run for run in self.runs if run.succeeded and run.mode not in ("backfill", "repair")), self.last_success
-        )
+    def _attempts(self) -> Attempts:
+        return Attempts(self.writers, self.runs, self._failed_guard, self.problem is None)
 
     @property
-    def _failed_instance(self) -> Instance | None:
-        """A failed instance of the task that ended last. Each window of a backfill counts: they end in any order."""
-        ended = [writer.instance for writer in self.writers if writer.instance and writer.instance.state != "running"]
-        ended.sort(key=lambda instance: instance.changed_at, reverse=True)
-        return next((each for each in ended if each.state in FAILED_STATES and _task(each) == _task(ended[0])), None)
+    def _failed_run(self) -> Record | None:
+        last = [*self.runs[:1], *[run for run in self.runs if run.is_load][:1]]
+        return next((run for run in last if not run.succeeded), None)
+
+    @cached_property
+    def _last_load(self) -> Record | None:
+        return next((run for run in self.runs if run.succeeded and run.is_load), self.last_success)
+
+    @property
+    def _unrecorded_success(self) -> Instance | None:
+        """The last task instance that loaded the table, if the history has neither that run nor a later one."""
+        loaded = [each for writer in self.writers for each in writer.ended if targets.has_loaded(each, self.label)]
+        last = max(loaded, key=lambda each: each.changed_at, default=None)
+        # The database's clock may differ from Airflow's, so the times alone do not tell.
+        if last is None or any((run.dag_id, run.run_id) == (last.dag_id, last.run_id) for run in self.runs):
+            return None
+        return None if self.last_success and self.last_success.finished_at > last.changed_at else last
 
     @cached_property
     def _failed_guard(self) -> Instance | None:
         guards = [guard for writer in self.writers for guard in writer.guards if guard.result["target"] == self.label]
         last = max(guards, key=lambda guard: guard.changed_at, default=None)
-        return None if last and self.last_success and self.last_success.finished_at > last.changed_at else last
-
-
-def _task(source: Record | Instance) -> tuple[str | None, ...]:
-    return source.dag_id, source.run_id, source.task_id
-
-
-def _is_sibling_success(run: Record, instance: Instance) -> bool:
-    return run.succeeded and _task(run) == _task(instance) and run.map_index != instance.map_index
-
-
-def _is_unrecorded(failed: Instance, last: Record | None) -> bool:
-    """Whether a history that ends with ``last`` has neither this failure nor anything later."""
-    if last is None:
-        return True
-    if (_task(last), last.map_index) != (_task(failed), failed.map_index):
-        return last.finished_at < failed.changed_at
-    return last.succeeded or not _is_same_try(failed, last)
-
-
-def _failed_for_age(failed: Instance, last: Record) -> bool:
-    return _is_same_try(failed, last) and (last.freshness or {}).get("status") == "error"
-
-
-def _is_same_try(failed: Instance, run: Record) -> bool:
-    if (_task(run), run.map_index) != (_task(failed), failed.map_index) or failed.state == "upstream_failed":
-        return False
-    # An instance that waits to retry may already carry the number of its next try.
-    return run.try_number == failed.try_number or failed.state == "up_for_retry"
-
-
-def headline(message: str) -> str:
-    """The first line of an error, without the colon that leads to a piece of SQL."""
-    return message.partition("\n")[0].removesuffix(":")
+        return None if last and self._last_load and self._last_load.finished_at > last.changed_at else last

@@ -2,35 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timezone
-
-from sqlalchemy import orm
 
 from airflow_incremental.engine.history import reader, verifications
 from airflow_incremental.engine.history.reader import STATUSES, Audience, Record, SchemaEvent
 from airflow_incremental.engine.history.verifications import Verified
+from airflow_incremental.engine.result import COUNTS
 from airflow_incremental.internals import create_session
-from airflow_incremental.monitoring import databases, instances, targets
-from airflow_incremental.monitoring.dags import dags_with_models, paused_dags
-from airflow_incremental.monitoring.health import WORST_FIRST, Table, Writer
-from airflow_incremental.monitoring.targets import Load, Target
-from airflow_incremental.postgres.names import Relation
+from airflow_incremental.monitoring import databases, writers
+from airflow_incremental.monitoring.findings import WORST_FIRST
+from airflow_incremental.monitoring.health import Table
+from airflow_incremental.monitoring.writers import TaskFilter
+from airflow_incremental.postgres.names import Relation, commas, literal
 from airflow_incremental.postgres.session import Session
 
 RECENT_RUNS = 20
-
-
-@dataclass(frozen=True)
-class TaskFilter:
-    """Which tasks to look at. A run, a map index and a part pick among the tables of a task that loads several."""
-
-    dag_id: str | None = None
-    task_id: str | None = None
-    run_id: str | None = None
-    map_index: int | None = None
-    part: str | None = None
 
 
 @dataclass(frozen=True)
@@ -45,27 +33,31 @@ class History:
 def tables(audience: Audience, wanted: TaskFilter) -> list[Table]:
     """The tables that those tasks load, each once, the worst off first."""
     with create_session() as session:
-        found = _writers(session, audience.dag_ids, wanted)
+        found = writers.find(session, audience.dag_ids, wanted)
 
-    def question(session: Session, relations: list[Relation]) -> dict[Relation, tuple[list[Record], Verified | None]]:
-        runs = reader.latest(session, relations, audience, RECENT_RUNS)
-        verified = verifications.latest(session, relations, audience)
-        return {relation: (runs[relation], verified[relation]) for relation in relations}
+    def question(
+        session: Session, relations: list[Relation]
+    ) -> dict[Relation, tuple[list[Record], Verified | None, bool]]:
+        runs = reader.latest_with_loads(session, relations, audience, RECENT_RUNS)
+        verified, existing = verifications.latest(session, relations, audience), _existing(session, relations)
+        return {each: (runs[each], verified[each], each.name.text in existing) for each in relations}
 
     answers = databases.ask({target for target, _ in found if target}, question)
     now, by_identity = datetime.now(timezone.utc), dict[object, Table]()
     for target, writer in found:
         if target:
-            label = answers.relations.get(target, target).label
-            identity: object = target.conn_id, label
-            runs, verified = answers.values.get(target, ([], None))
-            table = Table(label, target, now, runs, answers.problems.get(target), verified=verified)
+            label, database = answers.relations.get(target, target).label, answers.databases.get(target)
+            # Two teams may mean one database by a connection's id, or two.
+            identity: object = target.conn_id, database or target.team, label
+            runs, verified, exists = answers.values.get(target, ([], None, True))
+            table = Table(label, target, now, runs, answers.problems.get(target), [], verified, exists, database)
         else:
             index = writer.instance.map_index if writer.instance else -1
             identity = writer.dag.dag_id, writer.task_id, index
             table = Table(writer.task_id + (f" [{index}]" if index >= 0 else ""), None, now, [], None)
         by_identity.setdefault(identity, table).writers.append(writer)
-    return sorted(by_identity.values(), key=lambda table: (WORST_FIRST.index(table.health), table.label))
+    shown = [table for table in by_identity.values() if any(writer.is_wanted for writer in table.writers)]
+    return sorted(shown, key=lambda table: (WORST_FIRST.index(table.health), table.label))
 
 
 def history(
@@ -76,53 +68,34 @@ def history(
     def question(session: Session, relations: list[Relation]) -> dict[Relation, History]:
         found = reader.latest(session, relations, audience, limit + 1, statuses=statuses, before=before, in_full=True)
         [(relation, runs)] = found.items()
+        runs = _with_batches(runs, reader.unconcluded(session, relation, audience), statuses, before)
         return {relation: History(runs[:limit], len(runs) > limit, reader.schema_events(session, relation, audience))}
 
     if table.target and not table.problem:
         answers = databases.ask([table.target], question)
-        table.problem = answers.problems.get(table.target)
-        if not table.problem:
+        if table.target not in answers.problems:
             return answers.values[table.target]
+        table.note_problem(answers.problems[table.target])
     return History([], False, [])
 
 
-def _writers(
-    session: orm.Session, visible: Collection[str] | None, wanted: TaskFilter
-) -> list[tuple[Target | None, Writer]]:
-    """Pair each table with the tasks that load it, among the ``visible`` DAGs. None stands for all DAGs."""
-    if wanted.dag_id is not None:
-        visible = {wanted.dag_id} if visible is None or wanted.dag_id in visible else set()
-    dags = {dag.dag_id: dag for dag in dags_with_models(session, visible)}
-    models = {(dag_id, task.task_id): task for dag_id, dag in dags.items() for task in dag.models}
-    models = {key: task for key, task in models.items() if wanted.task_id in (None, task.task_id)}
-
-    runs = instances.recent_runs(session, dags)
-    recent, guards = instances.of(session, runs, models), instances.failed_guards(session, runs)
-    named = instances.of(session, instances.named_run(session, dags, wanted.run_id) if wanted.run_id else [], models)
-    unknown = [key for key, task in models.items() if not targets.are_known(task, recent[key] + named[key])]
-    earlier = instances.last_successes(session, unknown)
-    paused = paused_dags(session)
-
-    found = []
-    for key, task in models.items():
-        dag_id, successes = key[0], earlier.get(key, [])
-        loads = targets.loads(task, recent[key], successes)
-        picked = [each for each in named[key] or recent[key] if wanted.map_index in (None, each.map_index)]
-        if picked and (wanted.run_id or wanted.map_index is not None):
-            loads = _narrowed(loads, targets.loads(task, picked, successes))
-        dag, is_paused, failed = dags[dag_id], dag_id in paused, guards.get(dag_id, [])
-        found += [
-            (target, Writer(dag, task.task_id, instance, named_by, is_paused, failed, part))
-            for target, instance, named_by, part in loads
-            if wanted.part in (None, part)
-        ]
-    return found
+def _with_batches(runs: list[Record], sums: list[Record], statuses: Sequence[str], before: int | None) -> list[Record]:
+    """Give each failed run the rows that its batches committed, and add the runs that have only batches."""
+    by_id = {run.id: run for run in runs}
+    for each in sums:
+        if each.id in by_id:
+            by_id[each.id] = by_id[each.id]._replace(
+                **{name: getattr(each, name) for name in (*COUNTS, "batches_kept")}
+            )
+        elif each.status == "unfinished" and "failed" in statuses and (before is None or each.id < before):
+            by_id[each.id] = each
+    return sorted(by_id.values(), key=lambda run: run.id, reverse=True)
 
 
-def _narrowed(recent: list[Load], picked: list[Load]) -> list[Load]:
-    """The instances that were asked for say which tables are meant. Recent ones say how those are doing."""
-    return [
-        load
-        for asked in picked
-        for load in [each for each in recent if each.target and each.target == asked.target] or [asked]
-    ]
+def _existing(session: Session, relations: list[Relation]) -> set[str]:
+    """The names of those that are there. They have one schema."""
+    rows = session.rows(f"""
+        select relname from pg_class
+        where relnamespace = (select oid from pg_namespace where nspname = {literal(relations[0].schema.text)})
+            and relname in ({commas(literal(each.name.text) for each in relations)})""")
+    return {name for (name,) in rows}

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.monitoring.dags import ModelTask
+from airflow_incremental.monitoring.dags import ModelTask, TestTask
 from airflow_incremental.monitoring.instances import FAILED_STATES, Instance
 from airflow_incremental.postgres.names import readings, split_table
 
@@ -19,11 +20,26 @@ _UNRESOLVED = re.compile(r"\{|^\w+\(|^<|\*\*\*")
 
 @dataclass(frozen=True)
 class Target:
-    """A table as it was written. With no schema here, ``config()`` or the ``search_path`` gives it one."""
+    """
+    A table as it was written. With no schema here, ``config()`` or the ``search_path`` gives it one.
+
+    :param team: that of its DAG, under multi-team, which may have a connection of its own by that id.
+    """
 
     conn_id: str
     schema: str | None
     table: str
+    team: str | None = None
+
+    @cached_property
+    def key(self) -> Target:
+        """It with its names as Postgres reads them, by which its spellings are known to be one table."""
+        return replace(self, schema=self.schema and _folded(self.schema), table=_folded(self.table))
+
+    @property
+    def short_key(self) -> tuple[str, str]:
+        """What it shares with all that may turn out to be the same table."""
+        return self.conn_id, self.key.table
 
     @property
     def label(self) -> str:
@@ -69,6 +85,44 @@ def loads(task: ModelTask, instances: Sequence[Instance], successes: Sequence[In
     return [load._replace(instance=instance) for instance in candidates for load in _find(task, instance, earlier)]
 
 
+def may_load(task: ModelTask, short_keys: Collection[tuple[str, str]]) -> bool:
+    """Whether the DAG leaves it open that the task loads one of those tables."""
+    target = _from_fields(task.arguments)
+    return bool(short_keys) and (target is None or target.short_key in short_keys)
+
+
+def has_loaded(instance: Instance, label: str) -> bool:
+    """Whether the instance reports that it has written the table."""
+    entries = instance.result.get("tables")
+    results = entries if isinstance(entries, list) else [instance.result]
+    return instance.state == "success" and any(isinstance(e, dict) and e.get("target") == label for e in results)
+
+
+def tested(task: TestTask, instance: Instance) -> dict[str, Target]:
+    return {name: target for name in task.tables if (target := _target(_conn_id(task, instance), name, None))}
+
+
+def folded_name(written: str) -> str | None:
+    """The table's own name in ``schema.table``, as in a target's key."""
+    target = _target("any", written, None)
+    return target.key.table if target else None
+
+
+def label(task: ModelTask) -> str:
+    """Its table as far as the DAG names one, or else the task."""
+    target = _from_fields(task.arguments)
+    return target.label if target else task.task_id
+
+
+def source_conn_id(task: ModelTask, instance: Instance | None) -> str | None:
+    rendered = instance.rendered if instance else {}
+    return _literal(task.arguments.get("source_conn_id")) or _literal(rendered.get("source_conn_id"))
+
+
+def _folded(name: str) -> str:
+    return readings(name)[-1].text
+
+
 def _find(task: ModelTask, instance: Instance | None, earlier: list[Load]) -> list[Load]:
     if target := _declared(task):
         return [Load(target, None, None)]
@@ -107,7 +161,7 @@ def _copies(task: ModelTask, instance: Instance) -> list[Load]:
     return found
 
 
-def _conn_id(task: ModelTask, instance: Instance) -> str | None:
+def _conn_id(task: ModelTask | TestTask, instance: Instance) -> str | None:
     return _literal(task.arguments.get("conn_id")) or _literal(instance.rendered.get("conn_id"))
 
 

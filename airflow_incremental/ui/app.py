@@ -14,10 +14,11 @@ from starlette.exceptions import HTTPException
 
 from airflow_incremental.engine.history.reader import STATUSES
 from airflow_incremental.internals import DagAccessEntity, requires_access_dag
-from airflow_incremental.monitoring import methods, overview
-from airflow_incremental.monitoring.health import WORST_FIRST, Health, Table, headline
-from airflow_incremental.monitoring.overview import TaskFilter
-from airflow_incremental.ui import charts, formatting, links
+from airflow_incremental.monitoring import lineage, methods, overview
+from airflow_incremental.monitoring.findings import WORST_FIRST, Health, headline
+from airflow_incremental.monitoring.health import Table
+from airflow_incremental.monitoring.writers import TaskFilter
+from airflow_incremental.ui import charts, formatting, graph, layout, links
 from airflow_incremental.ui.access import Viewer
 
 RUNS_PER_PAGE = 50
@@ -42,10 +43,24 @@ app = FastAPI(
 _templates = Environment(
     loader=PackageLoader(__package__), autoescape=True, undefined=StrictUndefined, trim_blocks=True, lstrip_blocks=True
 )
-_templates.globals |= {"links": links, "charts": charts, "methods": methods, "healths": WORST_FIRST}
+_templates.globals |= {
+    "links": links,
+    "charts": charts,
+    "layout": layout,
+    "lineage": lineage,
+    "methods": methods,
+    "healths": WORST_FIRST,
+}
 _templates.filters |= {
     each.__name__: each
-    for each in (formatting.span, formatting.count, formatting.compact, formatting.check, formatting.brief, headline)
+    for each in (
+        formatting.span,
+        formatting.count,
+        formatting.compact,
+        formatting.window_bound,
+        formatting.brief,
+        headline,
+    )
 }
 
 
@@ -93,6 +108,19 @@ def open_task(
     return RedirectResponse(
         links.task_page(dag_id, task_id, in_airflow=viewer.reads_plugins(), run_id=run_id, map_index=map_index)
     )
+
+
+@app.get("/graph")
+def graph_of_tables(
+    viewer: ViewerDep, dag: Text = "", search: Text = "", around: Text = "", trouble: bool = False
+) -> HTMLResponse:
+    tables = overview.tables(viewer.audience, TaskFilter())
+    nodes = lineage.graph(tables, viewer.audience)
+    centre = next((node for node in nodes if node.id == around), None)
+    shown = graph.picked(nodes, centre, dag, search, trouble=trouble) if centre or not around else []
+    dag_ids = sorted({dag_id for table in tables for dag_id, _ in table.tasks})
+    asked: dict[str, Any] = {"dag": dag, "search": search, "centre": centre, "trouble": trouble}
+    return _render("graph.html", viewer=viewer, drawings=layout.draw(shown), dag_ids=dag_ids, **asked)
 
 
 @app.exception_handler(HTTPException)

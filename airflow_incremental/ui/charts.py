@@ -63,7 +63,7 @@ def durations(runs: Sequence[Record]) -> Chart:
 
 def _kind(run: Record) -> str:
     if not run.succeeded:
-        return "failed"
+        return "failed" if run.status == "failed" else "loaded"
     return "rebuilt" if run.mode in ("create", "full_refresh") or run.method == "full" else "loaded"
 
 

@@ -1,10 +1,8 @@
-"""Format spans of time, numbers, errors and failed checks, short enough for a table's cell."""
+"""Format times, numbers and errors, short enough for a table's cell."""
 
 from __future__ import annotations
 
-from datetime import timedelta
-
-from airflow_incremental.engine.result import CHECK_FAILED
+from datetime import datetime, time, timedelta
 
 _KEPT_AT_EACH_END = 200
 
@@ -24,8 +22,10 @@ def count(number: int | None) -> str:
     return "" if number is None else f"{number:,}"
 
 
-def check(warning: str) -> str:
-    return warning.removeprefix(CHECK_FAILED)
+def window_bound(iso: str, size: str) -> str:
+    """A bound of a batch, by the batches' own clock. The reader's zone would move a day's start into another day."""
+    moment = datetime.fromisoformat(iso)
+    return f"{moment:%Y-%m-%d}" if size != "hour" and moment.time() == time() else f"{moment:%Y-%m-%d %H:%M %Z}"
 
 
 def brief(message: str) -> str:

@@ -10,8 +10,8 @@ from airflow_incremental.internals import conf
 if TYPE_CHECKING:
     from airflow_incremental.engine.history.reader import Record
     from airflow_incremental.engine.history.verifications import Verified
-    from airflow_incremental.monitoring.health import Writer
     from airflow_incremental.monitoring.instances import Instance
+    from airflow_incremental.monitoring.writers import Writer
 
 PREFIX = "/incremental"
 TASK_TAB = "incremental-table"

@@ -28,6 +28,8 @@ def main(dags: int, runs: int) -> None:
         report(airflow, "All tables", "/?search=load_", "of 1,000 read", dags * 10)
         report(airflow, "One DAG", "/dags/load_0", "of 1,000 read", 10)
         report(airflow, "One table", "/dags/load_0/tasks/table_0", "<details", min(runs + 1, 50))
+        report(airflow, "Graph", "/graph?search=load_", 'data-label="public.load_', dags * 10)
+        report(airflow, "DAG's graph", "/graph?dag=load_0", 'data-label="public.load_0_', 10)
 
 
 def report(airflow: AirflowServer, title: str, path: str, phrase: str, count: int) -> None:

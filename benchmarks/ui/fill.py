@@ -9,6 +9,10 @@ RUN = "'copy_' || run"
 INSTANCE = "md5(concat_ws(' ', dag, run, {task_id}))::uuid"
 # Airflow keeps the rendered fields of this many runs.
 RENDERED_RUNS = 30
+# For the graph: 1.5 kB of SQL that reads a source, the table before it in its DAG, and one of another DAG.
+QUERY = """format('select %s from raw.source_%s a join load_%s_table_%s b using (id) join load_%s_%s c using (id)',
+    repeat('coalesce(a.amount, 0) + b.amount * c.rate as total, ', 28) || 'id',
+    dag, dag, greatest(right(task_id, 1)::int - 1, 0), dag / 2, task_id)"""
 
 
 def history(url: str, dags: int, runs: int) -> None:
@@ -24,6 +28,7 @@ def history(url: str, dags: int, runs: int) -> None:
         "mode": "'incremental'",
         "finished_at": f"now() - ({runs} - run) * interval '1 hour' - random() * interval '20 minutes'",
         "duration": "1 + random()",
+        "compiled_sql": f"case when run > {runs} - 2 then {QUERY} else compiled_sql end",
     }
     _copy(url, "_incremental_runs", "true", changes, dags, range(1, runs + 1))
 

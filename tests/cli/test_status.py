@@ -3,10 +3,10 @@
 import json
 from contextlib import nullcontext
 
-from airflow_incremental.monitoring import overview
+from airflow_incremental.monitoring import overview, writers
 from airflow_incremental.monitoring.dags import Dag
-from airflow_incremental.monitoring.health import Writer
 from airflow_incremental.monitoring.targets import Target
+from airflow_incremental.monitoring.writers import Writer
 from tests.monitoring.test_monitoring import timetable
 from tests.support.cli import incremental
 
@@ -16,7 +16,7 @@ MODEL = {"sql": "table src", "target": "t", "unique_key": "id", "checkpoint_colu
 def test_status_gives_the_age_and_then_the_difference(db, hook, capfd, monkeypatch):
     writer = Writer(Dag("dag", timetable(None), []), "task", None, None, False, [])
     monkeypatch.setattr(overview, "create_session", nullcontext)
-    monkeypatch.setattr(overview, "_writers", lambda *_: [(Target("warehouse", "public", "t"), writer)])
+    monkeypatch.setattr(writers, "find", lambda *_: [(Target("warehouse", "public", "t"), writer)])
     db.execute("create table src as select 1 as id, 'secret' as v, now() - interval '3 hours' as at")
     hook.materialize(**MODEL, freshness={"warn_after": "2 hours"})
 

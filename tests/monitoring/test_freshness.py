@@ -12,8 +12,9 @@ from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.model import Definition
 from airflow_incremental.monitoring import databases
 from airflow_incremental.monitoring.dags import Dag
-from airflow_incremental.monitoring.health import Table, Writer
+from airflow_incremental.monitoring.health import Table
 from airflow_incremental.monitoring.targets import Target
+from airflow_incremental.monitoring.writers import Writer
 from tests.monitoring.test_monitoring import instance, timetable
 
 MODEL = {"checkpoint_column": "at", "freshness": {"warn_after": "2 hours", "error_after": "1 day"}}

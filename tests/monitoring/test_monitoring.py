@@ -13,9 +13,10 @@ from airflow_incremental.engine.history import reader
 from airflow_incremental.engine.history.reader import Audience
 from airflow_incremental.monitoring import databases, overview, schedule, targets
 from airflow_incremental.monitoring.dags import Dag, ModelTask
-from airflow_incremental.monitoring.health import Table, Writer
+from airflow_incremental.monitoring.health import Table
 from airflow_incremental.monitoring.instances import Instance
 from airflow_incremental.monitoring.targets import Target
+from airflow_incremental.monitoring.writers import Writer
 from airflow_incremental.ui import charts
 
 FRIDAY = datetime(2024, 3, 1, 17, 20, tzinfo=timezone.utc)
@@ -69,7 +70,7 @@ def test_the_batches_of_a_microbatch_are_one_run(db, run, read):
     assert [record.status for record in read()[0].runs] == ["failed"]
     run(**options)
     table, _ = read()
-    assert ([record.rows_inserted for record in table.runs], table.lag) == ([3, None], timedelta(minutes=20))
+    assert ([record.rows_inserted for record in table.runs], table.lag) == ([3, 0], timedelta(minutes=20))
 
 
 def test_failures_never_crowd_out_the_last_success(run, read):

@@ -167,8 +167,8 @@ def test_the_overview_puts_the_worst_first(show):
         ("idle.stale", "Stale"),
         ("public.far_away", "Unreadable"),
         ("parts.ignoring", "Warning"),
+        ("public.shared", "Warning"),
         ("parts.growing", "Healthy"),
-        ("public.shared", "Healthy"),
         ("idle.never_run", "No runs"),
     ]
 
@@ -176,7 +176,12 @@ def test_the_overview_puts_the_worst_first(show):
 def test_a_row_says_how_fresh_its_table_is_and_what_is_wrong(show):
     page = show("/?search=watched")
     for label, phrases in {
-        "public.shared": ["watched / shared, watched_secret / secret_task", "3 h behind", "of 6 read"],
+        "public.shared": [
+            "watched / shared, watched_secret / secret_task",
+            "3 h behind",
+            "of 6 read",
+            "Another task has",
+        ],
         "configured.killed": ["recorded no error"],
         "public.guarded": ["The schema check 'guard' stopped the load", "column note (text) is new in the query"],
         "parts.ignoring": ["Failed checks", "id < 6", "Schema drift", "column note (text) is new in the query"],
@@ -190,7 +195,7 @@ def test_a_row_says_how_fresh_its_table_is_and_what_is_wrong(show):
 def test_the_overview_can_be_filtered(show):
     page = show("/dags/watched")
     page.get_by_role("button", name="Warning").click()
-    expect(page.locator("a.label")).to_have_text(["parts.ignoring"])
+    expect(page.locator("a.label")).to_have_text(["parts.ignoring", "public.shared"])
     assert list(states(show("/?search=WATCHED+parts.gr"))) == ["parts.growing"]
     assert "No table matches" in show("/?search=no+such+thing").inner_text("main")
 
@@ -223,10 +228,11 @@ def test_markup_in_a_name_an_error_or_sql_stays_text(show, get):
         assert f'column "{MARKUP_COLUMN}" does not exist' in page.inner_text("main")
         assert page.locator("body img, body script").count() == 0
     assert MARKUP_COLUMN in page.get_by_label("Compiled SQL").last.text_content()
+    assert "<img" not in get("/graph").text
     assert "<img" not in get("/?search=%22%3E%3Cimg+src%3Dx%3E").text
 
 
-@pytest.mark.parametrize("path", ["/", "/dags/watched", SHARED, "/openapi.json", "/docs"])
+@pytest.mark.parametrize("path", ["/", "/graph", "/dags/watched", SHARED, "/openapi.json", "/docs"])
 def test_an_anonymous_caller_gets_nothing(get, path):
     response = get(path, user=None)
     assert response.status_code == (404 if path in ("/openapi.json", "/docs") else 401)
@@ -236,7 +242,7 @@ def test_an_anonymous_caller_gets_nothing(get, path):
 def test_a_user_sees_nothing_of_a_hidden_dag_even_in_a_table_that_it_shares(get):
     secrets = ["watched_secret", "secret_task", "secret_column", "from_a_hook"]
     assert all(secret in get(SHARED).text for secret in secrets)
-    for path in ("/", SHARED, f"{SHARED}?status=failed"):
+    for path in ("/", "/graph", SHARED, f"{SHARED}?status=failed"):
         text = get(path, "outsider").text
         assert "public.shared" in text
         assert [secret for secret in secrets if secret in text] == []
@@ -246,10 +252,12 @@ def test_a_user_sees_nothing_of_a_hidden_dag_even_in_a_table_that_it_shares(get)
 
 def test_task_instances_logs_and_connections_each_need_their_own_right(get):
     assert get("/", "no_instances").status_code == 403
-    for path in ("/dags/watched", "/dags/watched/tasks/markup"):
+    for path in ("/dags/watched", "/dags/watched/tasks/markup", "/graph?dag=watched"):
         assert "&#34; does not exist" in get(path, "outsider").text
         assert "&#34; does not exist" not in get(path, "no_logs").text
-    assert "AIRFLOW_CONN_PAGE_FAR_AWAY" not in get("/dags/watched_idle", "outsider").text
+    for path in ("/dags/watched_idle", "/dags/watched_idle/tasks/far_away", "/graph?dag=watched_idle"):
+        assert ["&#39;page_far_away&#39;" in get(path, user).text for user in ("admin", "outsider")] == [True, False]
+    assert "secret" not in get("/graph?dag=watched_secret", "outsider").text.partition("<main>")[2]
 
 
 def test_an_empty_page_says_what_to_do(get):
@@ -285,7 +293,7 @@ def test_a_silent_server_and_a_locked_history_cost_only_their_own_tables(show, s
             lock.rollback()
             site.api.client.delete("/api/v2/connections/page_far_away").raise_for_status()
     assert [found[label] for label in ("public.far_away", "parts.growing")] == ["Unreadable", "Unreadable"]
-    assert found["public.shared"] == "Healthy"
+    assert found["public.shared"] == "Warning"
 
 
 def test_a_long_history_is_read_a_page_at_a_time(show, warehouse):
@@ -346,7 +354,7 @@ def test_the_status_command_gives_an_auto_table_s_method(airflow_server, auto_ta
 def test_the_status_command(airflow_server, warehouse):
     tables = json.loads(airflow_server.command("incremental", "status", "watched", "--output", "json").stdout)
     by_name = {table["table"]: table for table in tables}
-    assert [table["health"] for table in tables] == ["failing"] * 3 + ["warning"] + ["healthy"] * 2
+    assert [table["health"] for table in tables] == ["failing"] * 3 + ["warning"] * 2 + ["healthy"]
     assert by_name["public.guarded"]["schema_drift"] == ["column note (text) is new in the query"]
     assert (by_name["public.shared"]["rows_read"], by_name["public.shared"]["rows_changed"]) == (6, 1)
 
