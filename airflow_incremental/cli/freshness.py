@@ -12,8 +12,6 @@ from airflow_incremental.internals import suppress_logs_and_warning
 from airflow_incremental.operators.project import ProjectFreshnessOperator
 from airflow_incremental.operators.reports import InMemory
 
-# A model that cannot run is no obstacle here.
-_NO_MODELS = ("resource_type:model", "resource_type:snapshot", "resource_type:seed")
 _FOR_PEOPLE = ("source", "status", "detail")
 
 
@@ -30,7 +28,7 @@ def freshness(args: Namespace) -> None:
 def _check(args: Namespace) -> tuple[list[Row], list[str]]:
     if not args.project_dir:
         raise IncrementalError("freshness needs --project-dir.", "For a DAG's tables, use status.")
-    fixed = {"exclude": [*(args.exclude or ()), *_NO_MODELS], "tests": False, "logical_date": None, "conf": None}
+    fixed = {"tests": False, "logical_date": None, "conf": None}
     tasks, dag_run = loading.folder_tasks(Namespace(**vars(args) | fixed), source_freshness=True)
     checks = [task for task in tasks if isinstance(task, ProjectFreshnessOperator)]
     if not checks:

@@ -63,7 +63,8 @@ def test_limits_may_come_from_the_project_file_and_a_warning_does_not_fail(check
     files = {"dbt_project.yml": project, "models/broken.sql": model("gone")}
     done = check(files | sources("loaded_at_field: at", a="freshness: {filter: 'true'}", b=""), "--select", "+m")
     assert (done.statuses, done.code) == ({"a": "warn"}, 0)
-    assert check(files).statuses == {"a": "warn", "b": "warn"}
+    default = {"selectors.yml": "selectors: [{name: usual, default: true, definition: 'source:shop.b'}]"}
+    assert check(files | default).statuses == {"b": "warn"}
 
 
 def test_mistakes_are_named_and_hide_no_other_table(check):
