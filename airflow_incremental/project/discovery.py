@@ -98,6 +98,8 @@ class Discovery:
             blank_lines = "\n" * (block.line - 1 + block.header.count("\n"))
             yield self._node("snapshot", block.name, package, file, source=f"{{#{blank_lines}#}}{block.body}")
         if not blocks and is_model:
+            if not file.text.strip():
+                self._flags.mention(f"{file.label} is blank, so as in dbt it builds nothing.")
             yield self._node("model", file.stem, package, file, source=file.text)
         elif not blocks and file.text.strip() and "endsnapshot" not in file.text:
             self._flags.mention(f"{file.label} has no {{% snapshot %}} block, so as in dbt it builds nothing.")

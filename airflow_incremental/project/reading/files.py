@@ -114,7 +114,7 @@ class Folder:
         """Every file under a subfolder, hidden ones and litter apart. A link is followed unless it leads back."""
         subfolder = self.subfolder(start)
         top = self.path / subfolder
-        prefix = "".join(f"{part}/" for part in subfolder.parts)
+        prefix = "".join(f"{_as_typed(part)}/" for part in subfolder.parts)
         seen: set[str] = set()
         for parent, children, names in os.walk(top, onerror=_unreadable, followlinks=True) if top.is_dir() else ():
             seen.add(os.path.realpath(parent))
@@ -126,11 +126,16 @@ class Folder:
                 and (real := os.path.realpath(f"{parent}/{child}")) not in seen
                 and not top.resolve().is_relative_to(real)
             ]
-            folders = tuple(map(composed, Path(parent).relative_to(top).parts))
+            folders = tuple(map(_as_typed, Path(parent).relative_to(top).parts))
             for name in sorted(names):
-                relative = composed(prefix + "/".join((*folders, name)))
+                relative = prefix + "/".join((*folders, _as_typed(name)))
                 if not name.startswith(_LITTER) and not self._ignored.match_file(relative):
                     yield File(f"{parent}/{name}", self.label + relative, folders)
+
+
+def _as_typed(stored: str) -> str:
+    """A file's name is UTF-8 like its text, whatever the worker's locale says."""
+    return composed(os.fsencode(stored).decode(errors="replace"))
 
 
 def _unreadable(error: OSError) -> None:
