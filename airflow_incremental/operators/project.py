@@ -157,6 +157,10 @@ class ProjectFreshnessOperator(ProjectTestOperator):
 class ProjectFunctionOperator(ProjectSqlOperator):
     """Creates or replaces one SQL function."""
 
+    @property
+    def reported_nodes(self) -> Sequence[Node]:
+        return self._nodes
+
     def _run(self, sql: ProjectSql, report: Report) -> None:
         sql.define(self._nodes[0])
 

@@ -174,6 +174,7 @@ def _of_source(node: Node, description: str) -> dict[str, Any]:
     given = {**source, **node.properties, **node.config}
     freshness = {"warn_after": _NO_LIMIT, "error_after": _NO_LIMIT, "filter": None, **(given.get("freshness") or {})}
     return {
+        "identifier": str(node.properties.get("identifier") or node.properties["name"]).strip(),
         **{key: given.get(key) for key in ("loaded_at_field", "loaded_at_query", "external")},
         **{"source_description": description, "source_meta": source.get("meta", {})},
         **{"loader": source.get("loader", ""), "freshness": freshness, "path": _own_path(node, node.file.label)},

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import inspect
+import logging
 from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +44,8 @@ from airflow_incremental.project.selection.criteria import Selectors
 from airflow_incremental.project.selection.selection import Selection
 from airflow_incremental.project.steps import Step
 
+log = logging.getLogger(__name__)
+
 
 class Project:
     """
@@ -74,6 +77,8 @@ class Project:
                 f"schema cannot be {target['schema']!r}.",
                 "Name the schema for the models. It is needed while the DAG is parsed, so it cannot be a template.",
             )
+        again = partial(Project, path, target, variables=variables, overrides=overrides, on_env_var=on_env_var)
+        self._with_tests = partial(again, jinja_names=jinja_names, jinja_filters=jinja_filters)
         folder = Folder(path)
         # Jinja compiles in what a filter makes of a constant, and a DAG's own filter can change unnoticed.
         kept = None if jinja_filters else _bytecode_cache()
@@ -97,7 +102,8 @@ class Project:
         self._layers = layers = ConfigLayers(root, environment, offline, variables or {}, overrides or {})
         properties = Properties(packages, lambda package: layers.yaml_renderer(package).value)
         self._graph = Graph(root, Discovery(environment, self.flags, properties, with_tests=tests).nodes(packages))
-        self._context = ProjectContext(self._graph, packages, library, self._layers, target)
+        unread_tests = tuple if tests else cache(self._read_tests)
+        self._context = ProjectContext(self._graph, packages, library, self._layers, target, unread_tests)
         self._running: list[Node] = []
         self._refuse_unused(overrides or {})
         Parser(self._context).parse()
@@ -137,6 +143,7 @@ class Project:
         """Have ``ref()`` give production's table for whatever ``steps`` left out."""
         theirs = {node.unique_id: node for node in production.nodes if node.is_defined and node.table}
         left_out = (node for node in self.nodes if node.is_defined and node not in self._context.selected)
+        self._arguments["defer"] = True
         self._context.deferred.update({node: theirs[node.unique_id] for node in left_out if node.unique_id in theirs})
 
     def check(self, run_names: Collection[str]) -> None:
@@ -196,6 +203,13 @@ class Project:
         self, source: Node, limits: source_freshness.SourceFreshness, render_context: RenderContext
     ) -> Rendered:
         return load_times.render(self._context, source, limits, render_context)
+
+    def _read_tests(self) -> list[Node]:
+        try:
+            return [node for node in self._with_tests().nodes if node.kind == "test"]
+        except IncrementalError as error:
+            log.warning("graph lacks the project's tests, which cannot be read: %s", error)
+            return []
 
     def _select(self, select: Selectors, exclude: Selectors, selector: str | None) -> set[Node]:
         return Selection(self._context).nodes(select, exclude, selector)

@@ -37,6 +37,9 @@ def test_results_tell_what_each_task_did(cli, db, monkeypatch):
         "models/v.sql": "select id from {{ ref('a') }} -- {{ env_var('DBT_ENV_SECRET_WORD') }}",
         "models/bad.sql": "{{ config(materialized='table', schema='other') }} select nothing",
         "models/below.sql": model("bad"),
+        "seeds/s.csv": "id\n1\n2",
+        "functions/one.sql": "select 1",
+        "functions/f.yml": "functions: [{name: one, returns: {data_type: int}}]",
         "models/t.yml": """
             models:
             - {name: below, columns: [{name: id, tests: [unique]}]}
@@ -49,6 +52,7 @@ def test_results_tell_what_each_task_did(cli, db, monkeypatch):
     found = kept(db)
     assert found["a"] == ["success", "SELECT 3", None, 3, TIMED, "table", "a"]
     assert found["v"] == ["success", "CREATE VIEW", None, -1, TIMED, "view", "v"]
+    assert (found["s"][:2], found["one"][:2]) == (["success", "INSERT 2"], ["success", "CREATE FUNCTION"])
     assert found["few"] == ["warn", "Got 2 results, configured to warn if != 0", 2, 1, TIMED, "test", "a.test"]
     assert found["not_null_a_id"][:3] == ["pass", None, 0]
     assert found["bad"][0] == "error"
@@ -74,7 +78,8 @@ def test_the_command_and_the_graph(build, db):
             exposures: [{name: board, type: dashboard, owner: {name: Al}, depends_on: ["ref('orders')"]}]
             models: [{name: orders, description: "{{ doc('all') }}", columns: [{name: id, tests: [not_null]}]}]
             groups: [{name: finance, owner: {name: Bo}}]
-            sources: [{name: raw, loader: ftp, tables: [{name: events, meta: {since: 2020-01-02}}]}]""",
+            sources:
+            - {name: raw, loader: ftp, tables: [{name: events, identifier: '"Events"', meta: {since: 2020-01-02}}]}""",
     }
     build(files, "--tests --full-refresh --select orders --vars '{n: 1}'")
     found = kept(db)
@@ -91,7 +96,12 @@ def test_the_command_and_the_graph(build, db):
     assert (board["url"], board["depends_on"]["nodes"]) == (None, ["model.shop.orders"])
     source = found["graph"]["sources"]["source.shop.raw.events"]
     assert (source["loader"], source["meta"]) == ("ftp", {"since": "2020-01-02"})
+    assert source["identifier"] == '"Events"'
     assert found["graph"]["groups"]["group.shop.finance"]["owner"] == {"name": "Bo", "email": None}
+    db.execute("truncate kept")
+    build()
+    assert kept(db)["run"][:2] == ["run", False]
+    assert kept(db)["graph"] == found["graph"]
 
 
 def test_tests_leave_notes_and_committed_tables_for_the_end(build, db):

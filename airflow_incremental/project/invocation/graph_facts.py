@@ -42,6 +42,7 @@ class GraphFacts(MutableMapping[str, Any]):
         budget.allow_for(self._size)
         if key not in self._sections:
             declared = Consumers(self._project).nodes if key in SECTIONS else self._project.graph.declared
+            declared = [*declared, *(self._project.unread_tests() if key == "nodes" else ())]
             nodes = (node for node in declared if node.is_enabled and node.kind in _KINDS[key])
             found = self._groups() if key == "groups" else map(self.of, nodes)
             self._sections[key] = {facts["unique_id"]: facts for facts in found}

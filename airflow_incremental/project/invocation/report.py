@@ -78,6 +78,8 @@ class Report:
                 verdict = _of_test(node, outcomes[index])
             elif self.error is not None:
                 verdict = {"status": "error", "message": self.error}
+            elif node.kind == "function":
+                verdict = _answered("success", "CREATE FUNCTION", -1)
             elif self.returned:
                 verdict = _of_table(node, self.returned)
             else:
@@ -105,6 +107,9 @@ def _of_table(node: Node, figures: Mapping[str, Any]) -> dict[str, Any]:
     rows, materialized = figures["rows_inserted"] + figures["rows_updated"], node.config.get("materialized")
     if materialized == "view":
         return _answered("success", "CREATE VIEW", -1)
+    if materialized == "materialized_view":
+        verb = "REFRESH" if figures["mode"] == "incremental" else "CREATE"
+        return _answered("success", f"{verb} MATERIALIZED VIEW", -1)
     if node.kind == "seed":
         return _answered("success", "INSERT", rows)
     if materialized == "table" or figures["mode"] in ("create", "full_refresh"):

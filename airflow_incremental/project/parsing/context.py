@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import logging
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -35,6 +35,8 @@ class ProjectContext:
     library: Library
     layers: ConfigLayers
     target: Mapping[str, Any]
+    # A run without tests does not parse them, unless a template reads them in ``graph``.
+    unread_tests: Callable[[], Sequence[Node]]
     selected: set[Node] = field(default_factory=set)
     # For a node that is not selected, the same node as production reads it.
     deferred: dict[Node, Node] = field(default_factory=dict)
