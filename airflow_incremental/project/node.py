@@ -71,7 +71,7 @@ class Node:
     @cached_property
     def template(self) -> Template:
         if not self.yaml_path:
-            return Template(self.source, self.environment, self.file.label, f"{self.file.path} {self.name}")
+            return Template(self.source, self.environment, self.file.label, f"{self.file.path!a} {self.name}")
         blank_lines = "\n" * ((self.file.line_of(*self.yaml_path) or 1) - 1)
         return Template(f"{{#{blank_lines}#}}{self.source}", self.environment, self.file.label)
 

@@ -1,12 +1,15 @@
 # ruff: noqa: E501
 """What dbt accepts in a project's files, and what it would build in a way of the project's own."""
 
+import os
+import subprocess
+import sys
 import unicodedata
 
 import pytest
 
 from airflow_incremental import IncrementalError
-from tests.support.projects import DBT, model, parse, waits
+from tests.support.projects import DBT, model, parse, waits, write
 
 ONE = {**DBT, "models/a.sql": model()}
 
@@ -192,3 +195,14 @@ def test_the_project_s_default_variant_wins_over_dbt_s_for_postgres(db, build):
     macro = "{% macro default__dateadd(part, count, day) %}'own'{% endmacro %}"
     build({**DBT, "macros/m.sql": macro, "models/a.sql": "select {{ dbt.dateadd('day', 1, 'now()') }}::text as day"})
     assert db.rows("select * from dw.a") == [("own",)]
+
+
+def test_a_name_with_accents_is_read_in_an_ascii_locale(tmp_path):
+    write(tmp_path, {**DBT, "models/café.sql": "select {{ var('n', 1) + 1 }}", "models/b.sql": model("café")})
+    code = """import pathlib, sys
+from airflow_incremental.project.project import Project
+print(ascii([step.id for step in Project(pathlib.Path(sys.argv[1]), {"name": "dev", "schema": "dw"}).steps()]))"""
+    locale = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    assert (
+        subprocess.check_output([sys.executable, "-c", code, tmp_path], env=locale, text=True) == "['caf\\xe9', 'b']\n"
+    )

@@ -120,7 +120,7 @@ class Package:
                 obstacles.report(IncrementalError(f"the macro {name} is defined twice, {places}.", "Rename one."))
             opening = "\n" * (block.line - 1) + f"{{% macro {DEFINED_AS}{name}{header}"
             source = opening + block.body + block.closing.replace(block.keyword, "macro")
-            found[name] = Template(source, environment, file.label, f"{file.path} {name}")
+            found[name] = Template(source, environment, file.label, f"{file.path!a} {name}")
         return found
 
     @cached_property
