@@ -68,6 +68,14 @@ def test_failures_never_replace_a_model_s_table(db, cli, run):
     assert db.rows("select m.id, other.id from dw.m, dw.other") == [(1, 5), (1, 5)]
 
 
+def test_failures_are_stored_under_a_materialization_that_commits(db, cli):
+    wrapper = """{% materialization test, default %}{% do run_query('select 1; commit') %}
+        {{ return(dbt.materialization_test_default()) }}{% endmaterialization %}"""
+    files = {**DBT, "models/m.sql": TWINS, "macros/test.sql": wrapper}
+    assert "FAIL unique_m_id" in cli(files | with_tests("{unique: {store_failures: true}}"), "--tests").log
+    assert db.rows("table dw_dbt_test__audit.unique_m_id") == [(1, 2)]
+
+
 def test_two_tests_cannot_share_a_table(tmp_path):
     twins = with_tests("{unique: {alias: bad}}", "{not_null: {alias: bad}}", "{unique: {name: other}}")
     dag = parse(tmp_path, {**DBT, "models/m.sql": model()} | twins, overrides={"*": {"store_failures": True}})

@@ -31,14 +31,15 @@ def judge(sql: ProjectSql, test: Node) -> Outcome:
         rows = f"({query_text(rendered)}\n{'' if limit is None else f'limit {limit}'})"
         if not (kind and target):
             return _wrapped(sql, test, rendered, rows)
-        if kind == "table":
-            # Readers of the last run's rows are kept waiting only for a copy, and not for the query.
-            opening = f"create temporary table {_STAGE} on commit drop as "
-            with located(rendered, len(opening) + 1):
-                session.execute(opening + rows)
-            rows = f"(table {_STAGE})"
-        outcome = _wrapped(sql, test, rendered, rows)
-        stored_failures.replace(session, target, kind, rows)
+        # Readers of the last run's rows are kept waiting only for a copy, and not for the query.
+        opening = f"create temporary {kind} {_STAGE} as "
+        with located(rendered, len(opening) + 1):
+            session.execute(opening + rows)
+        stored_failures.replace(session, target, kind, f"table {_STAGE}" if kind == "table" else rows)
+        session.execute(f"drop {kind} {_STAGE}")
+    # Apart from the storing, since a project's test materialization may commit or roll back.
+    with session.transaction(commit=False):
+        outcome = _wrapped(sql, test, rendered, f"(table {target})")
     detail = outcome.detail and f"{outcome.detail}. The rows are in {target.label}"
     return replace(outcome, detail=detail, stored_in=target.label)
 
