@@ -107,6 +107,9 @@ def _follow_queries(nodes: list[Node], audience: Audience) -> list[Node]:
     loaded: dict[object, list[Node]] = defaultdict(list)
     for node, table in tables:
         loaded[table.database, table.label].append(node)
+        if not table.exists:
+            # Postgres cannot tell the schema of a bare name that leads to nothing.
+            loaded[table.database, table.label.rpartition(".")[2]].append(node)
     sources: dict[object, Node] = {}
     spellings: dict[Target, Node] = {}
     for node, table in tables:

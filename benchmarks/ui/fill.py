@@ -1,6 +1,7 @@
 """Multiplies the rows that one real run of `load_0` left, in the history and in Airflow's own tables."""
 
 from contextlib import closing
+from itertools import product
 
 import psycopg2
 
@@ -31,6 +32,9 @@ def history(url: str, dags: int, runs: int) -> None:
         "compiled_sql": f"case when run > {runs} - 2 then {QUERY} else compiled_sql end",
     }
     _copy(url, "_incremental_runs", "true", changes, dags, range(1, runs + 1))
+    with closing(psycopg2.connect(url)) as connection, connection, connection.cursor() as cursor:
+        for dag, table in product(range(1, dags), range(10)):
+            cursor.execute(f"create table load_{dag}_table_{table} (like load_0_table_0)")
 
 
 def metadata(url: str, dags: int, runs: int) -> None:

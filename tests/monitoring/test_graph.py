@@ -31,12 +31,13 @@ def model(name, **more):
 
 @pytest.fixture
 def nodes(db, run, monkeypatch):
-    """`orders` has failed. `revenue` and `report` are made of it in another DAG, and `alerts` is scheduled on that."""
+    """`orders` has failed. Another DAG makes `revenue`, which is dropped, and `report` of it. `alerts` awaits that."""
     db.execute("create table src as select 1 as id")
     for name, sql in QUERIES.items():
         run(sql, name, materialized="table")
     with pytest.raises(IncrementalError):
         run("select nonsense", "orders", materialized="table")
+    db.execute("drop table revenue")
     with DAG("shop") as shop:
         model("stock") >> BaseOperator(task_id="between") >> model("orders")
         model("remote", source_conn_id="app")
