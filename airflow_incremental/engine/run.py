@@ -12,7 +12,7 @@ from airflow_incremental.engine import batches, failure, scopes
 from airflow_incremental.engine.context import Run, RunLock
 from airflow_incremental.engine.extract import long_values
 from airflow_incremental.engine.history import aim, store
-from airflow_incremental.engine.planning import default_append, mode
+from airflow_incremental.engine.planning import default_append, former_snapshot, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
 from airflow_incremental.engine.scopes.base import MAX_TRIES, Scope, State, Unit
@@ -129,6 +129,7 @@ def _first_scope(run: Run, lock: RunLock) -> Scope:
     decision = mode.decide_after_hooks(run)
     scope = (scopes.idle if decision.already_applied else scopes.choose)(run, decision, lock)
     default_append.check(scope)
+    former_snapshot.check(scope)
     run.log.is_incremental = scope.decision.is_incremental
     return scope
 

@@ -135,6 +135,15 @@ def test_tables_that_dbt_built_are_carried_on_and_their_key_may_change_its_type(
         assert db.value("select count(*) from dw.child") == 4
 
 
+def test_a_parent_may_become_a_view(db, build, family):
+    build(family())
+    view = "{{ config(materialized='view', contract={'enforced': false}) }} select id from raw.p"
+    models = {"models/parent.sql": view, "models/child.sql": "select id from {{ ref('parent') }}"}
+    results = build(described(child=[column("id", "int")]) | models)
+    assert "child_id_fkey of dw.child no longer fits" in results["parent"]["warnings"][0]
+    assert constraints(db, "child") == []
+
+
 def test_a_foreign_key_made_by_hand_still_stops_a_rebuild(db, cli, build, family):
     build(family())
     db.execute("create table mine (id int references dw.parent); insert into mine values (1); delete from raw.p")

@@ -127,3 +127,31 @@ def test_what_dbt_would_not_replace_needs_a_full_refresh(db, cli):
     assert "the model is a seed, but the target is a view that no" in cli(DBT | {"seeds/m.csv": "id\n1"}).log
     assert not cli(line="--full-refresh").failed
     assert db.rows("table dw.m") == [(1,)]
+
+
+@pytest.mark.parametrize("names", ["", "{'dbt_scd_id': 'version', 'dbt_valid_to': 'until'}"])
+def test_a_snapshots_history_outlives_a_change_of_kind(db, cli, build, tmp_path, names):
+    dating = f"unique_key='id', strategy='check', check_cols='all', snapshot_meta_column_names={names or {}}"
+    build(DBT | {"snapshots/m.sql": f"{{% snapshot m %}}{{{{ config({dating}) }}}} {EVENTS} {{% endsnapshot %}}"})
+    db.execute("update raw.events set kind = 'b'")
+    build()
+    history = db.rows("table dw.m order by kind")
+    (tmp_path / "snapshots/m.sql").unlink()
+    assert "a snapshot's history" in cli({"seeds/m.csv": "id\n1"}).log
+    (tmp_path / "seeds/m.csv").unlink()
+    if not names:
+        # As if dbt had built it.
+        db.execute("drop table dw._incremental_runs")
+    batches = "incremental_strategy='microbatch', event_time='at', batch_size='year', begin='2024-01-01'"
+    for config in (f"'incremental', {batches}", "'view'", "'incremental', incremental_strategy='auto'", "'table'"):
+        files = {"models/m.sql": f"{{{{ config(materialized={config}) }}}} select * from raw.events"}
+        assert "a snapshot's history" in cli(files, "--full-refresh").log
+    assert "a snapshot's history" in cli(command="plan").results["m"]["failure"]
+    assert cli(line="--repair", command="verify").failed
+    assert db.rows("table dw.m order by kind") == history
+
+    db.execute("alter table dw.m rename to kept")
+    for _ in range(2):
+        build({"models/m.sql": "{{ config(materialized='table') }} table dw.kept"})
+    build(files)
+    assert db.column("select kind from dw.m") == ["b"]

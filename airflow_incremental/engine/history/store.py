@@ -124,6 +124,13 @@ def last_success(session: Session, target: Relation) -> Entry | None:
     return _latest(session, target, "success")
 
 
+def last_materialized(session: Session, target: Relation) -> str | None:
+    """The kind of model that the latest run or batch was of."""
+    latest = latest_of(target, ["success", "progress"])
+    rows = session.rows(f"select materialized from ({latest}) latest") if exists(session, table_for(target)) else []
+    return rows[0][0] if rows else None
+
+
 def is_replaced(target: Relation) -> str:
     """SQL for whether another table has taken the place of a copy. A restore gives the history a new oid too."""
     return f"""exists (

@@ -11,7 +11,7 @@ from psycopg2 import errorcodes
 from airflow_incremental.engine import failure, scopes
 from airflow_incremental.engine.context import Run, RunLock
 from airflow_incremental.engine.history import aim
-from airflow_incremental.engine.planning import default_append, mode
+from airflow_incremental.engine.planning import default_append, former_snapshot, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Compiled, DryRun, SchemaDiff
 from airflow_incremental.engine.table import freshness
@@ -57,6 +57,7 @@ def describe_run(run: Run) -> DryRun:
                 return found
             scope = scopes.choose(run, decision, lock)
             default_append.check(scope)
+            former_snapshot.check(scope)
             found.mode, found.reason = scope.decision.mode, scope.decision.reason
             scope.describe(found)
             for operation in plan_for(scope).operations:

@@ -11,7 +11,7 @@ from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.result import Counts, DryRun
 from airflow_incremental.engine.scopes.base import Scope
 from airflow_incremental.engine.sources.base import Into
-from airflow_incremental.engine.table import checks
+from airflow_incremental.engine.table import checks, foreign_keys
 from airflow_incremental.engine.table.checks import CheckedRows
 from airflow_incremental.engine.table.indexes import IndexSpec
 from airflow_incremental.engine.table.schema_change import Alteration
@@ -83,7 +83,10 @@ class ReplaceRelation(Operation):
         session, old = run.session, self.old
         with run.log.step(self.step):
             saved, drop = metadata.read(session, old.oid), f"drop {old.keyword} {old.relation}"
-            with views.set_aside(session, old, lambda: self._dependents(run), drop, run.options.lock_wait):
+            with (
+                foreign_keys.set_aside(run, foreign_keys.of_models(run) if old.is_table else []),
+                views.set_aside(session, old, lambda: self._dependents(run), drop, run.options.lock_wait),
+            ):
                 session.execute(self.statement)
                 metadata.restore(session, old.relation, saved)
 
