@@ -169,7 +169,7 @@ class IncrementalOperator(LoadOperator):
             config = self._check(options)
             self._outlet = assets.Outlet(conn_id, target, config.get("schema") if schema is None else schema)
         # Airflow does this only for template fields.
-        XComArg.apply_upstream_relationship(self, [sql, options])
+        XComArg.apply_upstream_relationship(self, [sql, *(value for value in options.values() if value is not None)])
         if self.get_dag():
             self._declare()
 

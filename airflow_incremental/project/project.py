@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Mapping
 from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
 from jinja2.sandbox import SandboxedEnvironment
@@ -22,11 +22,9 @@ from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import ARGUMENTS, RenderContext, Rendered, Subject
 from airflow_incremental.project import functions, settings, source_freshness, steps
-from airflow_incremental.project.checking import Checker
 from airflow_incremental.project.compiling import load_times, stored_failures, test_wrapper
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.compiling.node_model import NodeNamespace
-from airflow_incremental.project.compiling.unit_test import UnitTest
 from airflow_incremental.project.discovery import Discovery
 from airflow_incremental.project.graph import Graph, reach
 from airflow_incremental.project.invocation import results
@@ -45,6 +43,10 @@ from airflow_incremental.project.selection.selection import Selection
 from airflow_incremental.project.steps import Step
 
 log = logging.getLogger(__name__)
+
+# Every task parses the project again, so what few of them need is imported where it is used.
+if TYPE_CHECKING:
+    from airflow_incremental.project.compiling.unit_test import UnitTest
 
 
 class Project:
@@ -148,6 +150,8 @@ class Project:
 
     def check(self, run_names: Collection[str]) -> None:
         """Report what would fail the tasks of ``steps``. ``run_names`` are those that Airflow gives their templates."""
+        from airflow_incremental.project.checking import Checker
+
         Checker(self._context, run_names).check(self._running)
 
     def operations(self, key: str) -> list[Node]:
@@ -193,6 +197,8 @@ class Project:
 
     def unit_test(self, test: Node, render_context: RenderContext | None = None) -> UnitTest:
         """Read a unit test's fixtures. Without a ``render_context``, that only finds its mistakes."""
+        from airflow_incremental.project.compiling.unit_test import UnitTest
+
         return UnitTest(self._context, test, render_context or self._layers.offline)
 
     def failures_of(self, test: Node) -> tuple[str, str]:
