@@ -1,5 +1,8 @@
 """Where a run's own date may stand without making another query of it."""
 
+import sys
+from functools import partial
+
 import pytest
 
 from airflow_incremental.engine.sources.dbapi.mysql import MySQL
@@ -72,11 +75,17 @@ def test_a_ceiling_on_the_checkpoint_is_harmless(sql):
         "select o.* from orders o, customers c where cid in () and c.at < DS",
         "select paid_at as at from orders where cid in () and at < DS",
         "select * from orders where cid in () or at < DS",
-        pytest.param(" union all ".join(["select at from t where at < DS"] * 600), id="too deep"),
     ],
 )
 def test_any_other_bound_chooses_rows(sql):
     assert not is_harmless(sql)
+
+
+def test_a_query_too_deep_to_follow_chooses_rows(request):
+    # Airflow raises the limit for good whenever it copies a task, as an earlier test may have had it do.
+    request.addfinalizer(partial(sys.setrecursionlimit, sys.getrecursionlimit()))
+    sys.setrecursionlimit(1000)
+    assert not is_harmless(" union all ".join(["select at from t where at < DS"] * 600))
 
 
 @pytest.mark.parametrize(
