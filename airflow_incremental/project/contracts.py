@@ -46,6 +46,16 @@ def option(node: Node, config: Mapping[str, Any]) -> Any:
     return {**contract, "columns": declared, "constraints": _constraints(node.properties)}
 
 
+def without_foreign_keys(contract: Any) -> Any:
+    """The value of the option ``contract``, or a column in it, less those."""
+    if not isinstance(contract, Mapping):
+        return contract
+    kept = {"constraints": [each for each in _entries(contract, "constraints") if each.get("type") != "foreign_key"]}
+    if "columns" in contract:
+        kept["columns"] = list(map(without_foreign_keys, _entries(contract, "columns")))
+    return {**contract, **kept}
+
+
 def references(node: Node) -> list[str]:
     """Jinja for each table that a foreign key names with ``to``. As in dbt, enforced or not, it is a parent."""
     holders = (node.properties, *_entries(node.properties, "columns")) if node.kind == "model" else ()

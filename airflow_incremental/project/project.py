@@ -22,7 +22,7 @@ from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.jinja.rendering import ARGUMENTS, RenderContext, Rendered, Subject
 from airflow_incremental.project import functions, settings, source_freshness, steps
-from airflow_incremental.project.compiling import load_times, stored_failures, test_wrapper
+from airflow_incremental.project.compiling import deferring, load_times, stored_failures, test_wrapper
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.compiling.node_model import NodeNamespace
 from airflow_incremental.project.discovery import Discovery
@@ -100,6 +100,7 @@ class Project:
         self._overridden = Overridden(root, packages, library.search_orders.get("dbt", ()))
         target = {"profile_name": root.settings.get("profile") or root.name, **target}
         offline = offline_context(target, on_env_var)
+        self.schema = str(target["schema"])
         self.identity = (path, target["name"], target["schema"])
         self._layers = layers = ConfigLayers(root, environment, offline, variables or {}, overrides or {})
         properties = Properties(packages, lambda package: layers.yaml_renderer(package).value)
@@ -143,10 +144,8 @@ class Project:
 
     def defer_to(self, production: Project) -> None:
         """Have ``ref()`` give production's table for whatever ``steps`` left out."""
-        theirs = {node.unique_id: node for node in production.nodes if node.is_defined and node.table}
-        left_out = (node for node in self.nodes if node.is_defined and node not in self._context.selected)
         self._arguments["defer"] = True
-        self._context.deferred.update({node: theirs[node.unique_id] for node in left_out if node.unique_id in theirs})
+        deferring.defer(self._context, production._context)
 
     def check(self, run_names: Collection[str]) -> None:
         """Report what would fail the tasks of ``steps``. ``run_names`` are those that Airflow gives their templates."""

@@ -145,6 +145,13 @@ def table_as_auto(options: dict[str, Any]) -> dict[str, Any]:
     return {**_without(options, idle), "materialized": "incremental", "incremental_strategy": "auto"}
 
 
+def auto_as_table(options: dict[str, Any]) -> dict[str, Any]:
+    """Turn an auto model's options into those of a ``table`` model, which has the same rows."""
+    if lowered(options.get("incremental_strategy")) != "auto":
+        return options
+    return {**_without(options, RULES["table"].dbt_ignores), "materialized": "table"}
+
+
 @cache
 def _is_near_miss(key: str) -> bool:
     word = _letters(key)

@@ -2,7 +2,9 @@
 
 import pytest
 
-from tests.support.projects import DBT
+from airflow_incremental import IncrementalError
+from airflow_incremental.sql import written_tables
+from tests.support.projects import DBT, parse
 
 FILES = {
     **DBT,
@@ -55,3 +57,69 @@ def test_a_wrong_production_is_named(cli, line, expected):
     done = cli(FILES, f"--select mart {line}")
     assert done.failed
     assert expected in done.log
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"seeds/s.csv": "id\n1\n", "seeds/s.yml": "seeds: [{name: s, config: {schema: shared}}]"},
+        {"tests/s.sql": "{{ config(store_failures=true, schema='shared') }} select 1"},
+        {
+            "functions/s.sql": "{{ config(schema='shared') }} select 1",
+            "functions/s.yml": "functions: [{name: s, returns: {data_type: int}}]",
+        },
+        {
+            "snapshots/s.sql": """{% snapshot s %}{{ config(target_schema='shared', unique_key='id', strategy='check',
+                check_cols='all') }} select 1 as id {% endsnapshot %}"""
+        },
+    ],
+)
+def test_what_has_the_same_name_in_production_is_refused(tmp_path, files):
+    fixed = {"macros/names.sql": FOR_ENV.replace(" and target.name == 'prod'", "")}
+    with pytest.raises(IncrementalError, match=r"would write shared\.s, which is production's"):
+        parse(tmp_path, FILES | fixed | files, schema="dev", select="s", defer_to="dw")
+
+
+def test_hooks_read_production_and_do_not_write_it(db, cli, build):
+    build(FILES)
+    project = """
+        name: shop
+        on-run-start: ["create table dev.copy as table {{ ref('kinds') }}"]
+        on-run-end: ["{% do run_query('delete from ' ~ ref('kinds')) %}"]
+        models: {shop: {mart: {+post-hook: "{{ after_commit('truncate ' ~ ref('base')) }}"}}}"""
+    done = cli({"dbt_project.yml": project}, "--schema dev --select mart --defer-to dw")
+    assert "would change dw.kinds, which is production's" in done.log
+    assert "would change dw_staging.base, which is production's" in done.log
+    assert db.value("select count(*) from dw.kinds, dw_staging.base, dev.copy") == 1
+
+
+@pytest.mark.parametrize(
+    ("sql", "is_written"),
+    [
+        ('select 1; insert into "db"."dw"."t" values (1)', True),
+        ("with gone as (delete from DW.T returning *) select * from gone", True),
+        ("drop table if exists a, db.dw.t", True),
+        ("do $$ begin update dw.t set a = 1; end $$", True),
+        pytest.param("insert into db.dw.t values " + "(1), " * 6000 + "(1)", True, id="long"),
+        ("update dev.t set a = dw.t.a from dw.t join dw.t u using (id) where b = 'dw.t'", False),
+        ("delete from dev.t using dw.t where a in (select a from dw.t)", False),
+        ("a in (select a from dw.t)", False),
+    ],
+)
+def test_writing_is_told_from_reading(sql, is_written):
+    assert (("dw", "t") in written_tables.candidates(sql)) == is_written
+
+
+def test_no_trigger_or_foreign_key_is_put_on_production(db, build):
+    build(FILES)
+    db.execute("alter table dw.kinds add primary key (kind)")
+    files = {
+        "models/a.sql": "{{ config(materialized='table') }} select kind from {{ ref('kinds') }}",
+        "models/b.sql": """{{ config(materialized='incremental', incremental_strategy='auto') }}
+            table {{ ref('kinds') }}""",
+        "models/a.yml": """models: [{name: a, config: {contract: {enforced: true}}, columns: [{name: kind,
+            data_type: text, constraints: [{type: foreign_key, to: ref('kinds'), to_columns: [kind]}]}]}]""",
+    }
+    build(files, "--schema dev --select a b --defer-to dw --auto")
+    assert db.rows("select * from dev.a, dev.b") == [("a", "a")]
+    assert db.value("select count(*) from pg_trigger where tgrelid = 'dw.kinds'::regclass") == 0

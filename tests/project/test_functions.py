@@ -50,3 +50,25 @@ def test_a_function_is_selected_like_a_model(tmp_path):
 def test_a_function_that_cannot_be_defined_fails_with_its_place(tmp_path, files, expected):
     with pytest.raises(IncrementalError, match=expected):
         parse(tmp_path, {**SHOP, **files})
+
+
+def test_a_run_for_another_schema_replaces_neither_a_function_nor_stored_failures(db, cli, build):
+    files = {
+        "macros/names.sql": "{% macro generate_schema_name(c, n) %}{{ c or target.schema }}{% endmacro %}",
+        "tests/seen.sql": "{{ config(store_failures=true, severity='warn') }} select '{{ target.schema }}'::text as s",
+    }
+    build(SHOP | files, "--tests")
+    done = cli({"functions/plus.sql": "select 'dev'"}, "--schema dev --tests")
+    assert "runs for the schema dw write udf.plus" in done.log
+    assert "runs for the schema dw write dbt_test__audit.seen" in done.log
+    assert db.rows("select udf.plus(2), s from dbt_test__audit.seen") == [("3$$\\%", "dw")]
+
+
+def test_no_model_calls_a_function_as_it_was_before_its_arguments_changed(db, cli, build):
+    build(SHOP)
+    db.execute("create view board as select dw_udf.plus(1)")
+    changed = {"functions/plus.sql": "select 'new'", "functions/t.yml": DESCRIBED.replace(": int", ": numeric")}
+    assert "its arguments have changed" in cli(changed).log
+    db.execute("drop view board")
+    build()
+    assert db.rows("table dw.plus") == [("new",)]

@@ -125,3 +125,11 @@ def test_a_test_of_what_is_gone_is_skipped_with_a_warning(tmp_path, caplog):
     assert any("ref('removed') at line 1 of models/m.yml names nothing" in each for each in warnings)
     with pytest.raises(IncrementalError, match="makes NodeNotFoundOrDisabled an error"):
         parse(tmp_path, {"dbt_project.yml": "name: shop\nflags: {warn_error: true}"})
+
+
+def test_a_fail_calc_that_gives_no_number_is_named(cli):
+    tests = with_tests("{unique: {fail_calc: 'max(unique_field::text)', warn_if: is not null, error_if: is null}}")
+    assert (
+        "fail_calc at line 1 of models/m.yml gives no number"
+        in cli({**DBT, "models/m.sql": TWINS} | tests, "--tests").log
+    )

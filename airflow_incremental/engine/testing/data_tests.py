@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+from decimal import Decimal
 
 from airflow_incremental.engine.project_sql import ProjectSql, located
 from airflow_incremental.engine.sources.user_sql import query_text
 from airflow_incremental.engine.testing import stored_failures
 from airflow_incremental.engine.testing.outcome import Outcome
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres.names import temporary
 from airflow_incremental.project import settings
@@ -35,7 +38,7 @@ def judge(sql: ProjectSql, test: Node) -> Outcome:
         opening = f"create temporary {kind} {_STAGE} as "
         with located(rendered, len(opening) + 1):
             session.execute(opening + rows)
-        stored_failures.replace(session, target, kind, f"table {_STAGE}" if kind == "table" else rows)
+        stored_failures.replace(session, target, kind, f"table {_STAGE}" if kind == "table" else rows, sql.aim)
         session.execute(f"drop {kind} {_STAGE}")
     # Apart from the storing, since a project's test materialization may commit or roll back.
     with session.transaction(commit=False):
@@ -62,6 +65,8 @@ def _measure(sql: ProjectSql, test: Node, rendered: Rendered, rows: str) -> Outc
     opening = f"select {measure}, {warn_if}, {error_if} from "
     with located(rendered, len(opening) + 1):
         count, should_warn, should_fail = sql.session.row(f"{opening}{rows} failing")
+    if not isinstance(count, int | float | Decimal | None) or not math.isfinite(count or 0):
+        raise IncrementalError(f"fail_calc at {test.place_of('fail_calc')} gives no number.", "Let it give one.")
     has_failed = should_fail and str(config.get("severity", "error")).lower() == "error"
     if not (has_failed or should_warn):
         return Outcome(test.name, "pass")

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from functools import partial
 
-from airflow_incremental.engine.history import store
+from airflow_incremental.engine.history import aim_comments, store
 from airflow_incremental.engine.project_sql import ProjectSql
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import check_database
 from airflow_incremental.model.options import parse
 from airflow_incremental.postgres import catalog, locks
-from airflow_incremental.postgres.names import Relation
+from airflow_incremental.postgres.names import Name, Relation, literal
 from airflow_incremental.postgres.session import Session
 from airflow_incremental.postgres.tables import metadata, views
 from airflow_incremental.project.node import Node
@@ -35,15 +35,19 @@ def prepare(sql: ProjectSql, test: Node) -> Relation:
     return target
 
 
-def replace(session: Session, target: Relation, kind: str, rows: str) -> None:
+def replace(session: Session, target: Relation, kind: str, rows: str, aim: Name) -> None:
     """Make the ``table`` or ``view`` anew. The last one's grants, comments and views stay."""
     lock_wait, create = parse({}).lock_wait, f"create {kind} {target} as {rows}"
     locks.lock_run(session, target, lock_wait)
     old = catalog.inspect(session, target)
+    comment = None
     if old is None:
         session.execute(create)
-        return
-    saved, drop = metadata.read(session, old.oid), f"drop {'view' if old.is_view else 'table'} {target}"
-    with views.set_aside(session, old, partial(views.dependents, session, old), drop, lock_wait):
-        session.execute(create)
-        metadata.restore(session, target, saved)
+    else:
+        saved, drop = metadata.read(session, old.oid), f"drop {'view' if old.is_view else 'table'} {target}"
+        comment = saved.comments.get(None)
+        aim_comments.check(target, comment, aim)
+        with views.set_aside(session, old, partial(views.dependents, session, old), drop, lock_wait):
+            session.execute(create)
+            metadata.restore(session, target, saved)
+    session.execute(f"comment on {kind} {target} is {literal(aim_comments.noted(comment, aim))}")

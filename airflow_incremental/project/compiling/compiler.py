@@ -18,6 +18,7 @@ from airflow_incremental.model.jinja.functions import Config, Elsewhere
 from airflow_incremental.model.jinja.rendering import Rendered, Subject
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.postgres.names import MAX_NAME_BYTES, Name, literal, suffixed
+from airflow_incremental.project.compiling import deferring
 from airflow_incremental.project.descriptions import described_facts
 from airflow_incremental.project.facts import NodeFacts, unique_id
 from airflow_incremental.project.graph import reach
@@ -63,6 +64,7 @@ class Compiler(NodeRenderer):
 
     def render(self, template: Template) -> Rendered:
         started, rendered = now(), super().render(template)
+        deferring.refuse_writing(self._project, rendered.sql)
         rendered = _prepend(rendered, self._ctes(rendered.sql))
         if template is self._node.template and self.render_context.warehouse:
             self._report.rendered(self._node, started, rendered.sql)
@@ -72,6 +74,7 @@ class Compiler(NodeRenderer):
         return described_facts(self._project, self._node, database)
 
     def _complete(self, sql: str) -> str:
+        deferring.refuse_writing(self._project, sql)
         return _prepend(Rendered(sql, False, self._node.template, {}), self._ctes(sql)).sql
 
     def _resolve(self, names: Sequence[str], *, is_source: bool) -> Any:

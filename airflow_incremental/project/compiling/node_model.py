@@ -139,7 +139,13 @@ class NodeNamespace(Namespace):
             return {**{key: options[key] for key in settings.SEED_OPTIONS if key in options}, "materialized": "seed"}
         if "contract" in options:
             options["contract"] = contracts.option(self._node, options)
+            # A foreign key would keep production from deleting the rows that this table refers to.
+            if any(parent in self._project.deferred for parent in self._node.parents):
+                options["contract"] = contracts.without_foreign_keys(options["contract"])
         options = settings.as_dbt_reads(options) if self._project.graph.root.file else options
+        if self._project.production:
+            # An auto model would put its triggers on production's tables.
+            return settings.auto_as_table(options)
         return settings.table_as_auto(options) if self._auto else options
 
     @cached_property

@@ -16,9 +16,9 @@ _AUDIT_SCHEMA = "dbt_test__audit"
 
 def place_of(project: ProjectContext, test: Node) -> tuple[str, str]:
     """The schema and the table for a test's rows. They are replaced on each run, so they must be nothing else's."""
-    named = _named(project, test)
+    place = named(project, test)
     for node in project.graph.declared:
-        if node.table and node.folded_name == named.folded_name:
+        if node.table and node.folded_name == place.folded_name:
             raise IncrementalError(
                 f"its failures would replace {node.target}, which {node.file.label} defines.",
                 f"Give the test at {test.place_of('store_failures')} another alias or schema.",
@@ -26,14 +26,14 @@ def place_of(project: ProjectContext, test: Node) -> tuple[str, str]:
         is_rival = node.kind == "test" and node is not test and node.is_enabled and _asked(node) == _asked(test)
         if is_rival and settings.stored_as(node):
             raise IncrementalError(
-                f"it and a test at {node.file.place_of(*node.yaml_path)} would both store failures in {named.target}.",
+                f"it and a test at {node.file.place_of(*node.yaml_path)} would both store failures in {place.target}.",
                 "Give one of them another name or alias.",
             )
-    return named.schema, named.table
+    return place.schema, place.table
 
 
 def views_among(project: ProjectContext, nodes: Iterable[Node]) -> list[tuple[str, str]]:
-    tests = (_named(project, node) for node in nodes if node.kind == "test" and settings.stored_as(node) == "view")
+    tests = (named(project, node) for node in nodes if node.kind == "test" and settings.stored_as(node) == "view")
     return [(test.schema, test.table) for test in tests]
 
 
@@ -42,9 +42,10 @@ def _asked(test: Node) -> tuple[object, object]:
     return test.config.get("schema", _AUDIT_SCHEMA), test.config.get("alias") or test.name
 
 
-def _named(project: ProjectContext, test: Node) -> Node:
+def named(project: ProjectContext, test: Node) -> Node:
+    """A copy of the test, with the schema and the table of its failures."""
     # In a plain folder a schema gets no prefix, and every target would share this one.
     schema = _AUDIT_SCHEMA if project.graph.root.file else f"{project.target['schema']}_{_AUDIT_SCHEMA}"
-    named = replace(test, config={"schema": schema, **test.config})
-    TableNames(project).generate(named)
-    return named
+    place = replace(test, config={"schema": schema, **test.config})
+    TableNames(project).generate(place)
+    return place

@@ -40,6 +40,8 @@ class ProjectContext:
     selected: set[Node] = field(default_factory=set)
     # For a node that is not selected, the same node as production reads it.
     deferred: dict[Node, Node] = field(default_factory=dict)
+    # All that production builds, by its schema and its table. Empty unless the run defers to it.
+    production: dict[tuple[str, ...], Node] = field(default_factory=dict)
 
     @cached_property
     def own_keys(self) -> set[str]:

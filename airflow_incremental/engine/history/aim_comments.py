@@ -1,0 +1,31 @@
+"""The aim of a function, or of a test's stored failures. They have no history, so it is a line of their comment."""
+
+from __future__ import annotations
+
+import re
+
+from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.names import Name, Relation
+
+_OPENING = "airflow-incremental, format 1: written by runs for the schema "
+_LINE = re.compile(rf"^{_OPENING}(.*)$", re.MULTILINE)
+
+
+def is_noted(comment: str | None) -> bool:
+    return bool(_LINE.search(comment or ""))
+
+
+def check(name: Relation, comment: str | None, aim: Name) -> None:
+    """Raise if it is not this run's to replace."""
+    earlier = _LINE.search(comment or "")
+    if earlier and name.schema != aim and earlier[1] != aim.label:
+        raise IncrementalError(
+            f"this run is for the schema {aim.label}, but runs for the schema {earlier[1]} write {name.label}.",
+            "To build a copy, let its schema follow target.schema, in its config or in generate_schema_name. "
+            "If it is this run's own, remove its comment.",
+        )
+
+
+def noted(comment: str | None, aim: Name) -> str:
+    """The comment with this aim in place of any other."""
+    return f"{_LINE.sub('', comment or '').strip()}\n{_OPENING}{aim.label}".strip()
