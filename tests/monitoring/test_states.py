@@ -13,6 +13,7 @@ from airflow_incremental.model.model import Definition
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.monitoring import overview
 from airflow_incremental.monitoring.instances import Failures, Instance
+from airflow_incremental.ui import app
 from tests.support.monitoring import tables, writer
 
 JANUARY = ("2024-01-01", "2024-02-01")
@@ -178,3 +179,6 @@ def test_the_rows_of_committed_batches_are_counted_whether_their_run_failed_or_w
     assert (runs(), db.value("select count(*) from t")) == ([("failed", 2, 2)], 2)
     db.execute("delete from _incremental_runs where status = 'failed'")
     assert runs() == [("unfinished", 2, 2)]
+    [killed] = overview.history(tables({"public.t": [writer(failed)]})[0], Audience(), 10).runs
+    shown = app._templates.get_template("run.html").module.run_details(None, killed, True)
+    assert "2 batches: 2 read, 2 inserted" in shown
