@@ -103,7 +103,7 @@ def _follow_queries(nodes: list[Node], audience: Audience) -> list[Node]:
     """Link each table to those that its last query names, and return the sources among them."""
     tables = [(node, node.table) for node in nodes if node.table]
     local = {table.target for _, table in tables if table.target and table.runs and not _source_conn_id(table)}
-    read = databases.ask(local, lambda session, found: _tables_read(session, found, audience)).values
+    read = _tables_read(local, audience)
     loaded: dict[object, list[Node]] = defaultdict(list)
     for node, table in tables:
         loaded[table.database, table.label].append(node)
@@ -135,18 +135,23 @@ def _judge_sources(sources: dict[Target, Node], audience: Audience) -> None:
         node.findings += verdicts.findings(tests.get(key, ()))
 
 
-def _tables_read(
-    session: Session, relations: list[Relation], audience: Audience
-) -> dict[Relation, list[Relation | Name]]:
-    named = {each: _named_in(sql) for each, sql in reader.last_queries(session, relations, audience).items()}
-    bare = {name for name in chain.from_iterable(named.values()) if isinstance(name, Name)}
-    found: dict[Relation | Name, Relation] = {}
-    if bare:
-        rows = session.rows(f"""
-            select relname, nspname from pg_class c join pg_namespace n on n.oid = c.relnamespace
-            where relname in ({commas(literal(name.text) for name in bare)}) and pg_table_is_visible(c.oid)""")
-        found = {Name(name): Relation(Name(schema), Name(name)) for name, schema in rows}
-    return {each: [found.get(name, name) for name in names] for each, names in named.items()}
+def _tables_read(wanted: Collection[Target], audience: Audience) -> dict[Target, list[Relation | Name]]:
+    queries = databases.ask(wanted, lambda session, found: reader.last_queries(session, found, audience)).values
+    # Parsed between two questions, since many long queries could use up the time that a database has to answer.
+    named = {target: _named_in(sql) for target, sql in queries.items()}
+    bare = {target: [name for name in names if isinstance(name, Name)] for target, names in named.items()}
+    unsure = [target for target, names in bare.items() if names]
+    names = set(chain.from_iterable(bare.values()))
+    visible = databases.ask(unsure, lambda session, found: dict.fromkeys(found, _visible(session, names))).values
+    return {target: [visible.get(target, {}).get(name, name) for name in own] for target, own in named.items()}
+
+
+def _visible(session: Session, names: Collection[Name]) -> dict[Relation | Name, Relation]:
+    """What each name stands for on the ``search_path``."""
+    rows = session.rows(f"""
+        select relname, nspname from pg_class c join pg_namespace n on n.oid = c.relnamespace
+        where relname in ({commas(literal(name.text) for name in names)}) and pg_table_is_visible(c.oid)""")
+    return {Name(name): Relation(Name(schema), Name(name)) for name, schema in rows}
 
 
 @lru_cache(maxsize=4096)
