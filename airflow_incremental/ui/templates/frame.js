@@ -80,8 +80,6 @@ function offerRebuildInAddress() {
 function followLink(link) {
   const href = link.getAttribute("href");
   if (link.dataset.rebuild && airflow.location.pathname === link.pathname) offerRebuild(airflow, link.dataset.rebuild);
-  // The login form is not one of the router's pages. Only a link of the window's own can lead there.
-  else if (link.id === "login") Object.assign(airflow.document.createElement("a"), { href }).click();
   else if (link.hasAttribute("data-airflow")) showInAirflow(href);
   else showInFrame(new URL(href, wanted));
 }

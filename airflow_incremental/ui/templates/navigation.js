@@ -25,6 +25,14 @@ function onView(hash) {
   if (login) login.search = new URLSearchParams({ next: pathname + search + view });
 }
 
+// If only the token has expired, FAB gives a new one without a form, and then forgets the address. So try that first.
+async function logIn(href) {
+  const isLoggedIn = await fetch(href).then(() => fetch(`${PAGE}frame/`)).then(({ ok }) => ok, () => false);
+  if (isLoggedIn) location.reload();
+  // The login form is not one of the router's pages. Only a link of the window's own can lead there.
+  else Object.assign((airflow ?? window).document.createElement("a"), { href }).click();
+}
+
 function onClick(event) {
   const link = event.target.closest("a[href]");
   const run = event.target.closest("summary")?.closest(".run");
@@ -34,7 +42,8 @@ function onClick(event) {
   if (href.startsWith("#run-")) {
     keepRunInAddress(href);
     openRun(href);
-  } else if (airflow) followLink(link);
+  } else if (link.id === "login") logIn(href);
+  else if (airflow) followLink(link);
   // This user has no tab in Airflow whose script could open the dialog, so it is done from here.
   else if (link.dataset.rebuild && link.target) offerRebuild(open(href), link.dataset.rebuild);
   else return;

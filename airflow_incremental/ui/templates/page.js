@@ -26,4 +26,5 @@ function followTimeZone() {
 followTheme();
 root.classList.toggle("framed", airflow !== null);
 if (airflow) new MutationObserver(followTheme).observe(airflow.document.documentElement, { attributeFilter: ["class"] });
+matchMedia("(prefers-color-scheme: dark)").addEventListener("change", followTheme);
 addEventListener("storage", followTimeZone);

@@ -4,7 +4,7 @@ from airflow.sdk import DAG
 
 from airflow_incremental import IncrementalOperator
 
-LONG_ERROR = "{{ exceptions.raise_compiler_error('long ' * 400 ~ 'the cause') }}"
+LONG_ERROR = "{{ exceptions.raise_compiler_error('long ' * 400 ~ 'the cause') if execute }}"
 
 with DAG("trips", default_args={"conn_id": "trips", "incremental_strategy": "append"}):
     rides = IncrementalOperator(task_id="rides", target="trips.rides", sql="select 1 as id")
