@@ -205,7 +205,7 @@ def test_a_mapped_task_lists_its_tables_and_each_has_a_page(show):
     assert list(states(page)) == ["parts.ignoring", "parts.growing"]
     page.get_by_role("link", name="parts.growing").click()
     expect(page.locator(".schema")).to_contain_text("column note (text) is new in the query: added to the table")
-    assert page.locator("details").count() == 2
+    expect(page.locator("details")).to_have_count(2)
     assert "/tasks/mapped/mapped/1?" in page.get_by_role("link", name="Log").first.get_attribute("href")
     assert "parts.ignoring" in show("/dags/watched/tasks/mapped?map_index=0").inner_text("h1")
 
