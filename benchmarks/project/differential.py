@@ -92,7 +92,7 @@ class Ours:
 
     def _judge(self, kind: str, judged: list[str]) -> list[tuple[str, str]]:
         """A failed test holds back those downstream, which `dbt test` runs all the same. They get another run."""
-        log = self._call("--tests", "--select", kind, *_choices(self._options, judged)).stderr
+        log = self._call("--select", kind, *_choices(self._options, judged)).stderr
         found = re.findall(r"^(?:Warning: )?(PASS|WARN|FAIL|ERROR) ([^\s:]+)", log, re.MULTILINE)
         names = [name for _, name in found if name not in judged]
         return found + (self._judge(kind, judged + names) if names and ": skipped" in log else [])
@@ -101,7 +101,7 @@ class Ours:
         options = self._options
         line = [sys.executable, "-m", "airflow", "incremental", "run", "--project-dir", options.folder]
         line += ["--conn-id", "local", "--schema", options.schema, "--target", options.target]
-        line += [*arguments, *["--auto"] * options.auto]
+        line += ["--tests", *arguments, *["--auto"] * options.auto]
         return subprocess.run(line, env=self._variables, capture_output=True, text=True)
 
 
