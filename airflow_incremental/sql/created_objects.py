@@ -1,4 +1,4 @@
-"""The indexes, constraints, triggers and policies that statements put on a table."""
+"""The indexes, constraints and other objects that statements put on a table."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from airflow_incremental.sql import lexer, parser
 
 PRIMARY_KEY = "primary key"
 
-_WORDS = {"index", "constraint", "primary", "trigger", "policy"}
+_WORDS = {"index", "constraint", "primary", "trigger", "policy", "rule", "statistics"}
 # For each statement: the kind of object, and the fields with its table and its name.
 _CREATES = {
     "IndexStmt": ("index", "relation", "idxname"),
     "CreateTrigStmt": ("trigger", "relation", "trigname"),
     "CreatePolicyStmt": ("policy", "table", "policy_name"),
+    "RuleStmt": ("rule", "relation", "rulename"),
 }
 
 
@@ -28,6 +29,9 @@ def named(sql: str, table: Relation) -> set[str]:
         for statement in parser.find(tree, node)
         if name in statement and _is_table(statement[relation], table)
     }
+    for each in parser.find(tree, "CreateStatsStmt"):
+        if "defnames" in each and any(_is_table(read, table) for read in parser.find(each["relations"], "RangeVar")):
+            found.add(f"statistics {each['defnames'][-1]['String']['sval']}")
     for constraint in parser.find(_commands(tree, table, "AT_AddConstraint"), "Constraint"):
         if "conname" in constraint:
             found.add(f"constraint {constraint['conname']}")

@@ -16,7 +16,7 @@ _NAMED_BY_POSTGRES = re.compile(r"_(idx|key|fkey|check|excl)\d*$")
 
 
 class Found(NamedTuple):
-    """A column, an index, a constraint, a trigger or a policy. Only a column has no SQL to ``drop`` it."""
+    """A column, or an object such as an index or a trigger. Only a column has no SQL to ``drop`` it."""
 
     drop: str
     definition: str
@@ -53,6 +53,12 @@ def present(run: Run, added: Sequence[AddedColumn]) -> dict[str, Found]:
             union all
             select 'trigger ' || tgname, format('drop trigger %I on %s', tgname, name), ''
             from pg_trigger where tgrelid = name and not tgisinternal
+            union all
+            select 'rule ' || rulename, format('drop rule %I on %s', rulename, name), ''
+            from pg_rewrite where ev_class = name and rulename <> '_RETURN'
+            union all
+            select 'statistics ' || stxname, format('drop statistics %s.%I', stxnamespace::regnamespace, stxname), ''
+            from pg_statistic_ext where stxrelid = name
             union all
             select 'policy ' || polname, format('drop policy %I on %s', polname, name), ''
             from pg_policy where polrelid = name) found""")

@@ -60,7 +60,7 @@ def run_post_hooks(run: Run, *, incremental: bool, returned: Collection[Name] | 
             elif not (incremental and _is_done(run, rendered, noted, before)):
                 own = _run_anew(hooks, rendered, own, before)
             after = hook_objects.present(run, added)
-            if is_anew and not noted:
+            if is_anew and before.keys().isdisjoint(noted):
                 others = {name for names in made.values() for name in names}
                 hook_objects.drop(run, hook_objects.twins(before, after) - others, after)
             made[_key(hook)] = sorted(after.keys() - before.keys() | after.keys() & own)

@@ -88,6 +88,24 @@ def test_hooks_may_clean_the_rows_before_they_constrain_them(db, run, kind, has_
         )
 
 
+def test_another_tool_may_rebuild_the_table_between_two_runs(db, run):
+    run(post_hook="create index on {{ this }} (v)", **TABLE)
+    db.execute("alter table t rename to old; create table t as table old; create index on t (v); drop table old")
+    run(post_hook="create index on {{ this }} (v)", **TABLE)
+    assert db.column(INDEXES) == ["btree (v)"]
+
+
+@pytest.mark.parametrize("kind", [TABLE, AUTO])
+def test_statistics_and_rules_are_made_again_too(db, run, kind):
+    hooks = ["create statistics pairs on id, v from t", "create rule told as on update to t do also notify t"]
+    db.execute(f"create table t as table src; {';'.join(hooks)}")
+    for _ in range(2):
+        run(post_hook=hooks, **kind)
+        assert db.rows("select stxname, rulename from pg_statistic_ext, pg_rules where tablename = 't'") == [
+            ("pairs", "told")
+        ]
+
+
 def test_an_edited_hook_replaces_its_primary_key(db, run):
     run(post_hook="alter table {{ this }} add primary key (id)", **TABLE)
     run(post_hook="alter table {{ this }} add primary key (id, v)", **TABLE)
