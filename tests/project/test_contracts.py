@@ -144,6 +144,24 @@ def test_a_parent_may_become_a_view(db, build, family):
     assert constraints(db, "child") == []
 
 
+def test_a_foreign_key_to_the_table_itself_follows_the_contract(db, build):
+    for kind, keys in (("int", [KEY, TO_PARENT]), ("text", [KEY, TO_PARENT]), ("text", [])):
+        files = described(parent=[column("id", kind, *keys)]) | {"models/parent.sql": f"select 1::{kind} as id"}
+        assert (build(files)["parent"]["warnings"], len(constraints(db, "parent"))) == ([], len(keys))
+    files = described(parent=[column("id", "int", KEY, TO_PARENT)], child=[column("id", "int", TO_PARENT)])
+    for number in (1, 2):
+        results = build(files | {f"models/{name}.sql": f"select {number} as id" for name in ("parent", "child")})
+        assert (results["parent"]["warnings"], len(constraints(db, "parent"))) == ([], 2)
+
+
+def test_a_default_follows_the_contract(db, cli, build):
+    for number in (1, 2):
+        default = {"type": "custom", "expression": f"default {number}"}
+        build(described(m=[column("id", "int", default)]) | {"models/m.sql": "select 0 as id"})
+        assert db.value("insert into dw.m default values returning id") == number
+    assert "the contract has id generated" in cli(described(m=[column("id", "serial")])).log
+
+
 def test_a_foreign_key_made_by_hand_still_stops_a_rebuild(db, cli, build, family):
     build(family())
     db.execute("create table mine (id int references dw.parent); insert into mine values (1); delete from raw.p")

@@ -65,24 +65,22 @@ class Contract:
         with explained("the contract is not valid", "Fix its data_type or its constraint."):
             session.execute(f"create temporary table {_TABLE} ({clauses}\n)")
         columns = catalog.columns_of(session, _TABLE)
-        defaults, constraints = session.row(f"""
-            select (select json_object_agg(attname, pg_get_expr(adbin, adrelid))
-                    from pg_attrdef join pg_attribute on attrelid = adrelid and attnum = adnum
-                    where adrelid = {oid}),
-                (select json_agg(array[conname::text, pg_get_constraintdef(oid)] order by oid)
-                 from pg_constraint where conrelid = {oid} and contype <> 'n')""")
+        defaults = defaults_of(session, _TABLE) if any(column.self_filling for column in columns.values()) else {}
+        constraints = session.rows(f"""select conname, pg_get_constraintdef(oid)
+            from pg_constraint where conrelid = {oid} and contype <> 'n' order by oid""")
         # Not rolled back, which a checkpoint would take for the end of another session's transaction.
         session.later(f"drop table {_TABLE}")
         for column in columns.values():
-            if column.generated or column.identity:
+            is_serial = _TABLE.name.text in defaults.get(column.name, "")
+            if column.generated or column.identity or is_serial:
                 raise IncrementalError(
                     f"the contract has {column.name.label} generated, but the query must return it.",
                     "Compute it in the query, or add it with a post_hook.",
                 )
         return Declared(
             columns,
-            {Name(name): default for name, default in (defaults or {}).items()},
-            [Constraint(None if n.startswith(_TABLE.name.text) else Name(n), sql) for n, sql in constraints or ()],
+            defaults,
+            [Constraint(None if n.startswith(_TABLE.name.text) else Name(n), sql) for n, sql in constraints],
         )
 
     @cached_property
@@ -108,6 +106,13 @@ class Contract:
 
     def _render(self, text: str) -> str:
         return self._model.render_option("the contract", text, incremental=False).sql
+
+
+def defaults_of(session: Session, table: Relation) -> dict[Name, str]:
+    rows = session.rows(f"""select attname, pg_get_expr(adbin, adrelid)
+        from pg_attrdef join pg_attribute on attrelid = adrelid and attnum = adnum
+        where adrelid = {literal(str(table))}::regclass""")
+    return {Name(name): sql for name, sql in rows}
 
 
 def _fault(declared: Column | None, given: Column | None) -> str | None:

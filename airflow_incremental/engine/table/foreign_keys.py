@@ -7,7 +7,7 @@ Here they are set aside only if they do, and come back before the commit.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -30,6 +30,10 @@ class ForeignKey(NamedTuple):
     def label(self) -> str:
         return f"{self.name.label} of {self.table.label}"
 
+    @property
+    def is_contract_s(self) -> bool:
+        return (self.comment or "").startswith(CONTRACT_MARK)
+
 
 def of_models(run: Run) -> list[ForeignKey]:
     """Those that a contract made, or that are on a table whose model may have made them. Others are left alone."""
@@ -41,19 +45,19 @@ def of_models(run: Run) -> list[ForeignKey]:
         order by 1, 2, 4""")
     found = [ForeignKey(Relation(Name(s), Name(t)), oid, Name(name), *rest) for s, t, oid, name, *rest in rows]
     adds_constraints = run.model.definition.namespace.adds_constraints
-    return [key for key in found if (key.comment or "").startswith(CONTRACT_MARK) or adds_constraints(key.table)]
+    return [key for key in found if key.is_contract_s or adds_constraints(key.table)]
 
 
 @contextmanager
-def set_aside(run: Run, keys: list[ForeignKey]) -> Iterator[None]:
-    """Do without the keys within the block."""
+def set_aside(run: Run, keys: list[ForeignKey], *, for_good: Collection[ForeignKey] = ()) -> Iterator[None]:
+    """Do without the keys within the block. Those that are gone ``for_good`` are not put back."""
     if keys:
         drops = ";".join(f"alter table {key.table} drop constraint {key.name}" for key in keys)
         table = catalog.existing(run.session, run.target)
         locks.run_exclusively(run.session, drops, table, run.options.lock_wait, [key.oid for key in keys])
     yield
     for key in keys:
-        if _put_back(run, key, key.definition):
+        if key in for_good or _put_back(run, key, key.definition):
             continue
         if _put_back(run, key, f"{key.definition} not valid"):
             run.log.say(f"The foreign key {key.label} is NOT VALID until that table is rebuilt: it refers to lost rows")

@@ -14,7 +14,7 @@ from airflow_incremental.engine.changeset import ChangeSet
 from airflow_incremental.engine.context import Run
 from airflow_incremental.engine.result import Counts, DryRun
 from airflow_incremental.engine.scopes.base import Scope
-from airflow_incremental.engine.sources.contract import Constraint
+from airflow_incremental.engine.sources.contract import Constraint, defaults_of
 from airflow_incremental.engine.table import foreign_keys, hook_columns
 from airflow_incremental.engine.table.foreign_keys import CONTRACT_MARK
 from airflow_incremental.engine.write.operations import Operation
@@ -138,7 +138,9 @@ class _DespiteForeignKeys(Operation):
         except IncrementalError as error:
             if error.retryable:
                 raise
-        with foreign_keys.set_aside(run, keys):
+        # The steps themselves give the table the keys that its contract still has.
+        own = [key for key in keys if run.contract and key.table == run.target and key.is_contract_s]
+        with foreign_keys.set_aside(run, keys, for_good=own):
             counts = self._apply_all(run, changes)
             run.session.execute("set constraints all immediate")
         return counts
@@ -208,13 +210,10 @@ def _missing(run: Run, table: Table) -> list[str]:
     assert run.contract
     declared, stored = run.contract.declared, _stored(run, table)
     present = [(table.columns[name], column) for name, column in declared.columns.items() if name in table.columns]
+    defaults = defaults_of(run.session, run.target) if declared.defaults else {}
     return [
         *(f"alter {own.name} set not null" for own, wanted in present if wanted.not_null and not own.not_null),
-        *(
-            f"alter {own.name} set default {declared.defaults[own.name]}"
-            for own, wanted in present
-            if wanted.self_filling and not own.self_filling
-        ),
+        *(f"alter {name} set default {sql}" for name, sql in declared.defaults.items() if defaults.get(name) != sql),
         *(
             f"add {f'constraint {each.name}' if each.name else ''} {each.definition}"
             for each in declared.constraints
