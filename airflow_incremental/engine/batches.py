@@ -17,7 +17,8 @@ from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.planning import mode
 from airflow_incremental.engine.result import Counts
 from airflow_incremental.engine.scopes.base import Scope, Unit
-from airflow_incremental.engine.scopes.batches import AfterBatches, Batch
+from airflow_incremental.engine.scopes.batches import AfterBatches
+from airflow_incremental.engine.scopes.one_batch import Batch
 from airflow_incremental.engine.scopes.schedule import Schedule
 from airflow_incremental.engine.table import checks
 from airflow_incremental.errors import IncrementalError, prefaced

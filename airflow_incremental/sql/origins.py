@@ -108,16 +108,16 @@ class _Tracer:
         aliases[""] = inputs
         outputs: _Columns = []
         for target in (each["ResTarget"] for each in select.get("targetList", ())):
-            alias, name = _reference(target["val"])
+            alias, name = reference(target["val"])
             if name == "*":
                 outputs += aliases.get(alias, [(None, _NONE)])
             elif any("A_Star" in part for part in target["val"].get("A_Indirection", {}).get("indirection", ())):
                 outputs.append((None, _NONE))
             else:
-                outputs.append((target.get("name") or _own_name(target["val"]), _origins(target["val"], aliases)))
+                outputs.append((target.get("name") or own_name(target["val"]), _origins(target["val"], aliases)))
         # A running total carries a row's value on to later rows.
         calls = parser.find(select.get("targetList"), "FuncCall")
-        has_window = any("over" in call and _words(call["funcname"]) != ["row_number"] for call in calls)
+        has_window = any("over" in call and words(call["funcname"]) != ["row_number"] for call in calls)
         return [(name, _inexact(found) if has_window else found) for name, found in outputs] or [(None, _NONE)]
 
     def _subqueries(self, tree: object) -> None:
@@ -165,7 +165,7 @@ class _Tracer:
 
 
 def _joined(join: Node, left: _Columns, right: _Columns) -> _Columns:
-    shared = _words(join.get("usingClause", ()))
+    shared = words(join.get("usingClause", ()))
     if join.get("isNatural"):
         if len(_known(left + right)) < len(left + right):
             return [(None, _NONE)]
@@ -175,7 +175,7 @@ def _joined(join: Node, left: _Columns, right: _Columns) -> _Columns:
 
 
 def _renamed(columns: _Columns, names: Iterable[Node]) -> _Columns:
-    new, known = _words(names), _known(columns)
+    new, known = words(names), _known(columns)
     if len(new) > len(known):
         return [(None, _NONE)]
     return [*((name, found) for name, (_, found) in zip(new, known, strict=False)), *columns[len(new) :]]
@@ -192,9 +192,9 @@ def _named(columns: _Columns, name: str) -> _Origins:
 
 def _origins(value: Node, aliases: dict[str, _Columns]) -> _Origins:
     ((kind, node),) = value.items()
-    function, arguments = _words(node.get("funcname", ()))[-1:], node.get("args", [])
+    function, arguments = words(node.get("funcname", ()))[-1:], node.get("args", [])
     if kind == "ColumnRef":
-        alias, name = _reference(value)
+        alias, name = reference(value)
         return _named(aliases.get(alias, []), name)
     if node.get("op") == "IS_GREATEST":
         return _inexact(_NONE.union(*(_origins(each, aliases) for each in arguments)))
@@ -213,10 +213,10 @@ def _order_keeping(kind: str, node: Node) -> tuple[str, Node, str] | None:
     """The operand of an expression that keeps its order, between the SQL that stands around it."""
     if kind == "TypeCast" and (name := _type(node, _CASTS)):
         return "(", node["arg"], f")::{name}"
-    if kind == "A_Expr" and "lexpr" in node and (operator := _words(node["name"])) in (["+"], ["-"]):
+    if kind == "A_Expr" and "lexpr" in node and (operator := words(node["name"])) in (["+"], ["-"]):
         offset = _constant(node["rexpr"])
         return ("(", node["lexpr"], f" {operator[0]} {offset})") if offset else None
-    function, arguments = ["", *_words(node.get("funcname", ()))][-1], node.get("args", [])
+    function, arguments = ["", *words(node.get("funcname", ()))][-1], node.get("args", [])
     position = _FUNCTIONS.get(function)
     if position is None or position >= len(arguments) or (position == 0 and len(arguments) > 1):
         return None
@@ -240,7 +240,7 @@ def _constant(value: Node) -> str | None:
 def _type(cast: Node, allowed: Collection[str]) -> str | None:
     kind = cast["typeName"]
     name, modifiers = (
-        _words(kind["names"])[-1],
+        words(kind["names"])[-1],
         [each.get("A_Const", {}).get("ival") for each in kind.get("typmods", ())],
     )
     if name not in allowed or "arrayBounds" in kind or None in modifiers:
@@ -252,19 +252,19 @@ def _inexact(found: _Origins) -> _Origins:
     return frozenset((use, each._replace(is_exact=False)) for use, each in found)
 
 
-def _own_name(value: Node) -> str:
+def own_name(value: Node) -> str:
     """The name that Postgres gives an output without an alias."""
     ((kind, node),) = value.items()
     if kind == "TypeCast":
-        return _own_name(node["arg"])
+        return own_name(node["arg"])
     special = {"CoalesceExpr": "coalesce", "MinMaxExpr": node.get("op", "").removeprefix("IS_").lower()}
-    return (_words(node.get("fields", node.get("funcname", ()))) or [special.get(kind, "?column?")])[-1]
+    return (words(node.get("fields", node.get("funcname", ()))) or [special.get(kind, "?column?")])[-1]
 
 
-def _reference(value: Node) -> tuple[str, str]:
-    *_, alias, name = ["", "", *_words(value.get("ColumnRef", {}).get("fields", ()))]
+def reference(value: Node) -> tuple[str, str]:
+    *_, alias, name = ["", "", *words(value.get("ColumnRef", {}).get("fields", ()))]
     return alias, name
 
 
-def _words(parts: Iterable[Node]) -> list[str]:
+def words(parts: Iterable[Node]) -> list[str]:
     return [part["String"]["sval"] if "String" in part else "*" for part in parts]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,8 +16,11 @@ from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres import planner
-from airflow_incremental.postgres.catalog import Table
+from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
+
+# Columns to add to the rows that are read, each with its one value.
+Tags = Sequence[tuple[Column, str]]
 
 
 @dataclass
@@ -70,9 +73,9 @@ class Stage:
         self.read_into(rendered, row_filter, into)
         return into.relation
 
-    def read_into(self, rendered: Rendered, row_filter: RowFilter, into: Into) -> int:
+    def read_into(self, rendered: Rendered, row_filter: RowFilter, into: Into, tags: Tags = ()) -> int:
         with self.open(rendered) as reader:
-            return self._copy(reader, row_filter, into)
+            return self._copy(reader, row_filter, into, tags)
 
     def add(self, aside: Relation, select: str) -> int:
         added = self.run.session.execute(f"insert into {self.rows} {select}")
@@ -101,13 +104,15 @@ class Stage:
         """List the keys that are stored in the window and have no staged row."""
         return self.unread("unread", f"{self.live_keys(table)} and {window.condition()}") if self.query.key else None
 
-    def _copy(self, reader: Reader, row_filter: RowFilter, into: Into) -> int:
+    def _copy(self, reader: Reader, row_filter: RowFilter, into: Into, tags: Tags = ()) -> int:
         if _types(reader) != _types(self.query.reader):
             raise IncrementalError(
                 "the query's columns depend on is_incremental() or on the batch.",
                 "Make it return the same columns, with the same types, however it is rendered.",
             )
-        return reader.copy(row_filter, list(self.query.columns.values()), self.query.constants(self.clock), into)
+        columns = [*self.query.columns.values(), *(column for column, _ in tags)]
+        constants = self.query.constants(self.clock) | {column.name: value for column, value in tags}
+        return reader.copy(row_filter, columns, constants, into)
 
 
 def _types(reader: Reader) -> dict[Name, str]:

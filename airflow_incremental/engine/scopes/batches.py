@@ -14,23 +14,25 @@ from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract import emptying, index_advice
 from airflow_incremental.engine.extract.stage import Stage
 from airflow_incremental.engine.result import Batches, Counts, DryRun
-from airflow_incremental.engine.scopes import local_times, missing_times, outside, rewritten, schedule
+from airflow_incremental.engine.scopes import local_times, missing_times, rewritten, schedule
 from airflow_incremental.engine.scopes.base import NoRows, Scope, State
-from airflow_incremental.engine.scopes.key_search import KeySearch
 from airflow_incremental.engine.scopes.schedule import Schedule
+from airflow_incremental.engine.scopes.strays import WholeBatches
 from airflow_incremental.engine.sources.base import Into
-from airflow_incremental.engine.sources.filters import DEST, ColumnRange, RowFilter, typed
-from airflow_incremental.engine.table import keys, time_ranges
-from airflow_incremental.engine.table.keys import KeyList
+from airflow_incremental.engine.sources.filters import ColumnRange, RowFilter
+from airflow_incremental.engine.table import time_ranges
 from airflow_incremental.engine.upstream import Upstream, kept_warnings, notes
-from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.windows import Window
-from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import temporary
+from airflow_incremental.sql import batch_times
+
+# A plan reads this many of the newest batches, to see whether the run would fail on strays.
+_FORESEEN = 10
 
 
-class _Windows(Scope):
+class Windows(Scope):
     """Some of a schedule's windows, one after the other, read into one stage."""
 
     _due: Schedule
@@ -52,6 +54,16 @@ class _Windows(Scope):
     def window(self) -> ColumnRange:
         return self._range_of(replace(self._windows[0], end=self._windows[-1].end))
 
+    @cached_property
+    def dating(self) -> batch_times.Dating:
+        sql, name = self.query.rendered.sql, self.column.name.text
+        return batch_times.dating(sql, name, self._grid.unit, self._due.inputs.named)
+
+    @property
+    def only_merges(self) -> bool:
+        """Whether windows hold rows of other batches, so that none can be replaced."""
+        return self._due.has_strays and self.dating != "windowed"
+
     def state(self, changes: ChangeSet | None) -> State:
         resume, highest = self._due.state(self.run, self.column, set(self._windows))
         return State(resume, self._as_checkpoint(highest))
@@ -64,11 +76,17 @@ class _Windows(Scope):
         return self.run.model.render(incremental=self.decision.is_incremental, window=window or self.batch)
 
     def _read(self, stage: Stage, row_filter: RowFilter) -> None:
+        if self.dating != "windowed":
+            self._due.has_strays |= self._whole(stage).read(self._windows)
+            self.query.reader.close()
         # A query that does not mention its batch can give them all in one read.
-        if all(self._render(other).sql == self.query.rendered.sql for other in self._windows[1:]):
+        elif all(self._render(other).sql == self.query.rendered.sql for other in self._windows[1:]):
             stage.read(row_filter)
         else:
             stage.read(RowFilter(self._range_of(self._windows[0])), self._further())
+
+    def _whole(self, stage: Stage) -> WholeBatches:
+        return WholeBatches(stage, self.column, self.dating, self._render)
 
     def _further(self) -> Iterator[tuple[Rendered, RowFilter]]:
         for number, window in enumerate(self._windows[1:], start=2):
@@ -80,7 +98,7 @@ class _Windows(Scope):
         return time_ranges.of_windows(self.column, self._grid, window, self._due.within)
 
 
-class DueBatches(_Windows):
+class DueBatches(Windows):
     """
     All the windows that are due. They are left to later units, one each, and the first only stands in for them.
 
@@ -106,15 +124,21 @@ class DueBatches(_Windows):
         found.reason = self._reason
         found.warnings += filter(None, [self._due.left_out, *self._warnings])
         found.warnings += index_advice.warnings(self.query, self.window, "model.batch")
+        if self.only_merges:
+            found.also.append("rows that a batch dates outside its window are merged too, and none is deleted")
 
     def foresee_emptying(self) -> None:
         def gives_rows(*windows: Window) -> bool:
-            reads = ((self._render(window), self._range_of(window)) for window in windows)
+            is_cut = self.dating == "windowed"
+            reads = ((self._render(window), self._range_of(window) if is_cut else None) for window in windows)
             return any(emptying.source_has_rows(self.run, self.query, *read, self.zone) for read in reads)
 
+        if self.dating != "windowed" and not self.query.key:
+            stage = Stage(self.run, self.query, Into.temporary(temporary("foreseen")), self.lock.clock, self.zone)
+            self._whole(stage).read(self._due.windows[-_FORESEEN:])
         if self.decision.mode == "full_refresh":
             emptying.check(self.run, self.decision, self.query, None, partial(gives_rows, *reversed(self._windows)))
-        elif self.decision.mode == "backfill":
+        elif self.decision.mode == "backfill" and not self.only_merges:
             for window in self._due.windows:
                 emptying.check(self.run, self.decision, self.query, self._range_of(window), partial(gives_rows, window))
 
@@ -141,7 +165,7 @@ class DueBatches(_Windows):
         look = local_times.Look(self.run, self.column, self.decision.kept_table, self._render)
         due = self._by_clock.with_local_times(self.run, self.column, look)
         again = sorted({*due.windows, *self._rewritten.windows}, key=lambda window: window.start)
-        return replace(due, windows=again, upstream_now=self._upstream.state)
+        return replace(due, windows=again, upstream_now=self._upstream.state, inputs=self._upstream.found)
 
     @cached_property
     def _upstream(self) -> Upstream:
@@ -151,7 +175,8 @@ class DueBatches(_Windows):
     def _rewritten(self) -> rewritten.Rewritten:
         """The settled windows that are due again, and why."""
         reach, settled = self._by_clock.reach, self._by_clock.settled
-        if not (reach and reach[0] < (end := min(reach[1], settled[1]))):
+        # With strays, the time of a row that was written does not tell its batch.
+        if self._by_clock.has_strays or not (reach and reach[0] < (end := min(reach[1], settled[1]))):
             return rewritten.Rewritten()
         return rewritten.windows(self.run, self._upstream, self.column, self._grid, (reach[0], end), self._count_rows)
 
@@ -173,77 +198,6 @@ class DueBatches(_Windows):
     @cached_property
     def _windows(self) -> Sequence[Window]:  # type: ignore[override]
         return [self.batch] if self.later else self._due.windows
-
-
-class Batch(_Windows):
-    """The window at one ``position`` in a schedule, in a transaction of its own."""
-
-    is_last = False
-
-    def __init__(self, due: Schedule, position: int, run: Run, decision: Decision, lock: RunLock) -> None:
-        if decision.mode == "full_refresh":
-            raise IncrementalError("the table or the query changed during the run.", "Run it again.", retryable=True)
-        self._due, self._windows = due, [due.windows[position]]
-        super().__init__(run, decision, lock, due.windows[position])
-
-    @property
-    def needs_whole_table(self) -> bool:
-        # Others who share the lock must cut their windows alike, or two could overlap.
-        return self.decision.existing is None or not schedule.has_same_grid(self.run)
-
-    def announce(self) -> None:
-        """The run has said what its batches do."""
-
-    def _read_changes(self, stage: Stage, table: Table, row_filter: RowFilter) -> KeyList | None:
-        unfiltered = self._count_unfiltered(stage, row_filter)
-        self._read(stage, row_filter)
-        if stage.size < unfiltered:
-            raise IncrementalError(
-                "the query's is_incremental() branch leaves out rows of this window, which a batch would then delete.",
-                "Remove that filter: microbatch reads only the windows that are due.",
-            )
-        emptying.check_staged(stage, self.decision, self.window)
-        if not stage.size and self.window != time_ranges.between(self.column, self.batch.start, self.batch.end):
-            self.run.log.warn(
-                f"The query has no row in the part of the batch {self.batch} that was asked for. A total over the "
-                f"batch is replaced only by a window that holds its {self.column.name.label}."
-            )
-        if not self.query.key:
-            return None
-        with self.run.log.step("compare keys"):
-            return self._follow_keys(stage, table)
-
-    def _follow_keys(self, stage: Stage, table: Table) -> KeyList | None:
-        """Stage the newest rows that other windows have of this one's keys, and list the keys that have none."""
-        grid, due = self._grid, self._due
-        end = max(due.windows[-1].end, *(grid.window_at(moment).end for moment in (due.now, due.highest or due.now)))
-        search = KeySearch(stage, grid, self.batch, self.window, self._render)
-        # Each has moved, or its later row wins.
-        if later := self._stored_later(stage, table):
-            search.stage_newest(later, self.batch.start, end)
-        if unread := stage.unread_in(table, self.window):
-            start = min(schedule.first_window(self.run.options).start, self.batch.start)
-            unread = search.stage_newest(unread, start, end)
-        if due.within:
-            outside.spare_merged(stage, table, time_ranges.of_backfill(self.column, due.within, grid.zone))
-        return unread
-
-    def _count_unfiltered(self, stage: Stage, row_filter: RowFilter) -> int:
-        """How many rows a first load would put in the window, if its query is another."""
-        rendered = self.run.model.render(incremental=False, window=self.batch)
-        if rendered.sql == self.query.rendered.sql:
-            return 0
-        with stage.open(rendered) as reader:
-            return reader.copy(row_filter, [self.column], {}, Into.temporary(temporary("unfiltered")))
-
-    def _stored_later(self, stage: Stage, table: Table) -> KeyList | None:
-        """List the staged keys that are stored in a later window."""
-        session, query, name = self.run.session, self.query, self.column.name
-        end = typed(self.window.before or "", self.column)
-        if name in query.key or not session.value(f"select max({name}) >= {end} from {table.relation}"):
-            return None
-        staged = keys.listed(session, stage.rows, query.named(query.key))
-        return stage.list_keys("later", staged.rows_in(table.relation, stage.key, f"{DEST}.{name} >= {end}"))
 
 
 class AfterBatches(NoRows):

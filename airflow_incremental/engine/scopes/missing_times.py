@@ -15,8 +15,12 @@ def refuse(scope: Scope, column: Column) -> None:
     # A range with no end takes in the NULLs, and this one little else.
     rows = scope.query.reader.peek(RowFilter(ColumnRange(column, "9999-01-01")))
     if count := scope.run.session.value(f"select count(*) from {rows} as rows where {column.name} is null"):
-        name = column.name.label
-        raise IncrementalError(
-            f"{name} is NULL in {count:,} of the query's rows, so they belong to no batch.",
-            f"Give them a time with coalesce(), or leave them out with: where {name} is not null",
-        )
+        raise error(column, count)
+
+
+def error(column: Column, count: int) -> IncrementalError:
+    name = column.name.label
+    return IncrementalError(
+        f"{name} is NULL in {count:,} of the query's rows, so they belong to no batch.",
+        f"Give them a time with coalesce(), or leave them out with: where {name} is not null",
+    )

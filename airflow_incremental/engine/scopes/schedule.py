@@ -25,6 +25,7 @@ from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.options import Options
 from airflow_incremental.model.windows import MAX_WINDOWS, Grid, Window, in_zone, wall_clock
 from airflow_incremental.postgres.catalog import Column, Table
+from airflow_incremental.postgres.dependencies import Dependencies
 from airflow_incremental.postgres.names import match
 
 
@@ -39,6 +40,7 @@ class _Stored:
     :param read_at: when the last run began that finished all its windows.
     :param begun: the starts of older windows that hold only the part that a backfill asked for.
     :param upstream: what the last run that finished all its windows saw behind the query.
+    :param has_strays: some batch has brought rows that are dated outside it.
     """
 
     grid: str
@@ -49,6 +51,7 @@ class _Stored:
     read_at: str | None = None
     begun: Sequence[str] = ()
     upstream: dict[str, Any] | None = None
+    has_strays: bool = False
 
 
 @dataclass
@@ -64,6 +67,8 @@ class Schedule:
     :param left_out: says what part of that span the model has no windows for.
     :param fills_every_batch: the query has rows for any window, so ``highest`` says nothing of the source's clock.
     :param upstream: as stored before the run, and ``upstream_now`` as it is to be once all the windows are done.
+    :param has_strays: as stored before the run, until a batch finds one.
+    :param inputs: the tables behind the query.
     """
 
     windows: list[Window]
@@ -78,6 +83,8 @@ class Schedule:
     fills_every_batch: bool = False
     upstream: dict[str, Any] | None = None
     upstream_now: dict[str, Any] | None = None
+    has_strays: bool = False
+    inputs: Dependencies = field(default_factory=Dependencies)
 
     def __post_init__(self) -> None:
         self._undone, self._lock = dict.fromkeys(self.windows), Lock()
@@ -111,6 +118,7 @@ class Schedule:
             read_at.isoformat() if read_at else None,
             [each.isoformat() for each in begun],
             self._upstream_after(run.options, is_done=not first_undone),
+            self.has_strays,
         )
         return {"batches": asdict(stored)}, top
 
@@ -136,6 +144,13 @@ class Schedule:
         windows = sorted({*behind, *self.windows, *ahead}, key=lambda window: window.start)
         return replace(self, windows=windows, fills_every_batch=look.fills_every_batch(grid, self.now))
 
+    def loaded_until(self, window: Window) -> datetime:
+        """How far the run goes on from one of its windows without leaving one out."""
+        end = window.end
+        for each in self.windows:
+            end = each.end if each.start == end else end
+        return end
+
     @property
     def span(self) -> Span:
         """From where to where the run loads."""
@@ -157,6 +172,12 @@ def has_same_grid(run: Run) -> bool:
     return last is not None and last.grid == _grid_name(run.options)
 
 
+def has_strays(run: Run) -> bool:
+    """Whether a batch has stored rows that are dated outside it, and the model still has a key to merge them by."""
+    last = _stored(run)
+    return bool(last and last.has_strays and run.options.unique_key)
+
+
 def due(run: Run, decision: Decision, now: datetime) -> Schedule:
     options, grid, table = run.options, grid_of(run.options), decision.existing if decision.is_incremental else None
     begin, current = first_window(options).start, grid.window_at(now)
@@ -170,6 +191,7 @@ def due(run: Run, decision: Decision, now: datetime) -> Schedule:
         [], settled, None, highest, now, read_at, [*map(datetime.fromisoformat, last.begun if last else ())]
     )
     known.upstream = last.upstream if last else None
+    known.has_strays = bool(last and last.has_strays and options.unique_key)
     if (backfill := run.model.definition.backfill) and decision.mode == "backfill":
         return _backfill(run, known, column, backfill.moments(grid.zone))
     if begin >= current.end:
@@ -178,7 +200,9 @@ def due(run: Run, decision: Decision, now: datetime) -> Schedule:
     windows = grid.windows(max(begin, min(settled[1], open_from)), current.end)
     if begin < (known_from := min(settled[0], windows[0].start)):
         # Nothing is known of these windows. Only the empty ones are loaded: the source may no longer have the rest.
-        filled = {each for each in _filled(run, column, begin, known_from) if each.start not in known.begun}
+        # With strays, a window's rows do not show that its batch has run, and loading it deletes none.
+        stored = [] if known.has_strays else _filled(run, column, begin, known_from)
+        filled = {each for each in stored if each.start not in known.begun}
         windows[:0] = [each for each in grid.windows(begin, known_from) if each not in filled]
     return replace(known, windows=windows, reach=(begin, open_from))
 

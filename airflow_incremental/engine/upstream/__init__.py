@@ -99,6 +99,10 @@ class Upstream:
                 self._tally(table, history, is_loaded=decision.is_incremental)
 
     @property
+    def found(self) -> Dependencies:
+        return self._found
+
+    @property
     def state(self) -> dict[str, Any]:
         """What to store once all that ``affected`` names has been read."""
         positions = {

@@ -77,7 +77,7 @@ def _readable(run: Run, table: Table) -> Table:
 def _set_aside(scope: WholeQuery, table: Table) -> int:
     """Remove the query's rows that no run would load. Returns how many they are, with the flagged ones, which stay."""
     run, query, session, count = scope.run, scope.query, scope.run.session, 0
-    if span := scope.batched:
+    if (span := scope.batched) and not scope.has_strays:
         count += session.execute(f"delete from {SOURCE_ROWS} where {span.condition()} is not true")
     if scope.strategy.one_row_per_key and query.key:
         loaded = [column for name, column in query.columns.items() if name in table.columns]

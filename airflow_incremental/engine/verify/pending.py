@@ -11,6 +11,7 @@ from datetime import datetime, timezone
 from airflow_incremental.engine import scopes
 from airflow_incremental.engine.auto.method import Choice
 from airflow_incremental.engine.context import Run
+from airflow_incremental.engine.extract.stage import Stage
 from airflow_incremental.engine.history import reader, store
 from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.planning import mode
@@ -24,6 +25,7 @@ from airflow_incremental.engine.strategies.snapshot_columns import Versions
 from airflow_incremental.engine.table import time_ranges
 from airflow_incremental.engine.verify import last_run
 from airflow_incremental.engine.verify.edits import Edits
+from airflow_incremental.engine.verify.whole_query import WholeQuery
 from airflow_incremental.postgres.catalog import Column, Table
 from airflow_incremental.postgres.names import Name, Relation, commas, temporary
 
@@ -57,7 +59,7 @@ class NextRun:
     doubt: str | None = None
 
 
-def next_run(scope: Scope, table: Table, edits: Edits) -> NextRun:
+def next_run(scope: WholeQuery, table: Table, edits: Edits) -> NextRun:
     """:param scope: that of the whole query, whose reader is closed."""
     options, meta = scope.run.options, scope.query.meta
     if options.materialized == "view":
@@ -112,7 +114,7 @@ def _by_checkpoint(scope: Scope, table: Table, edits: Edits) -> NextRun:
     return NextRun(_is_above(run, table, table.columns[name], edits, seen, is_due), is_due, is_usual)
 
 
-def _by_windows(scope: Scope, table: Table, edits: Edits) -> NextRun:
+def _by_windows(scope: WholeQuery, table: Table, edits: Edits) -> NextRun:
     run, name = scope.run, scope.query.ordered_by
     assert name
     last = (store.last_progress(run.session, run.target) or {}).get("batches")
@@ -122,6 +124,10 @@ def _by_windows(scope: Scope, table: Table, edits: Edits) -> NextRun:
         windows = ordinary.later.windows if ordinary.later else None
     if windows is None:
         return NextRun(doubt="the next run rebuilds the table")
+    if scope.has_strays:
+        stage = Stage(run, scope.query, Into.temporary(temporary("next_rows")), scope.lock.clock, scope.zone)
+        scope.read_batches(stage, windows)
+        return NextRun(rows=stage.rows)
     spans: list[list[datetime]] = []
     for window in windows:
         if spans and spans[-1][1] == window.start:

@@ -6,8 +6,10 @@ from airflow_incremental.caching import cached_property
 from airflow_incremental.engine.compare.narrowing import Comparison, Narrowed, narrow
 from airflow_incremental.engine.context import Decision, Run, RunLock
 from airflow_incremental.engine.extract.stage import Stage
+from airflow_incremental.engine.scopes import schedule
 from airflow_incremental.engine.scopes.base import Scope
 from airflow_incremental.engine.scopes.batches import DueBatches
+from airflow_incremental.engine.scopes.strays import WholeBatches
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import DEST, ColumnRange, RowFilter, is_set, typed
 from airflow_incremental.engine.table import time_ranges
@@ -18,6 +20,7 @@ from airflow_incremental.postgres import planner
 from airflow_incremental.postgres.catalog import Table
 from airflow_incremental.postgres.names import Name, temporary
 from airflow_incremental.postgres.session import Row, Session
+from airflow_incremental.sql.batch_times import Dating
 
 # The query's rows that may differ, with all the columns that a run would write.
 SOURCE_ROWS = temporary("source_rows")
@@ -29,7 +32,11 @@ class WholeQuery(Scope):
     The query as a first load renders it, for a table that stays.
 
     :param ordinary: the decision that an ordinary run would come to.
+    :ivar has_strays: its batches give rows outside their windows. That is known once they are read.
     """
+
+    has_strays = False
+    _dating: Dating = "windowed"
 
     def __init__(self, run: Run, ordinary: Decision, lock: RunLock) -> None:
         if ordinary.existing is None:
@@ -43,7 +50,7 @@ class WholeQuery(Scope):
             self.zone, self.event_time = run.options.batch_timezone, run.options.event_time
             first_load = DueBatches(run, Decision("create", "", None), lock)
             assert first_load.later
-            self._windows = first_load.later.windows
+            self._windows, self._dating = first_load.later.windows, first_load.dating
             first_load.query.reader.close()
 
     @cached_property
@@ -57,6 +64,13 @@ class WholeQuery(Scope):
         into, is_live = Into.temporary(SOURCE_ROWS), query.is_live(DEST, table)
         if span:
             time_ranges.check_stored(span, table)
+        if span and self._dating != "windowed":
+            stage = Stage(run, query, into, self.lock.clock, self.zone)
+            self.has_strays = self.read_batches(stage, self._windows) or schedule.has_strays(run)
+            query.reader.close()
+            parts = Narrowed(Comparison(query.reader, table, ()), stage.size, stage.size)
+            # No run deletes a row of such a table, whatever its time.
+            return parts, "true" if self.has_strays else _is_old(span, _earliest(span, run.session, str(SOURCE_ROWS)))
         if span and any(self._render(window).sql != query.rendered.sql for window in self._windows[1:]):
             # Such a query may give other rows for one long window than for its parts.
             stage = Stage(run, query, into, self.lock.clock, self.zone)
@@ -76,6 +90,11 @@ class WholeQuery(Scope):
         query.reader.close()
         planner.begin_bulk_work(run.session)
         return parts, is_old
+
+    def read_batches(self, stage: Stage, windows: list[Window]) -> bool:
+        """Stage all that they give, and return whether there were strays."""
+        assert self.batched
+        return WholeBatches(stage, self.batched.column, self._dating, self._render).read(windows)
 
     def _render(self, window: Window | None = None) -> Rendered:
         return self.run.model.render(incremental=False, window=window or next(iter(self._windows), None))

@@ -29,6 +29,7 @@ from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import NodeRenderer
 from airflow_incremental.project.parsing.value_renderer import ValueRenderer
 from airflow_incremental.sql import lexer
+from airflow_incremental.sql.batch_times import BATCH_PREFIX
 
 
 class Cte(NamedTuple):
@@ -108,7 +109,7 @@ class Compiler(NodeRenderer):
         if not (render_context.window and (column := node.config.get("event_time"))):
             return table
         # A CTE, unlike a subquery, is right whether or not the model goes on to give it an alias.
-        name = str(Name(_cte_name("__batch__", node)))
+        name = str(Name(_cte_name(BATCH_PREFIX, node)))
         start, end = literal(str(render_context.window.start)), literal(str(render_context.window.end))
         self._batches[name] = f"select * from {table} where {column} >= {start} and {column} < {end}"
         return replace(table, _stand_in=name)

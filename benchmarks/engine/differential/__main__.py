@@ -34,7 +34,7 @@ def main(names: list[str]) -> int:
             for side in ("dbt", "ours")
         }
         dbt = play(dbt_in["dbt"], dbt_in["dbt"], cases)
-        ours = play(Ours(Path(folder, "ours"), server.database_url("ours")), dbt_in["ours"], cases)
+        ours = play(Ours(Path(folder, "ours"), server.database_url("ours"), cases), dbt_in["ours"], cases)
     print()
     failed = sum(not _report(case, dbt[case.name], ours[case.name]) for case in cases)
     different = sum(isinstance(case, Difference) for case in cases)

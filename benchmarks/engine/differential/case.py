@@ -61,6 +61,7 @@ class Case:
 
     :param upstream: a model named `${name}_upstream` that runs first.
     :param properties: the `columns` and `constraints` of its enforced contract.
+    :param in_project: we run it as part of a dbt project too, so that a batch filters its source on `at`.
     """
 
     name: str
@@ -69,6 +70,7 @@ class Case:
     probe: str = ROWS
     upstream: str | None = None
     properties: dict[str, object] | None = None
+    in_project: bool = False
 
     def fill(self, text: str) -> str:
         return Template(text).substitute(name=self.name, source=f'raw."{self.name}"', target=f'analytics."{self.name}"')

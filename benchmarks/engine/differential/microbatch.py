@@ -57,6 +57,35 @@ ORDINARY = [
     ),
 ]
 
+# The source is filtered on `at`, and these date their rows by something else.
+RAW = "{{ source('raw', '$name') }}"
+EARLIER = f"select id, at - (id % 3) * interval '1 year' as at, amount from {RAW}"
+LATER = f"select id, at + interval '400 days' as at, amount from {RAW}"
+ZONED = f"select id, at at time zone 'America/Los_Angeles' as at, amount from {RAW}"
+JOINED = f"""
+    select e.id, s.at, e.amount from ({SOURCE}) e
+    join (select id, at - interval '1 year' as at from $source) s using (id)"""
+ORDINARY += [
+    *(
+        Case(f"microbatch_dated_{name}", batched(query), [Step(events()), *LIFE], in_project=True)
+        for name, query in {"earlier": EARLIER, "later": LATER, "in_a_zone": ZONED, "by_a_join": JOINED}.items()
+    ),
+    Case("microbatch_dated_carried_on", batched(EARLIER), [Step(events(), by_dbt=True), *LIFE], in_project=True),
+    Case(
+        "microbatch_dated_backfill",
+        batched(EARLIER.replace("1 year", "1 day"), batch_size="day", begin="2024-01-01"),
+        BACKFILLS,
+        in_project=True,
+    ),
+    Case(
+        "microbatch_totals_in_project", batched(TOTALS, unique_key="at"), [Step(events()), *LIFE[:2]], in_project=True
+    ),
+]
+SPINE = f"""
+    select years.at, count(e.id) as events
+    from generate_series(timestamptz '{YEAR - 3}-01-01', '{YEAR}-01-01', '1 year') years(at)
+    left join ({SOURCE}) e on e.at = years.at group by 1"""
+
 ALL = "(0) (1) (2) (3)"
 DIVIDING = "select id, at, 1 / amount as share from {{ source('raw', '$name') }}"
 BREAK = "update $source set amount = 0 where id = 2;"
@@ -125,6 +154,27 @@ DIFFERENCES = [
         probe=IDS,
         dbt=Outcome(f"(-1) {ALL} (4)"),
         ours=Outcome(ALL),
+    ),
+    Difference(
+        "microbatch_spine",
+        batched(SPINE, unique_key="at"),
+        [Step(events())],
+        probe="select sum(events) from $target",
+        in_project=True,
+        dbt=Outcome("(1)"),
+        ours=Outcome("(4)"),
+    ),
+    Difference(
+        "microbatch_dated_older_batch",
+        batched(EARLIER),
+        [
+            Step(events() + insert(f"(1, '{YEAR - 3}-06-01', 7)")),
+            Step(backfill=(f"{YEAR - 3}-01-01", f"{YEAR - 2}-01-01")),
+        ],
+        probe="select amount from $target where id = 1",
+        in_project=True,
+        dbt=Outcome("(7)"),
+        ours=Outcome("(1)"),
     ),
     Difference(
         "microbatch_part_of_a_batch",

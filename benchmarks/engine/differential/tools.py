@@ -3,6 +3,8 @@
 import json
 import os
 from collections.abc import Iterable
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
 from pathlib import Path
 from typing import Protocol
 from uuid import uuid4
@@ -53,11 +55,14 @@ class Dbt:
 class Ours:
     label = "ours"
 
-    def __init__(self, folder: Path, url: str) -> None:
+    def __init__(self, folder: Path, url: str, cases: Iterable[Case]) -> None:
         self.url = url
         self._folder = folder
         self._contracts: dict[str, dict[str, object]] = {}
+        self._in_project = [case.name for case in cases if case.in_project]
         folder.mkdir()
+        sources = {"raw": self._in_project}
+        self._project = dbt_runner.Project(folder / "project", url, "analytics", sources, event_time="at")
         # Airflow reads these when it is first imported.
         os.environ["AIRFLOW_HOME"] = str(folder / "airflow")
         os.environ["AIRFLOW__LOGGING__LOGGING_LEVEL"] = "ERROR"
@@ -67,7 +72,10 @@ class Ours:
         return (isinstance(case, Difference) and case.our_model) or case.model
 
     def write_model(self, name: str, sql: str) -> None:
-        (self._folder / f"{name}.sql").write_text(sql)
+        if name in self._in_project:
+            self._project.write_model(name, sql)
+        else:
+            (self._folder / f"{name}.sql").write_text(sql)
 
     def describe(self, name: str, properties: dict[str, object]) -> None:
         self._contracts[name] = {"enforced": True, **properties}
@@ -77,6 +85,9 @@ class Ours:
 
         hook, errors = IncrementalHook(conn_id="differential"), dict.fromkeys(models)
         for name in models:
+            if name in self._in_project:
+                errors[name] = self._run_in_project(name, full_refresh, backfill)
+                continue
             try:
                 hook.materialize(
                     sql=self._folder / f"{name}.sql",
@@ -88,3 +99,17 @@ class Ours:
             except IncrementalError as error:
                 errors[name] = str(error)
         return errors
+
+    def _run_in_project(self, name: str, full_refresh: bool, backfill: tuple[str, str] | None) -> str | None:
+        from airflow.cli.cli_parser import get_parser
+
+        line = ["incremental", "run", "--project-dir", str(self._project.folder), "--select", name]
+        line += ["--conn-id", "differential", "--schema", "analytics", *["--full-refresh"] * full_refresh]
+        line += ["--backfill-start", backfill[0], "--backfill-end", backfill[1]] if backfill else []
+        arguments, printed = get_parser().parse_args(line), StringIO()
+        try:
+            with redirect_stdout(printed), redirect_stderr(printed):
+                arguments.func(arguments)
+        except SystemExit as stop:
+            return f"{stop.code} {printed.getvalue()}" if stop.code else None
+        return None
