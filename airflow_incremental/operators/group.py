@@ -33,6 +33,9 @@ _CONFIG_KEYS = {*OPTION_NAMES, "persist_docs", *settings.SEED_KEYS, *settings.PL
 # The project reads these two, and has put them into the table's name and the model's SQL.
 _MODEL_ARGUMENTS = {*OPTION_NAMES, "backfill"} - {"schema", "vars"}
 _TASK_ARGUMENTS = {"conn_id", *inspect.signature(BaseOperator.__init__).parameters} - {"self", "kwargs", "task_id"}
+_LAST = "all_succeeded"
+# The tasks that the group adds for each kind of hook. A model of the same name gives way.
+_OWN_IDS = {reports.START: "on-run-start", reports.END: "on-run-end", _LAST: "on-run-end"}
 _TEST_OPERATORS = {
     "test": ProjectTestOperator,
     "unit_test": ProjectUnitTestOperator,
@@ -125,7 +128,7 @@ class IncrementalTaskGroup(TaskGroup):
             end = ProjectHookOperator(task_id=reports.END, key="on-run-end", trigger_rule="all_done", **common)
             end.set_upstream(last)
             # As in dbt, the hooks run after a failure too. Were they the last task, their success would hide it.
-            EmptyOperator(task_id="all_succeeded", dag=self.dag, task_group=self).set_upstream([*leaves, end])
+            EmptyOperator(task_id=_LAST, dag=self.dag, task_group=self).set_upstream([*leaves, end])
 
 
 def _is_awaited(task: Any) -> bool:
@@ -134,7 +137,12 @@ def _is_awaited(task: Any) -> bool:
 
 
 def _task(step: Step, common: Mapping[str, Any], given: Mapping[str, Any]) -> BaseOperator:
-    arguments = {**common, "task_id": step.id, **{key: given[key] for key in given.keys() & _TASK_ARGUMENTS}}
+    is_taken = step.id in _OWN_IDS and common["project"].operations(_OWN_IDS[step.id]) != []
+    arguments = {
+        **common,
+        "task_id": step.id + "_" * is_taken,
+        **{key: given[key] for key in given.keys() & _TASK_ARGUMENTS},
+    }
     # A model's trigger rule is about its parents, so it goes to whichever of its tasks comes right after them.
     follows_own = any(each.subject is step.subject for each in step.after)
     if follows_own or (step.tests and step.tests[0].kind != "unit_test"):

@@ -199,3 +199,15 @@ def test_a_wrapper_cannot_give_a_verdict_of_its_own(cli):
         {% call statement('main') %}select 0{% endcall %}{% endmaterialization %}"""
     files = {**DBT, "macros/own.sql": own, "models/a.sql": model(), "tests/t.sql": "select where false"}
     assert "judges the test in a way of its own" in cli(files, "--tests").log
+
+
+def test_a_note_hides_a_secret_that_json_would_escape(build, db, monkeypatch):
+    monkeypatch.setenv("DBT_ENV_SECRET_WORD", 'swörd"fish')
+    start = "{% do graph.update({'word': ['is ' ~ env_var('DBT_ENV_SECRET_WORD')]}) if execute %}"
+    build({**project("{% do store('word', graph.word) %}", start), "models/a.sql": model()})
+    assert kept(db) == {"word": ["is ***"]}
+
+
+def test_a_model_may_be_named_like_a_hook_s_task(tmp_path):
+    dag = parse(tmp_path, {**project("select 1"), "models/on_run_end.sql": model()})
+    assert waits(dag)["on_run_end"] == ["on_run_end_"]

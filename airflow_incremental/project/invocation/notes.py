@@ -27,8 +27,9 @@ _READERS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def dump(notes: Mapping[str, Any]) -> str:
-    return json.dumps(notes, default=_plain) if notes else ""
+def dump(notes: Mapping[str, Any], redact: Callable[[str], str]) -> str:
+    """Secrets are hidden in each text by itself, since JSON escapes some of their characters."""
+    return json.dumps(_redacted(json.loads(json.dumps(notes, default=_plain)), redact)) if notes else ""
 
 
 def load(text: str) -> dict[str, Any]:
@@ -53,6 +54,15 @@ def _add(merged: dict[str, Any], base: Mapping[str, Any], own: Mapping[str, Any]
             present += value[len(before) if isinstance(before, list) else 0 :]
         elif key not in base or value != before:
             merged[key] = value
+
+
+def _redacted(value: Any, redact: Callable[[str], str]) -> Any:
+    if isinstance(value, list):
+        return [_redacted(each, redact) for each in value]
+    # A relation must stay usable where the password is also the database's name, as it often is in development.
+    if isinstance(value, dict) and _TAG not in value:
+        return {redact(key): _redacted(each, redact) for key, each in value.items()}
+    return redact(value) if isinstance(value, str) else value
 
 
 def _plain(value: Any) -> Any:

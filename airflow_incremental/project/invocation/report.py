@@ -94,7 +94,7 @@ class Report:
                 "times": [each.isoformat() for each in (start, rendering.ended if rendering else start, end)],
             }
             start = end
-        return {"format": FORMAT, "results": results, "notes": redact(notes.dump(self._notes or {}))}
+        return {"format": FORMAT, "results": results, "notes": notes.dump(self._notes or {}, redact)}
 
     def _own_notes(self) -> dict[str, Any]:
         if self._notes is None:
