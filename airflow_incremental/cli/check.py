@@ -28,7 +28,8 @@ def check(args: Namespace) -> None:
         group.project.check(Context.__annotations__)
         tasks = len(group.children)
     rows = [
-        asdict(each) | {"cause": secrets.hidden(each.cause)}
+        asdict(each)
+        | {"cause": secrets.hidden(each.cause), "affects": [name for name in each.affects if name != loading.GROUP_ID]}
         for each in sorted(found.values(), key=lambda each: each.severity)
     ]
     if rows or args.output in ("json", "yaml"):

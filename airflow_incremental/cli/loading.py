@@ -19,6 +19,9 @@ from airflow_incremental.model.model import Definition
 from airflow_incremental.operators.group import IncrementalTaskGroup
 from airflow_incremental.operators.incremental import models_of
 
+# It starts the message of an error about the whole folder.
+GROUP_ID = "--project-dir"
+
 
 def task_models(args: Namespace) -> list[tuple[str, Definition]]:
     """Each model with its ``conn_id``. A mapped task has several, and so has a schema's copy."""
@@ -66,7 +69,7 @@ def folder_group(args: Namespace, *, source_freshness: bool) -> IncrementalTaskG
     # Under the id of a real DAG, it would pass for the owner of that one's tables.
     with DAG("airflow-incremental.project-dir", auto_register=False):
         return IncrementalTaskGroup(
-            "--project-dir",
+            GROUP_ID,
             prefix_group_id=False,
             project_dir=Path(args.project_dir).absolute(),
             conn_id=args.conn_id,

@@ -1,3 +1,4 @@
+# ruff: noqa: E501
 """`airflow incremental check`, with a connection that does not exist."""
 
 import json
@@ -99,3 +100,37 @@ def test_the_docs_show_what_it_prints(check):
     }
     done = check(files, "")
     assert f"{done.out}{done.code}".strip() == code_blocks("docs/from-dbt.md", "text")[0].strip()
+
+
+def test_what_would_fail_only_in_a_task_is_listed(check):
+    files = {
+        **DBT,
+        "macros/m.sql": """{% macro m() %}{{ kit.star() }}{% endmacro %}
+            {% test mine(model) %}{{ nope() }}{% endtest %}""",
+        "models/a.sql": "select 1",
+        "models/b.sql": "select * from {{ ref('a') }}",
+        "models/c.sql": "select {{ m() }}",
+        "models/d.sql": "select 1 {% if execute %} from {{ ref('a') }} {% endif %}",
+        f"models/{'x' * 64}.sql": "select 1",
+        "models/t.yml": """
+            models: [{name: a, tests: [mine, unique: {column_name: id, store_failures: true, schema: null, alias: b}]}]
+            unit_tests: [{name: u, model: b, given: [], expect: {rows: []}}]
+            sources:
+            - {name: s, tables: [name: t], loaded_at_query: "{{ gone() }}", freshness: {warn_after: {count: 1, period: day}}}""",
+    }
+    found = [f"{each['severity']} {each['cause']}" for each in json.loads(check(files).out)]
+    errors = ["kit at line 1", "'nope' is", "63 bytes", "would replace public.b", "not give this input", "gone at"]
+    assert [sum(part in each and each.startswith("error") for each in found) for part in errors] == [1] * 6, found
+    assert [each[:16] for each in found[6:]] == ["warning ref('a')"]
+
+
+def test_what_only_a_run_defines_is_no_obstacle(check):
+    files = {
+        "dbt_project.yml": """
+            name: shop
+            on-run-start: "{% if execute %}{{ database_schemas[0] }}{% endif %} {{ schemas }}"
+            on-run-end: "{% for each in results %}{% endfor %}" """,
+        "macros/m.sql": "{% macro m() %}{% if execute %}{% set n = 1 %}{% endif %}{{ n }}{% endmacro %}",
+        "models/a.sql": "select {{ m() }}, {{ graph.nodes }}, {{ selected_resources }}, {{ macros.ds_add(ds, 1) }}",
+    }
+    assert json.loads(check(files).out) == []

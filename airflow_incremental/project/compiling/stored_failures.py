@@ -17,13 +17,14 @@ _AUDIT_SCHEMA = "dbt_test__audit"
 def place_of(project: ProjectContext, test: Node) -> tuple[str, str]:
     """The schema and the table for a test's rows. They are replaced on each run, so they must be nothing else's."""
     place = named(project, test)
+    if node := project.tables.get(place.folded_name):
+        raise IncrementalError(
+            f"its failures would replace {node.target}, which {node.file.label} defines.",
+            f"Give the test at {test.place_of('store_failures')} another alias or schema.",
+        )
+    asked = _asked(test)
     for node in project.graph.declared:
-        if node.table and node.folded_name == place.folded_name:
-            raise IncrementalError(
-                f"its failures would replace {node.target}, which {node.file.label} defines.",
-                f"Give the test at {test.place_of('store_failures')} another alias or schema.",
-            )
-        is_rival = node.kind == "test" and node is not test and node.is_enabled and _asked(node) == _asked(test)
+        is_rival = node.kind == "test" and _asked(node) == asked and node is not test and node.is_enabled
         if is_rival and settings.stored_as(node):
             raise IncrementalError(
                 f"it and a test at {node.file.place_of(*node.yaml_path)} would both store failures in {place.target}.",

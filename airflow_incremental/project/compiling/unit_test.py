@@ -30,6 +30,10 @@ _OVERRIDES = ("macros", "vars", "env_vars")
 _NO_THIS = str(Name("this, which the unit test does not give"))
 
 
+class _NotGiven(IncrementalError):
+    """The model reads a table for which the test has no fixture."""
+
+
 class UnitTest:
     """
     A unit test, read and checked. That needs no database.
@@ -65,7 +69,7 @@ class UnitTest:
 
         def given(table: TableReference) -> TableReference:
             if table not in self.given:
-                raise IncrementalError(
+                raise _NotGiven(
                     f"the unit test at {self._test.file.place_of(*self._test.yaml_path)} does not give this input.",
                     "List it under given, if need be with rows: [].",
                 )
@@ -75,6 +79,14 @@ class UnitTest:
         compiler = self._compiler(given, f"(select max({column}) from {this})" if column and this else None)
         compiler.context["this"] = this or replace(self.this, _stand_in=_NO_THIS)
         return compiler.render(self._model.template)
+
+    def check_inputs(self) -> None:
+        """Fail if one is missing. Any other error may come of there being no database."""
+        try:
+            self.query(lambda table: table, self.this)
+        except IncrementalError as error:
+            if isinstance(error, _NotGiven):
+                raise
 
     def first_load(self, stand_in: StandIn) -> Rendered:
         """The SQL that would create the model's table. It may have inputs that the test has no need to give."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jinja2 import Undefined, nodes
@@ -29,15 +30,37 @@ class UnknownName(NamedTuple):
 
 def find(template: Template, context: Context, packages: Collection[str], given: Collection[str]) -> list[UnknownName]:
     """:param given: the names that only a run adds to the context."""
-    tree = template.environment.parse(template.source)
-    own = {node.name for node in tree.find_all(nodes.Name) if node.ctx != "load"}
-    own |= {node.name for node in tree.find_all(nodes.Macro)} | _IMPLICIT | set(given)
+    tree = _tree(template)
+    own = assigned(template) | _IMPLICIT | set(given)
     found = []
     for used, asked_about, is_certain in () if template.borrows else _uses(tree, frozenset(), is_certain=True):
         name = _unknown(used, context, packages, own | asked_about)
         if name and asked_about.isdisjoint(_ABOUT_DATABASE):
             found.append(UnknownName(name, used.lineno, is_certain))
     return found
+
+
+def assigned(template: Template) -> set[str]:
+    """Its variables, macros and their arguments."""
+    tree = _tree(template)
+    variables = {node.name for node in tree.find_all(nodes.Name) if node.ctx != "load"}
+    return variables | {node.name for node in tree.find_all(nodes.Macro)}
+
+
+def refs_under_execute(template: Template) -> Iterator[tuple[str, int]]:
+    """The name and the line of each plain ``ref()`` in a branch that asks whether there is a database."""
+    for branch in _tree(template).find_all(nodes.If):
+        if isinstance(branch.test, nodes.Name) and branch.test.name == "execute":
+            for call in branch.find_all(nodes.Call):
+                match call:
+                    case nodes.Call(node=nodes.Name(name="ref"), args=[nodes.Const(value=str(name))], kwargs=[]):
+                        yield name, call.lineno
+
+
+@lru_cache(maxsize=1000)
+def _tree(template: Template) -> nodes.Template:
+    """A macro is looked at for each node that may call it."""
+    return template.environment.parse(template.source)
 
 
 def _uses(node: nodes.Node, asked_about: frozenset[str], *, is_certain: bool) -> Iterator[tuple[Any, Any, bool]]:

@@ -44,6 +44,11 @@ class ProjectContext:
     production: dict[tuple[str, ...], Node] = field(default_factory=dict)
 
     @cached_property
+    def tables(self) -> dict[tuple[str, ...], Node]:
+        """The nodes by their schema and their table, which they have only once the project is parsed."""
+        return {node.folded_name: node for node in self.graph.declared if node.table}
+
+    @cached_property
     def own_keys(self) -> set[str]:
         """The config keys that a model, a hook or a macro reads."""
         macros = (macro.source for macros in self.library.packages.values() for macro in macros.values())
