@@ -65,7 +65,9 @@ def folder_group(args: Namespace, *, source_freshness: bool) -> IncrementalTaskG
         raise IncrementalError("--project-dir needs --schema.", "Name the schema for the models.")
     if args.defer_target and not args.defer_to:
         raise IncrementalError("--defer-target needs --defer-to.", "Name production's schema.")
-    production = {key: value for key, value in (("schema", args.defer_to), ("name", args.defer_target)) if value}
+    production = {
+        key: value for key, value in (("schema", args.defer_to), ("name", args.defer_target)) if value is not None
+    }
     # Under the id of a real DAG, it would pass for the owner of that one's tables.
     with DAG("airflow-incremental.project-dir", auto_register=False):
         return IncrementalTaskGroup(

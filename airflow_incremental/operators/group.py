@@ -113,7 +113,14 @@ class IncrementalTaskGroup(TaskGroup):
         for step in (step for step in steps if step.tests or not step.subject.problem):
             given = {key: value for name in project.overriding(step.subject) for key, value in overrides[name].items()}
             with obstacles.stepping_over(step.id), secrets.hidden_in_errors():
-                tasks[step] = _task(step, common, {"auto": auto, **given})
+                try:
+                    tasks[step] = _task(step, common, {"auto": auto, **given})
+                except (TypeError, ValueError) as error:
+                    if given.keys().isdisjoint(_TASK_ARGUMENTS):
+                        raise
+                    raise IncrementalError(
+                        f"Airflow refuses its arguments: {error}", "Correct overrides.", model=step.id
+                    ) from None
                 tasks[step].set_upstream([tasks[each] for each in step.after if each in tasks])
         self._add_hooks(project, steps, common)
         params.declare(self.dag)
@@ -167,11 +174,15 @@ def _config_in(given: Mapping[str, Any]) -> dict[str, Any]:
 
 def _checked(overrides: object) -> Mapping[str, Mapping[str, Any]]:
     known = _CONFIG_KEYS | _MODEL_ARGUMENTS | _TASK_ARGUMENTS | {"auto"}
-    checked = _mapping("overrides", overrides)
+    checked = {
+        str(name): _mapping(f"overrides[{name!r}]", given) for name, given in _mapping("overrides", overrides).items()
+    }
     for name, given in checked.items():
-        for key, value in _mapping(f"overrides[{name!r}]", given).items():
+        for key, value in given.items():
             if key not in known and not is_inert(key, value):
-                raise IncrementalError(f"overrides[{name!r}] has the unknown key {key!r}.", did_you_mean(key, known))
+                raise IncrementalError(
+                    f"overrides[{name!r}] has the unknown key {key!r}.", did_you_mean(str(key), known)
+                )
     return checked
 
 

@@ -101,7 +101,11 @@ def reporting(task: Any, context: Any) -> Iterator[tuple[Any, Report]]:
     try:
         yield {**context, REPORT: report}, report
     except Exception as error:
-        message = error.message(with_sample=False) if isinstance(error, IncrementalError) else repr(error)
+        message = (
+            error.message(with_sample=False)
+            if isinstance(error, IncrementalError)
+            else f"{type(error).__name__}: {error}"
+        )
         report.error = shortened(secrets.hidden(message))
         raise
     finally:

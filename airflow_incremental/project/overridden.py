@@ -43,6 +43,7 @@ _CALLED_FOR = {
     "function": f"""{_CREATE} scalar_function_sql scalar_function_create_replace_signature_sql scalar_function_body_sql
         formatted_scalar_function_args_sql scalar_function_volatility_sql function_execute_build_sql""",
     "test": "get_test_sql should_store_failures",
+    "source": "collect_freshness collect_freshness_custom_sql",
     "unit": "get_unit_test_sql",
     "indexes": "create_indexes get_create_index_sql",
     "grants": "apply_grants get_grant_sql get_revoke_sql get_dcl_statement_list call_dcl_statements",
@@ -107,6 +108,8 @@ def _uses(node: Node) -> list[str]:
         strategy = str(lowered(config.get("incremental_strategy")) or "default")
         uses.append(strategy)
         uses += ["delete+insert" if config.get("unique_key") else "append"] * (strategy == "default")
+    elif materialized == "source":
+        return uses
     return uses + [key for key in _CONFIG_KEYS if not node.is_ephemeral and _is_set(key, config.get(key))]
 
 

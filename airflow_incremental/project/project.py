@@ -139,6 +139,9 @@ class Project:
                 self._refuse(node)
         sources = self._graph.declared if with_freshness else ()
         limited = [node for node in sources if node in selected and source_freshness.is_asked_for(node)]
+        for node in limited:
+            with obstacles.stepping_over(node.name), about(node.name):
+                self._overridden.refuse(node)
         self._running = [node for node in self.nodes if node in needed or node.kind == "operation"] + limited
         return steps.arrange(self.nodes, selected, limited)
 

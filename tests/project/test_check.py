@@ -134,3 +134,38 @@ def test_what_only_a_run_defines_is_no_obstacle(check):
         "models/a.sql": "select {{ m() }}, {{ graph.nodes }}, {{ selected_resources }}, {{ macros.ds_add(ds, 1) }}",
     }
     assert json.loads(check(files).out) == []
+
+
+@pytest.mark.parametrize(
+    ("files", "line", "expected"),
+    [
+        ({}, "--overrides '{a: {retries: x}}'", "'retries' type must be int"),
+        ({}, "--overrides '{a: null, 1: {}}'", "overrides names '1', which matches nothing"),
+        ({}, "--defer-to ''", "schema cannot be ''"),
+        (
+            {f"tests/{'t' * 63}{n}.sql": "{{ config(store_failures=true) }} select 1" for n in (1, 2)},
+            "",
+            "would both store failures",
+        ),
+        (
+            {
+                "macros/m.sql": "{% macro collect_freshness() %}{% endmacro %}",
+                "models/s.yml": "sources: [{name: s, tables: [name: t], loaded_at_field: at, freshness: {warn_after: {count: 1, period: day}}}]",
+            },
+            "",
+            "own collect_freshness is not supported",
+        ),
+        (
+            {
+                "dbt_project.yml": "name: shop\nflags: {warn_error: true}",
+                "selectors.yml": "selectors: [{name: s, definition: {union: [a, gone]}}]",
+            },
+            "--selector s",
+            "makes NoNodesForSelectionCriteria an error",
+        ),
+    ],
+)
+def test_a_mistake_is_neither_passed_over_nor_a_traceback(check, files, line, expected):
+    done = check({**DBT, "models/a.sql": "select 1", **files}, line)
+    assert done.code
+    assert expected in done.out

@@ -123,3 +123,10 @@ def test_no_trigger_or_foreign_key_is_put_on_production(db, build):
     build(files, "--schema dev --select a b --defer-to dw --auto")
     assert db.rows("select * from dev.a, dev.b") == [("a", "a")]
     assert db.value("select count(*) from pg_trigger where tgrelid = 'dw.kinds'::regclass") == 0
+
+
+def test_production_names_the_dev_view_that_is_in_its_way(cli, build):
+    build({**FILES, "models/v.sql": "select at from {{ ref('base') }}"})
+    build(line="--schema dev --select v --defer-to dw")
+    done = cli({"models/base.sql": FILES["models/base.sql"].replace("*", "id, kind")}, "--select base")
+    assert "the view dev.v reads it" in done.log

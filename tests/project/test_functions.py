@@ -72,3 +72,8 @@ def test_no_model_calls_a_function_as_it_was_before_its_arguments_changed(db, cl
     db.execute("drop view board")
     build()
     assert db.rows("table dw.plus") == [("new",)]
+
+
+def test_a_unit_test_calls_the_real_function(build):
+    test = "unit_tests: [{name: u, model: plus, given: [], expect: {rows: [sum: '3$$\\%']}}]"
+    assert "plus" in build({**SHOP, "models/t.yml": test}, "--tests")

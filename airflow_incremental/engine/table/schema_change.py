@@ -81,10 +81,13 @@ def plan(run: Run, table: Table, query: Query, changes: list[SchemaChange]) -> A
     return Alteration(table, changes, added, dropped, is_settled=False)
 
 
-def refuse_if_read(session: Session, alteration: Alteration, leaving: list[views.View]) -> None:
+def refuse_if_read(run: Run, alteration: Alteration, leaving: list[views.View]) -> None:
     """Raise if a view reads a column that is to be dropped, unless that view is ``leaving`` anyway."""
     for column in alteration.dropped:
-        if users := [view for view in views.dependents(session, alteration.table, [column]) if view not in leaving]:
+        if users := [view for view in views.dependents(run.session, alteration.table, [column]) if view not in leaving]:
+            # The project's own views would give way, were it not for the others.
+            own = run.model.views_below()
+            users.sort(key=lambda view: view.relation in own)
             raise IncrementalError(
                 f"column {column.name.label} is gone from the query, but the {users[0].keyword} "
                 f"{users[0].relation.label} reads it.",

@@ -38,7 +38,7 @@ def plan(scope: Scope, table: Table, leaving: list[View], obstacle: str) -> Plan
             if name in incoming and _needs_retyping(column, incoming[name])
         ],
     )
-    schema_change.refuse_if_read(run.session, alteration, leaving)
+    schema_change.refuse_if_read(run, alteration, leaving)
     write, check = _ReplaceRows(scope.strategy, alteration, obstacle), CheckTable(table.relation, run.options.checks)
     planned = incremental.with_upkeep(scope, alteration, [write], check)
     return replace(planned, note=f"Refilling the table in place, to keep {obstacle}")

@@ -32,7 +32,7 @@ def plan(scope: Scope, table: Table, leaving: list[View]) -> Plan:
     """Plan to apply the scope's rows by the model's strategy. The ``leaving`` views are dropped first."""
     run = scope.run
     alteration = schema_change.plan(run, table, scope.query, scope.schema_changes)
-    schema_change.refuse_if_read(run.session, alteration, leaving)
+    schema_change.refuse_if_read(run, alteration, leaving)
     if scope.window:
         time_ranges.check_stored(scope.window, table)
     if scope.window or run.options.on_hard_delete != "ignore" or (scope.span and scope.query.flag):

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.postgres.names import MAX_NAME_BYTES
 from airflow_incremental.project import settings
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import ProjectContext
@@ -40,7 +41,7 @@ def views_among(project: ProjectContext, nodes: Iterable[Node]) -> list[tuple[st
 
 def _asked(test: Node) -> tuple[object, object]:
     """The schema and the table before any macro has named them, which would take too long for every test."""
-    return test.config.get("schema", _AUDIT_SCHEMA), test.config.get("alias") or test.name
+    return test.config.get("schema", _AUDIT_SCHEMA), str(test.config.get("alias") or test.name)[:MAX_NAME_BYTES]
 
 
 def named(project: ProjectContext, test: Node) -> Node:

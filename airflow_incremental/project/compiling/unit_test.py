@@ -17,6 +17,7 @@ from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, S
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.postgres.names import Name
 from airflow_incremental.project.compiling.compiler import Compiler
+from airflow_incremental.project.graph import FUNCTION_MARK
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import ProjectContext
 from airflow_incremental.project.reading.fixtures import Fixture
@@ -141,6 +142,8 @@ class _Compiler(Compiler):
 
     def _resolve(self, names: Sequence[str], *, is_source: bool) -> Any:
         table = super()._resolve(names, is_source=is_source)
+        if names[-1].endswith(FUNCTION_MARK):
+            return table
         with prefaced(f"{'source' if is_source else 'ref'}({', '.join(map(repr, names))})"):
             return self._stand_in(table)
 

@@ -126,7 +126,7 @@ class Selection:
                 is_near = criterion.method == "fqn" and hint.startswith("Did")
                 raise IncrementalError(cause, hint if is_near else "Correct it.")
             # dbt accepts the file, which may well outlive a model that it names.
-            self._graph.root.flags.mention(cause)
+            self._graph.root.flags.warn("NoNodesForSelectionCriteria", cause)
         return {node for node in matches if node.is_enabled}
 
     def _with_relatives(self, start: set[Node], criterion: Criterion) -> set[Node]:
