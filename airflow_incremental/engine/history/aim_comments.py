@@ -28,4 +28,8 @@ def check(name: Relation, comment: str | None, aim: Name) -> None:
 
 def noted(comment: str | None, aim: Name) -> str:
     """The comment with this aim in place of any other."""
-    return f"{_LINE.sub('', comment or '').strip()}\n{_OPENING}{aim.label}".strip()
+    return f"{without_note(comment)}\n{_OPENING}{aim.label}".strip()
+
+
+def without_note(comment: str | None) -> str:
+    return _LINE.sub("", comment or "").strip()
