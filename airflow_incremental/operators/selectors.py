@@ -71,7 +71,8 @@ def _term(text: str, models: Mapping[str, Any], field: str) -> set[str]:
     spellings = [name, f"source:{name}"]
     if own := in_projects.get(name):
         # Two groups may build one project for two tenants, and a task id means only its own.
-        projects = {project for project in projects if project.identity == own.project.identity}
+        place = own.conn_id, own.project.identity
+        projects = {task.project for task in in_projects.values() if (task.conn_id, task.project.identity) == place}
         spellings = [".".join(own.node.fqn)]
     elif name in models:
         projects = set()

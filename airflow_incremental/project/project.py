@@ -172,9 +172,9 @@ class Project:
         return self._layers.overriding(node.name)
 
     def matching(self, selector: str) -> set[Node]:
-        """The nodes that one selector picks. There are none if it is meant for something else."""
+        """The nodes that one selector of a DAG param picks. There are none if it is meant for something else."""
         try:
-            return self._select(selector, None, None)
+            return Selection(self._context).named(selector) or self._select(selector, None, None)
         except IncrementalError:
             return set()
 

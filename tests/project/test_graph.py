@@ -132,10 +132,24 @@ def test_a_param_that_would_rebuild_nothing_is_refused_under_the_form_s_label(tm
         params.asks_to_rebuild(context, "a", models_of(dag))
 
 
-def test_a_task_id_in_a_param_means_only_its_own_tenant(tmp_path):
+@pytest.mark.parametrize(
+    ("entry", "expected"),
+    [("shop.orders", {"orders"}), ("orders", {"orders"}), ("orders+", {"orders", "totals"}), ("orders.*", {"lines"})],
+)
+def test_a_model_s_name_in_a_param_does_not_mean_the_folder_of_that_name(tmp_path, entry, expected):
+    files = {"models/orders.sql": model(), "models/orders/lines.sql": model(), "models/totals.sql": model("orders")}
+    dag = parse(tmp_path, {**DBT, **files}, prefix_group_id=True)
+    context = {"dag": dag, "params": {"full_refresh_models": entry}, "dag_run": SimpleNamespace(conf={})}
+    models = models_of(dag)
+    assert {name.removeprefix("shop.") for name in models if params.asks_to_rebuild(context, name, models)} == expected
+
+
+@pytest.mark.parametrize("apart_by", ["schema", "conn_id"])
+def test_a_task_id_in_a_param_means_only_its_own_tenant(tmp_path, apart_by):
     with DAG("shop") as dag:
         for tenant in ("north", "south"):
-            IncrementalTaskGroup(tenant, project_dir=write(tmp_path, CHAIN), schema=tenant)
+            place = {"schema": "shop", "target": {"name": "prod"}, apart_by: tenant}
+            IncrementalTaskGroup(tenant, project_dir=write(tmp_path, CHAIN), **place)
     context = {"dag": dag, "params": {"full_refresh_models": ["north.d+"]}, "dag_run": SimpleNamespace(conf={})}
     models = models_of(dag)
     assert {name for name in models if params.asks_to_rebuild(context, name, models)} == {"north.d", "north.e"}

@@ -45,14 +45,14 @@ def from_argument(argument: str, selectors: str | Sequence[str]) -> Combination:
     texts = listed(selectors)
     if not isinstance(texts, list | tuple) or not all(isinstance(text, str) for text in texts):
         raise IncrementalError(f"{argument} cannot be {selectors!r}.", "Give text, such as 'orders+', or a list of it.")
-    words = [[_from_term(argument, term) for term in word.split(",")] for word in " ".join(texts).split()]
+    words = [[from_term(argument, term) for term in word.split(",")] for word in " ".join(texts).split()]
     return Combination("union", [Combination("intersection", terms, True) for terms in words], True)
 
 
 def from_definition(origin: str, definition: Any) -> Criterion | Combination:
     match definition:
         case str():
-            return _from_term(origin, definition)
+            return from_term(origin, definition)
         case {"union": list(parts)} if len(definition) == 1:
             return _from_list(origin, "union", parts)
         case {"intersection": list(parts)} if len(definition) == 1:
@@ -67,7 +67,7 @@ def from_definition(origin: str, definition: Any) -> Criterion | Combination:
     )
 
 
-def _from_term(origin: str, text: str) -> Criterion:
+def from_term(origin: str, text: str) -> Criterion:
     term = _TERM.fullmatch(composed(text))
     if term is None:
         raise IncrementalError(f"{origin} cannot read {text!r}.", "Write, for example, +orders, orders+2 or tag:daily.")

@@ -50,6 +50,17 @@ class Selection:
         left_out = self._pick("exclude", criteria.from_argument("exclude", exclude or ())).nodes
         return (chosen - left_out).intersection(node for node in self._graph.declared if not node.is_empty)
 
+    def named(self, term: str) -> set[Node]:
+        """The model that a term names, with the relatives that it asks for. dbt would add a folder of that name."""
+        criterion = criteria.from_term("select", term)
+        start = {
+            node
+            for node in self._graph.declared
+            if node.is_enabled and (node.is_built or node.is_ephemeral)
+            if criterion.method == "fqn" and criterion.value in (node.name, ".".join(node.fqn))
+        }
+        return self._with_relatives(start, criterion)
+
     @cached_property
     def _selectors(self) -> dict[str, dict[str, Any]]:
         entries = documents.entries(self._file.document, "selectors", self._file.label) if self._file else []
