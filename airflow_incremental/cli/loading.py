@@ -23,12 +23,8 @@ from airflow_incremental.operators.incremental import models_of
 GROUP_ID = "--project-dir"
 
 
-def task_models(args: Namespace) -> list[tuple[str, Definition]]:
-    """Each model with its ``conn_id``. A mapped task has several, and so has a schema's copy."""
-    return models_in(task_instances(args))
-
-
 def models_in(instances: list[tuple[Any, Any]]) -> list[tuple[str, Definition]]:
+    """Each model with its ``conn_id``. A mapped task has several, and so has a schema's copy."""
     found = []
     for task, context in instances:
         with _rendering(task):

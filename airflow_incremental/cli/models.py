@@ -61,7 +61,7 @@ def compile(args: Namespace) -> None:
             _Terminal().warning("%s", compiled.failure)
         return compiled.to_json()
 
-    console.show(_each(args, work), args.output, as_text=formatting.compiled)
+    console.show(_each(args, work, only_compile=True), args.output, as_text=formatting.compiled)
 
 
 @suppress_logs_and_warning
@@ -157,13 +157,17 @@ def _run_folder(args: Namespace) -> tuple[list[Row], dict[str, str]]:
 
 
 @console.quietly_as_a_server()
-def _each(args: Namespace, work: Callable[[str, Definition], Row]) -> list[Row]:
+def _each(args: Namespace, work: Callable[[str, Definition], Row], *, only_compile: bool = False) -> list[Row]:
     _check(args)
     if args.project_dir:
         tasks, dag_run = loading.folder_tasks(args)
-        found = [loading.define(task, dag_run) for task in tasks if isinstance(task, ProjectModelOperator)]
+        instances = [loading.rendered(task, dag_run) for task in tasks if isinstance(task, ProjectModelOperator)]
     else:
-        found = loading.task_models(args)
+        instances = loading.task_instances(args)
+    for task, _ in instances:
+        if only_compile and isinstance(task, ProjectModelOperator):
+            task.project.only_compile()
+    found = loading.models_in(instances)
     return [_work_on(conn_id, definition, args, work) for conn_id, definition in found]
 
 

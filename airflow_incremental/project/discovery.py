@@ -11,7 +11,7 @@ from jinja2 import Environment
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.rendering import versioned_name
-from airflow_incremental.model.options.values import hook_items
+from airflow_incremental.model.options.values import hook_items, listed
 from airflow_incremental.model.seeds.file import SEED_QUERY
 from airflow_incremental.project.listed_tests import ListedTests
 from airflow_incremental.project.node import Kind, Node
@@ -33,6 +33,8 @@ _DESCRIBED: dict[str, Kind] = {
     "functions": "function",
 }
 _TABLES: tuple[Kind, ...] = ("model", "snapshot", "seed")
+# A test's config keys that have a default, which dbt puts back before it applies a second entry's config.
+_RESET_KEYS = ("enabled", "severity", "warn_if", "error_if", "fail_calc", "meta", "schema")
 
 
 class Discovery:
@@ -155,7 +157,9 @@ class Discovery:
         self, entry: Mapping[str, Any], nodes: list[Node], package: Package, file: File, version: Version | None = None
     ) -> Iterator[Node]:
         for node in nodes:
-            if node.described_in:
+            if node.described_in and node.kind == "test":
+                entry = _redescribed(node, entry, file)
+            elif node.described_in:
                 place = file.place_of(str(entry["name"]))
                 raise IncrementalError(
                     f"{node.name} is described twice, in {node.described_in.label} and at {place}.",
@@ -186,3 +190,13 @@ class Discovery:
 
     def _tests(self, owner: Node, described: Mapping[str, Any], package: Package, file: File) -> Iterable[Node]:
         return self._listed.data_tests(owner, described, package, file) if self._with_tests else ()
+
+
+def _redescribed(test: Node, entry: Mapping[str, Any], file: File) -> dict[str, Any]:
+    """dbt lets a singular test have several entries, though nothing else."""
+    assert test.described_in
+    config = documents.section(test.properties, "config", test.described_in.label)
+    if later := documents.section(entry, "config", file.label):
+        tags = [tag for each in (config, later) for tag in listed(each.get("tags") or [])]
+        config = {key: value for key, value in config.items() if key not in _RESET_KEYS} | later | {"tags": tags}
+    return {**entry, "config": config}

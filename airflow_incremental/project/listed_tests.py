@@ -71,16 +71,17 @@ class ListedTests:
                 f"a test under {file.place_of(*yaml_path)} cannot be {entry!r}.",
                 "List tests as '- unique', or as '- accepted_values:' with its arguments indented below.",
             )
-        config = {key: given[key] for key in given.keys() & _TEST_SETTINGS}
-        config |= documents.section(given, "config", file.label)
-        arguments = {key: given[key] for key in given.keys() - _TEST_SETTINGS - {"config", "name", "description"}}
-        if self._flags.is_on("require_generic_test_arguments_property"):
-            arguments |= documents.section(arguments, "arguments", file.label)
-            arguments.pop("arguments", None)
+        # The order is dbt's: the column wins over a column_name beside `arguments`, which may hold config too.
         if column:
             by_source = owner.properties["quoting"].get("column") if owner.kind == "source" else None
             is_quoted = by_source if column.get("quote") is None else column["quote"]
-            arguments.setdefault("column_name", f'"{column["name"]}"' if is_quoted else column["name"])
+            given = {**given, "column_name": f'"{column["name"]}"' if is_quoted else column["name"]}
+        if self._flags.is_on("require_generic_test_arguments_property"):
+            given = given | documents.section(given, "arguments", file.label)
+            given.pop("arguments", None)
+        config = {key: given[key] for key in given.keys() & _TEST_SETTINGS}
+        config |= documents.section(given, "config", file.label)
+        arguments = {key: given[key] for key in given.keys() - _TEST_SETTINGS - {"config", "name", "description"}}
         stem, words = _test_name(macro, owner, arguments)
         name = str(given.get("name") or f"{stem}_{words}")
         if len(name) > MAX_NAME_BYTES and not given.get("name"):

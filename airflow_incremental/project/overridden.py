@@ -9,9 +9,10 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from airflow_incremental.errors import IncrementalError
+from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.options.values import lowered
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.reading.files import File
@@ -53,38 +54,53 @@ _CALLED_FOR = {
     "post_hook": _HOOKS,
 }
 _CONFIG_KEYS = ("indexes", "grants", "persist_docs", "contract", "pre_hook", "post_hook")
+_WRAPPABLE = ("view", "table", "incremental", "snapshot", "test")
 _VARIANT = re.compile("^(postgres|default)__")
 
 
-class Overridden:
-    """
-    :param dispatched: the packages in which ``dispatch`` of dbt_project.yml looks for dbt's own macros.
-    :ivar test_wrapper: the macro of a ``test`` materialization that calls dbt's own, and so can run.
-    """
+class Wrapper(NamedTuple):
+    """A materialization that calls dbt's own, which is the macro ``wrapped``, and so can run."""
 
-    def __init__(self, root: Package, packages: Sequence[Package], dispatched: Sequence[str]) -> None:
+    macro: str
+    wrapped: str
+    place: str
+
+
+class Overridden:
+    """:ivar wrappers: by the name of the materialization."""
+
+    def __init__(self, root: Package, packages: Sequence[Package], library: Library) -> None:
         self._found: dict[str, tuple[File, Block]] = {}
-        self.test_wrapper = ""
+        self.wrappers: dict[str, Wrapper] = {}
+        self._root = root
+        dispatched = library.search_orders.get("dbt", ())
         only_own = root.flags.is_on("require_explicit_package_overrides_for_builtin_materializations")
+        chosen: dict[str, tuple[str, Package, File, Block]] = {}
         for package in reversed(packages):
             for file, block in package.definitions:
                 if block.keyword == "materialization":
-                    if not ((package is root or not only_own) and (macro := materialization_macro(block))):
-                        continue
-                    if block.name == "test" and "materialization_test_default" in block.body:
-                        self.test_wrapper = macro if package is root else f"{package.name}.{macro}"
-                    else:
-                        self._found[f"{block.name} materialization"] = file, block
+                    if (package is root or not only_own) and (macro := materialization_macro(block)):
+                        # As in dbt, one for Postgres wins over a default one, and only then the project's own.
+                        rival = chosen[block.name][0] if block.name in chosen else ""
+                        if macro.endswith("_postgres") or not rival.endswith("_postgres"):
+                            chosen[block.name] = macro, package, file, block
                 elif package is root or (package.name in dispatched and _VARIANT.match(block.name)):
                     self._found[_VARIANT.sub("", block.name)] = file, block
-        self._cause = cache(self._find_cause)
+        for name, (macro, package, file, block) in chosen.items():
+            wrapped = f"materialization_{name}_default"
+            if name in _WRAPPABLE and _mentions(block, wrapped, library):
+                called = macro if package is root else f"{package.name}.{macro}"
+                self.wrappers[name] = Wrapper(called, wrapped, f"line {block.line} of {file.label}")
+            else:
+                self._found[f"{name} materialization"] = file, block
+        self._refusal = cache(self._find_refusal)
 
     def refuse(self, node: Node) -> None:
         for use in _uses(node):
-            if cause := self._cause(node.package, use):
-                raise IncrementalError(cause, "Remove it, or list its file in .dbtignore.")
+            if refusal := self._refusal(node.package, use):
+                raise IncrementalError(*refusal)
 
-    def _find_cause(self, package: Package, use: str) -> str | None:
+    def _find_refusal(self, package: Package, use: str) -> tuple[str, str] | None:
         # For a package's own nodes, its macros come before dbt's.
         own = {block.name: (file, block) for file, block in package.definitions if block.keyword == "macro"}
         found = self._found | own
@@ -94,8 +110,17 @@ class Overridden:
             if name in found:
                 file, block = found[name]
                 what = name if block.keyword == "materialization" else block.name
-                return f"the project's own {what} is not supported, at line {block.line} of {file.label}."
+                cause = f"the project's own {what} is not supported, at line {block.line} of {file.label}."
+                if block.keyword == "macro" and name not in own and (file, block) not in self._root.definitions:
+                    return cause, "Take its package out of the search_order for dbt, under dispatch in dbt_project.yml."
+                return cause, "Remove it, or list its file in .dbtignore."
         return None
+
+
+def _mentions(block: Block, word: str, library: Library) -> bool:
+    """Whether the block has the word, or a macro that it calls does."""
+    called = (macro for each in set(re.findall(r"\w+", block.body)) for macro in library.called(each))
+    return word in block.body or any(word in macro.source for macro in called)
 
 
 def _uses(node: Node) -> list[str]:

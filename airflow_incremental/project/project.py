@@ -97,7 +97,7 @@ class Project:
         self.flags = root.flags
         packages = [root, *(each for each in root.installed(render) if each.name != root.name)]
         library = Library(root.name, {each.name: each.macros(environment) for each in packages}, _search_orders(root))
-        self._overridden = Overridden(root, packages, library.search_orders.get("dbt", ()))
+        self._overridden = Overridden(root, packages, library)
         target = {"profile_name": root.settings.get("profile") or root.name, **target}
         offline = offline_context(target, on_env_var)
         self.schema = str(target["schema"])
@@ -150,6 +150,10 @@ class Project:
         self._arguments["defer"] = True
         deferring.defer(self._context, production._context)
 
+    def only_compile(self) -> None:
+        """Tell templates that nothing is built. Some then put up with a parent that is not there."""
+        self._arguments["which"] = "compile"
+
     def check(self, run_names: Collection[str]) -> None:
         """Report what would fail the tasks of ``steps``. ``run_names`` are those that Airflow gives their templates."""
         from airflow_incremental.project.checking import Checker
@@ -179,7 +183,8 @@ class Project:
             return set()
 
     def namespace(self, node: Node, *, auto: bool = False) -> NodeNamespace:
-        return NodeNamespace(self._context, node, auto)
+        wrapper = self._overridden.wrappers.get(str(node.config.get("materialized")))
+        return NodeNamespace(self._context, node, auto, wrapper if node.is_built else None)
 
     def render(self, node: Node, render_context: RenderContext, **names: Any) -> Rendered:
         """The SQL of a test or an operation."""
@@ -192,8 +197,8 @@ class Project:
         self, test: Node, render_context: RenderContext, sql: str, judge: Callable[[], test_wrapper.Verdict]
     ) -> None:
         """Call ``judge``, from within the project's ``test`` materialization if it has one."""
-        if macro := self._overridden.test_wrapper:
-            test_wrapper.run(self._context, macro, test, render_context, sql, judge)
+        if wrapper := self._overridden.wrappers.get("test"):
+            test_wrapper.run(self._context, wrapper.macro, test, render_context, sql, judge)
         else:
             judge()
 

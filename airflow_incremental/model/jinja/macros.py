@@ -94,7 +94,8 @@ class Macros:
         template = self._library.find(name, *packages)
         if template and template not in self._bound:
             self._bound[template] = template.macro(DEFINED_AS + name, self._context, is_lenient=self._is_lenient)
-            self._bound[template].name = name
+            # dbt's macros can also be called by this attribute.
+            vars(self._bound[template]).update(name=name, call_macro=self._bound[template])
         return template and self._bound[template]
 
     def _built_in(self, name: str) -> Any:
@@ -119,6 +120,8 @@ class _PackageMacros:
     def __getitem__(self, macro: str) -> Any:
         if found := self._find(macro):
             return found
+        if macro == "get":
+            return lambda name, default=None: self._find(name) or default
         return DbtUndefined(f"there is no macro {self._name}.{macro}")
 
     def __contains__(self, macro: str) -> bool:

@@ -142,7 +142,7 @@ class Rendering:
             "thread_id": getattr(render_context.airflow.get("ti"), "task_id", "main"),
             "should_full_refresh": lambda: render_context.full_refresh,
             "invocation_id": invocation_of(dag_run) if dag_run else render_context.invocation,
-            "render": lambda string: self.text(string, "the text given to render()"),
+            "render": lambda string: self.text(str(string), "the text given to render()"),
             # A DAG's user_defined_macros keep their meaning.
             **environment.globals,
             **render_context.airflow,

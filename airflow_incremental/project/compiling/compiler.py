@@ -71,6 +71,10 @@ class Compiler(NodeRenderer):
             self._report.rendered(self._node, started, rendered.sql)
         return rendered
 
+    def keep_notes(self) -> None:
+        """Pass on what this rendering puts in ``graph``. A model's other renderings are repeated, and so cannot."""
+        self.context["graph"] = self._report.shared_graph(self._project, self._this.database)
+
     def _facts(self, database: Any) -> NodeFacts:
         return described_facts(self._project, self._node, database)
 

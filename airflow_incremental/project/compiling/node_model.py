@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,14 +20,16 @@ from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, S
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.model.namespace import Descriptions, Namespace
 from airflow_incremental.model.options import OPTION_NAMES, conflicts, parse
+from airflow_incremental.model.options.values import hook_items
 from airflow_incremental.model.seeds.file import SeedFile
 from airflow_incremental.postgres.names import Relation
 from airflow_incremental.project import contracts, settings
-from airflow_incremental.project.compiling import stored_failures
+from airflow_incremental.project.compiling import model_wrapper, stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.descriptions import Describer, asked_for
 from airflow_incremental.project.graph import reach
 from airflow_incremental.project.node import Node
+from airflow_incremental.project.overridden import Wrapper
 from airflow_incremental.project.parsing.context import ProjectContext
 from airflow_incremental.project.parsing.table_names import TableNames
 
@@ -36,12 +39,14 @@ class NodeNamespace(Namespace):
     A node's config, macros and ``ref()``.
 
     :param auto: a ``table`` model gets the options of an auto model. Its templates still see the config as written.
+    :param wrapper: the project's materialization for the node, if it has one.
     """
 
-    def __init__(self, project: ProjectContext, node: Node, auto: bool) -> None:
+    def __init__(self, project: ProjectContext, node: Node, auto: bool, wrapper: Wrapper | None = None) -> None:
         self._project = project
         self._node = node
         self._auto = auto
+        self._wrapper = wrapper
         self.schema = str(project.target["schema"])
         # dbt has built a dbt project's tables under the same names.
         self.adopts_tables = project.graph.root.file is not None
@@ -123,7 +128,11 @@ class NodeNamespace(Namespace):
             check_database(
                 node.config.get("database") or node.config.get("target_database"), render_context.warehouse, node.name
             )
-        return Compiler(self._project, node, render_context, subject).render(template)
+        compiler = Compiler(self._project, node, render_context, subject)
+        if self._wrapper:
+            finish = partial(model_wrapper.run, self._project, self._wrapper, node, render_context, subject)
+            compiler.context[model_wrapper.CALL] = finish
+        return compiler.render(template)
 
     def _named(self, ephemeral: Node) -> Node:
         named = replace(ephemeral)
@@ -143,6 +152,8 @@ class NodeNamespace(Namespace):
             if any(parent in self._project.deferred for parent in self._node.parents):
                 options["contract"] = contracts.without_foreign_keys(options["contract"])
         options = settings.as_dbt_reads(options) if self._project.graph.root.file else options
+        if self._wrapper and isinstance(hooks := hook_items(options.get("post_hook") or []), list):
+            options["post_hook"] = [*hooks, {"sql": model_wrapper.HOOK}]
         if self._project.production:
             # An auto model would put its triggers on production's tables.
             return settings.auto_as_table(options)

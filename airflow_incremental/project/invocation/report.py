@@ -61,6 +61,9 @@ class Report:
         """The ``graph`` for a rendering. Tests and hooks share one. A model is rendered several times, each afresh."""
         if node.kind not in ("test", "operation"):
             return GraphFacts(project, database, cache(self.earlier_notes))
+        return self.shared_graph(project, database)
+
+    def shared_graph(self, project: ProjectContext, database: Any) -> GraphFacts:
         self._graph = self._graph or GraphFacts(project, database, self._own_notes)
         return self._graph
 

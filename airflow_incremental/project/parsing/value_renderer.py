@@ -95,10 +95,10 @@ class ValueRenderer(Rendering):
             raise IncrementalError(f"var({name!r}) is defined by itself.", "Give it a value.")
         self._expanding = (*outer, name)
         try:
-            found = self.value(value, f"var({name!r})")
+            # As in dbt it is text, even if all of it is a ref().
+            return str(self.value(value, f"var({name!r})"))
         finally:
             self._expanding = outer
-        return found if isinstance(found, TableReference) else str(found)
 
     def _evaluate(self, expression: str, origin: str) -> Any:
         with suppress(jinja_scan.NeedsJinja):
