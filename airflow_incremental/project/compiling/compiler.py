@@ -11,14 +11,13 @@ from typing import Any, NamedTuple
 
 from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.model.jinja.dbt.adapter import check_database
 from airflow_incremental.model.jinja.dbt.environment import Lazy
 from airflow_incremental.model.jinja.dbt.relations import CTE_PREFIX, TableReference
 from airflow_incremental.model.jinja.functions import Config, Elsewhere
 from airflow_incremental.model.jinja.rendering import Rendered, Subject
 from airflow_incremental.model.jinja.template import Template
 from airflow_incremental.postgres.names import MAX_NAME_BYTES, Name, literal, suffixed
-from airflow_incremental.project.compiling import deferring
+from airflow_incremental.project.compiling import databases, deferring
 from airflow_incremental.project.descriptions import described_facts
 from airflow_incremental.project.facts import NodeFacts, unique_id
 from airflow_incremental.project.graph import reach
@@ -108,7 +107,7 @@ class Compiler(NodeRenderer):
                 return render_context.name_in_source(node.schema, node.table)
             return Elsewhere(f"ref({node.name!r})", render_context.reference(node.schema, node.table))
         else:
-            check_database(node.config.get("database"), render_context.warehouse, node.name)
+            databases.refuse_another(self._project, node, render_context)
             table = self._as_printed(render_context.reference(node.schema, node.table))
         if not (render_context.window and (column := node.config.get("event_time"))):
             return table

@@ -14,7 +14,6 @@ from jinja2 import Undefined
 from airflow_incremental.caching import cached_property
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model import blind_append
-from airflow_incremental.model.jinja.dbt.adapter import check_database
 from airflow_incremental.model.jinja.functions import Config
 from airflow_incremental.model.jinja.rendering import RenderContext, Rendered, Subject
 from airflow_incremental.model.jinja.template import Template
@@ -24,7 +23,7 @@ from airflow_incremental.model.options.values import hook_items
 from airflow_incremental.model.seeds.file import SeedFile
 from airflow_incremental.postgres.names import Relation
 from airflow_incremental.project import contracts, settings
-from airflow_incremental.project.compiling import model_wrapper, stored_failures
+from airflow_incremental.project.compiling import databases, model_wrapper, stored_failures
 from airflow_incremental.project.compiling.compiler import Compiler
 from airflow_incremental.project.descriptions import Describer, asked_for
 from airflow_incremental.project.graph import reach
@@ -125,9 +124,7 @@ class NodeNamespace(Namespace):
     def render(self, template: Template, render_context: RenderContext, subject: Subject) -> Rendered:
         node = self._node
         if node.is_built:
-            check_database(
-                node.config.get("database") or node.config.get("target_database"), render_context.warehouse, node.name
-            )
+            databases.refuse_another(self._project, node, render_context)
         compiler = Compiler(self._project, node, render_context, subject)
         if self._wrapper:
             finish = partial(model_wrapper.run, self._project, self._wrapper, node, render_context, subject)
