@@ -41,6 +41,8 @@ class RunLog:
     def __init__(self, target: str, logger: Logger, redact: Callable[[str], str]) -> None:
         self.result = Result(target)
         self.compiled_sql = ""
+        # A template can also give no SQL at all.
+        self.is_rendered = False
         self.batches: Batches | None = None
         self.is_incremental = False
         self.redact = redact
@@ -97,8 +99,11 @@ class RunLog:
             self.say(line)
         self._logger.info("::endgroup::")
 
+    def rendered(self, sql: str) -> None:
+        self.compiled_sql, self.is_rendered = self.redact(sql.strip()), True
+
     def compiled(self, sql: str) -> None:
-        self.compiled_sql = self.redact(sql.strip())
+        self.rendered(sql)
         self.sql("Compiled SQL", sql)
 
     def schema_changes(self, changes: list[SchemaChange]) -> None:

@@ -25,6 +25,14 @@ def test_compile_tells_templates_that_nothing_is_built(cli, build, db):
     assert db.rows("table dw.a") == [("run",)]
 
 
+def test_compile_goes_on_past_a_model_that_gives_no_sql_until_its_parent_is_built(cli):
+    pivot = "{% for column in adapter.get_columns_in_relation(ref('a')) %}select 1 as n{% endfor %}"
+    done = cli({**DBT, "models/a.sql": model(), "models/b.sql": pivot}, command="compile")
+    assert not done.failed, done.log
+    assert (done.results["a"]["sql"], done.results["b"]["sql"]) == ("select 1 as id", "")
+    assert "the query is empty" in done.results["b"]["failure"]
+
+
 def test_a_singular_test_may_be_described_again(tmp_path):
     entries = """
         data_tests:

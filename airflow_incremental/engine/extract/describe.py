@@ -23,7 +23,7 @@ def describe(
     :param event_time: the column that orders its rows, if it has no checkpoint.
     """
     options = run.options
-    run.log.compiled_sql = run.log.redact(rendered.sql.strip())
+    run.log.rendered(rendered.sql)
     try:
         sql_header.run_once(run)
         reader = run.source.open(rendered, "query", decision.kept_table, zone)

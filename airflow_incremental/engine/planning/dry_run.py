@@ -32,7 +32,7 @@ def compile_query(run: Run) -> Compiled:
             scope = scopes.choose(run, decision, lock)
     except IncrementalError as error:
         # The SQL is wanted most when it is wrong, or when the tables that it reads are yet to be built.
-        if error.retryable or not run.log.compiled_sql:
+        if error.retryable or not run.log.is_rendered:
             raise
         return Compiled(
             run.target.label,
