@@ -18,6 +18,12 @@ def test_render_takes_a_relation(build, db):
     assert db.rows("table dw.b") == [(1,)]
 
 
+def test_a_query_s_columns_are_known_to_a_macro_as_to_the_adapter(build, db):
+    names = "{{ get_column_schema_from_query('table raw.events') | map(attribute='name') | join(' ') }}"
+    build({**DBT, "models/a.sql": f"select '{names}' as names"})
+    assert db.rows("table dw.a") == [("id kind at",)]
+
+
 def test_compile_tells_templates_that_nothing_is_built(cli, build, db):
     files = {**DBT, "models/a.sql": "select '{{ flags.WHICH }}' as command"}
     assert "select 'compile' as" in cli(files, command="compile").results["a"]["sql"]

@@ -30,6 +30,11 @@ def database_macros(adapter: Adapter, statements: Statements) -> dict[str, Calla
         table = statements.run_query(get_empty_subquery_sql(select_sql))
         return [] if table is None else list(table.column_names)
 
+    def get_column_schema_from_query(select_sql: str, select_sql_header: str | None = None) -> list[Column]:
+        if select_sql_header:
+            statements.execute(select_sql_header)
+        return adapter.get_column_schema_from_query(select_sql)
+
     def get_intervals_between(start_date: str, end_date: str, datepart: str) -> int:
         table = statements.run_query(f"select {datediff(start_date, end_date, datepart)}")
         return int(table[0][0]) if table else 1
@@ -49,6 +54,7 @@ def database_macros(adapter: Adapter, statements: Statements) -> dict[str, Calla
         *(adapter.load_relation, adapter.get_columns_in_relation, adapter.create_schema, adapter.drop_schema),
         *(adapter.drop_relation, adapter.truncate_relation, adapter.rename_relation, adapter.alter_column_type),
         *(get_or_create_relation, get_columns_in_query, get_intervals_between, alter_relation_add_remove_columns),
+        get_column_schema_from_query,
     ]
     return {
         **{macro.__name__: macro for macro in macros},
