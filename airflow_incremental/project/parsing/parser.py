@@ -88,10 +88,27 @@ class Parser:
                 raise node.problem
         graph.refuse_duplicates()
         for node in graph.declared:
+            if heir := self._hand_over_yaml(node):
+                calls[heir] = self._read(heir)
+        for node in graph.declared:
             node.parents = [node.owner] if node.owner else []
             if node.is_enabled:
                 with _noting_problem(node):
                     self._link(node, calls[node])
+
+    def _hand_over_yaml(self, node: Node) -> Node | None:
+        """As in dbt, a disabled node's entry, with its config and tests, is for the namesake that replaces it."""
+        if node.is_enabled or node.version or not node.described_in or node.kind not in ("model", "snapshot", "seed"):
+            return None
+        graph = self._project.graph
+        heir = next((each for each in graph.named(node.name) if each.kind == node.kind), None)
+        if not heir or heir.described_in or "enabled" in (node.properties.get("config") or {}):
+            return None
+        heir.properties, heir.described_in = node.properties, node.described_in
+        for test in graph.declared:
+            if test.generic and test.owner is node:
+                test.owner = heir
+        return heir
 
     def _read(self, node: Node) -> list[Call]:
         calls: list[Call] = []
