@@ -5,7 +5,9 @@ from __future__ import annotations
 import hashlib
 import re
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from copy import deepcopy
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from airflow_incremental.model.jinja.dbt.builtin_macros import BUILT_IN
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.options.values import sql_items
+from airflow_incremental.project.metric_facts import of_metric
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.settings import HOOKS
 
@@ -24,10 +27,17 @@ _CONFIG: dict[str, Any] = {
     "tags": [],
     "meta": {},
 }
+_CONTRACT = {"enforced": False, "alias_types": True}
+_DOCS = {"show": True, "node_color": None}
+_CONSTRAINT = {
+    **dict.fromkeys(("type", "name", "expression")),
+    **{"warn_unenforced": True, "warn_unsupported": True, "to": None, "to_columns": []},
+}
 _TABLE_CONFIG = {
     **dict.fromkeys(("incremental_strategy", "unique_key", "full_refresh", "event_time", "batch_size", "begin")),
     **{key: {} for key in ("persist_docs", "quoting", "column_types", "grants")},
-    **{"on_schema_change": "ignore", "contract": {"enforced": False}, "docs": {"show": True, "node_color": None}},
+    **{"on_schema_change": "ignore", "contract": _CONTRACT, "docs": _DOCS},
+    **{"on_configuration_change": "apply", "lookback": 1, "concurrent_batches": None, "packages": []},
 }
 _TEST_CONFIG = {
     **dict.fromkeys(("store_failures", "store_failures_as", "where", "limit")),
@@ -35,9 +45,10 @@ _TEST_CONFIG = {
     **{"fail_calc": "count(*)", "warn_if": "!= 0", "error_if": "!= 0"},
 }
 _KIND_CONFIG: dict[str, Mapping[str, Any]] = {
-    "model": {**_TABLE_CONFIG, "access": "protected"},
+    "model": {**_TABLE_CONFIG, "access": "protected", "freshness": None},
     "snapshot": {**_TABLE_CONFIG, **dict.fromkeys(("strategy", "target_schema", "updated_at", "check_cols"))},
     "seed": {**_TABLE_CONFIG, "materialized": "seed", "delimiter": ",", "quote_columns": None},
+    "source": dict.fromkeys(("event_time", "loaded_at_field", "loaded_at_query")),
     "test": _TEST_CONFIG,
     "unit_test": {"materialized": "unit"},
 }
@@ -83,23 +94,38 @@ class NodeFacts(Mapping[str, Any]):
     @cached_property
     def _all(self) -> dict[str, Any]:
         node, basic = self._node, self._node.facts()
-        config = _config(node)
+        config, contract = _config(node), node.config.get("contract")
         relation = TableReference.create(self._database, *node.folded_name).render() if node.table else None
+        # dbt's order. Packages take a test's last parent for the one that it is listed under.
+        parents = sorted(node.parents, key=lambda each: (each.kind != "source", each is node.owner))
         facts = {
             **basic,
             **{"unique_id": unique_id(node), "database": self._database, "relation_name": relation},
-            **{"config": config, "group": config["group"], "access": config.get("access"), "docs": config.get("docs")},
-            **{"raw_code": node.source.strip(), "language": "sql", "checksum": _checksum(node)},
+            **{
+                "config": config,
+                "group": config["group"],
+                "access": config.get("access"),
+                "docs": config.get("docs", _DOCS),
+            },
+            "contract": {**_CONTRACT, "checksum": None, **(contract if isinstance(contract, dict) else {})},
+            **{
+                "raw_code": "" if node.kind == "seed" else node.source.strip(),
+                "language": "sql",
+                "checksum": _checksum(node),
+            },
             "schema": basic["schema"] or self._unplaced_schema(config),
             "tags": list(dict.fromkeys(config["tags"])),
             "patch_path": node.described_in and f"{node.package.name}://{_own_path(node, node.described_in.label)}",
             "columns": {name: _column(each, self._describe(each)) for name, each in basic["columns"].items()},
             "description": self._describe(node.properties),
-            "depends_on": {**basic["depends_on"], "macros": self._macros()},
+            "depends_on": {"nodes": [each.unique_id for each in parents], "macros": self._macros()},
             "refs": [
-                {"name": each.name, "package": None, "version": None} for each in node.parents if each.kind != "source"
+                {"name": each.name, "package": None, "version": None}
+                for each in parents
+                if each.kind not in ("source", *_CONSUMERS)
             ],
             "sources": [list(each.yaml_names) for each in node.parents if each.kind == "source"],
+            **(_of_model(node) if node.kind == "model" else {}),
             **(_of_source(node, self._describe(node.properties["source"])) if node.kind == "source" else {}),
             **(_of_generic_test(node) if node.generic else {}),
             **(_of_consumer(node) if node.kind in _CONSUMERS else {}),
@@ -141,6 +167,8 @@ def unique_id(node: Node) -> str:
 def _config(node: Node) -> dict[str, Any]:
     config = {**_CONFIG, **_KIND_CONFIG.get(node.kind, {})}
     config |= {key: value for key, value in node.config.items() if value is not None}
+    if node.kind == "source":
+        config["freshness"] = _freshness(node.config.get("freshness", {}))
     for key in HOOKS if node.kind in ("model", "snapshot", "seed") else ():
         config[key.replace("_", "-")] = [
             {"transaction": True, **hook} for hook in sql_items(config.pop(key, [])) if isinstance(hook, dict)
@@ -151,15 +179,38 @@ def _config(node: Node) -> dict[str, Any]:
 def _column(written: Mapping[str, Any], description: str) -> dict[str, Any]:
     own = {key: value for key, value in written.items() if key not in ("tests", "data_tests") and value is not None}
     config = {"meta": own.get("meta", {}), "tags": own.get("tags", []), **own.get("config", {})}
-    empty: dict[str, Any] = {"data_type": None, "constraints": [], "quote": None}
+    empty: dict[str, Any] = {"data_type": None, "quote": None, "granularity": None}
     return {
         **empty,
         **own,
+        "constraints": _constraints(own, _CONSTRAINT),
         "description": description,
         "config": config,
         "meta": config["meta"],
         "tags": config["tags"],
     }
+
+
+def _constraints(entry: Mapping[str, Any], defaults: Mapping[str, Any]) -> list[dict[str, Any]]:
+    return [{**defaults, **each} for each in entry.get("constraints") or () if isinstance(each, dict)]
+
+
+def _of_model(node: Node) -> dict[str, Any]:
+    ends = node.properties.get("deprecation_date")
+    with suppress(ValueError):
+        moment = datetime.fromisoformat(str(ends).replace("Z", "+00:00"))
+        ends = (moment if moment.tzinfo else moment.astimezone()).isoformat()
+    return {
+        **{"deprecation_date": ends, "time_spine": node.properties.get("time_spine")},
+        "constraints": _constraints(node.properties, {**_CONSTRAINT, "columns": []}),
+        **({} if node.table else {"alias": node.config.get("alias") or node.name}),
+    }
+
+
+def _freshness(written: Any) -> Any:
+    if not isinstance(written, dict):
+        return written
+    return {"filter": None, **written, **{key: written.get(key) or _NO_LIMIT for key in ("warn_after", "error_after")}}
 
 
 def _checksum(node: Node) -> dict[str, str]:
@@ -172,10 +223,11 @@ def _checksum(node: Node) -> dict[str, str]:
 def _of_source(node: Node, description: str) -> dict[str, Any]:
     source = node.properties["source"]
     given = {**source, **node.properties, **node.config}
-    freshness = {"warn_after": _NO_LIMIT, "error_after": _NO_LIMIT, "filter": None, **(given.get("freshness") or {})}
+    freshness = _freshness(node.config.get("freshness", {}))
     return {
         "identifier": str(node.properties.get("identifier") or node.properties["name"]).strip(),
         **{key: given.get(key) for key in ("loaded_at_field", "loaded_at_query", "external")},
+        "quoting": {key: node.properties["quoting"].get(key) for key in ("database", "schema", "identifier", "column")},
         **{"source_description": description, "source_meta": source.get("meta", {})},
         **{"loader": source.get("loader", ""), "freshness": freshness, "path": _own_path(node, node.file.label)},
     }
@@ -184,6 +236,8 @@ def _of_source(node: Node, description: str) -> dict[str, Any]:
 def _of_consumer(node: Node) -> dict[str, Any]:
     known = ("description", "depends_on", "config", "tags", "meta")
     written = {key: value for key, value in node.properties.items() if key not in known}
+    if node.kind == "metric":
+        return of_metric(written, node.name)
     if node.kind != "exposure":
         return written
     return {**dict.fromkeys(("label", "maturity", "url")), **written, "owner": owner_of(written)}

@@ -38,7 +38,7 @@ class Consumers:
         self.reading: dict[Node, list[Node]] = {}
         for node in self.nodes:
             try:
-                node.parents = [parent for parent in self._parents(node) if parent and parent.is_enabled]
+                node.parents = [parent for parent in dict.fromkeys(self._parents(node)) if parent and parent.is_enabled]
                 node.config = project.layers.config(node)
                 node.is_enabled = settings.is_enabled(node.config)
             except IncrementalError as error:
