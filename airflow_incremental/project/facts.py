@@ -29,7 +29,7 @@ _CONFIG: dict[str, Any] = {
 }
 _CONTRACT = {"enforced": False, "alias_types": True}
 _DOCS = {"show": True, "node_color": None}
-_CONSTRAINT = {
+_CONSTRAINT: dict[str, Any] = {
     **dict.fromkeys(("type", "name", "expression")),
     **{"warn_unenforced": True, "warn_unsupported": True, "to": None, "to_columns": []},
 }

@@ -41,3 +41,12 @@ def test_what_yaml_leaves_out_is_spelt_out(build, db):
     assert week["cumulative_type_params"]["window"] == {"count": 7, "granularity": "day"}
     assert found["week"]["filter"] == {"where_filters": [{"where_sql_template": "id > 0"}]}
     assert (share["numerator"]["name"], share["denominator"]["alias"]) == ("week", "w")
+
+
+def test_a_key_of_another_kind_of_node_prints_as_nothing(build, cli, db):
+    query = "select {{ dbt.string_literal(graph.nodes['seed.shop.codes'].KEY if execute else '') }} as value"
+    files = {**project("select 1"), "seeds/codes.csv": "code\n1\n"}
+    for key in ("deprecation_date", "access", "column_name"):
+        build({**files, "models/a.sql": query.replace("KEY", key)})
+        assert db.column("table dw.a") == [""]
+    assert "no attribute 'acess'" in cli({"models/a.sql": query.replace("KEY", "acess")}).log

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, MutableMapping
 from typing import Any
 
+from jinja2 import Undefined
+
 from airflow_incremental.caching import cached_property
 from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.limits import budget
@@ -21,6 +23,23 @@ _KINDS = {
     **{section: (kind,) for section, kind in SECTIONS.items()},
     "groups": (),
 }
+# The keys that dbt gives only to some kinds of node.
+_ONLY_FOR = {
+    **dict.fromkeys(("access", "version", "latest_version", "deprecation_date", "time_spine"), ("model",)),
+    **dict.fromkeys(("column_name", "test_metadata", "attached_node", "file_key_name"), ("test",)),
+    **dict.fromkeys(("source_name", "source_description", "loader", "loaded_at_field", "freshness"), ("source",)),
+    "alias": (*_KINDS["nodes"], "function"),
+    "constraints": ("model",),
+}
+
+
+class _Entry(dict[str, Any]):
+    """Packages print the same keys for every kind of node, and one of another kind is no misspelling."""
+
+    def __missing__(self, key: str) -> Undefined:
+        if key not in _ONLY_FOR:
+            raise KeyError(key)
+        return Undefined(name=key)
 
 
 class GraphFacts(MutableMapping[str, Any]):
@@ -44,7 +63,7 @@ class GraphFacts(MutableMapping[str, Any]):
             declared = Consumers(self._project).nodes if key in SECTIONS else self._project.graph.declared
             declared = [*declared, *(self._project.unread_tests() if key == "nodes" else ())]
             nodes = (node for node in declared if node.is_enabled and node.kind in _KINDS[key])
-            found = self._groups() if key == "groups" else map(self.of, nodes)
+            found = self._groups() if key == "groups" else map(self._entry, nodes)
             self._sections[key] = {facts["unique_id"]: facts for facts in found}
         return self._sections[key]
 
@@ -66,6 +85,10 @@ class GraphFacts(MutableMapping[str, Any]):
     def of(self, node: Node) -> dict[str, Any]:
         budget.allow_for(self._size)
         return dict(described_facts(self._project, node, self._database))
+
+    def _entry(self, node: Node) -> dict[str, Any]:
+        facts = self.of(node).items()
+        return _Entry({key: value for key, value in facts if node.kind in _ONLY_FOR.get(key, (node.kind,))})
 
     @cached_property
     def _size(self) -> int:
