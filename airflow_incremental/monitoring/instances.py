@@ -138,6 +138,15 @@ def last_ended(session: Session, tasks: Collection[TaskKey]) -> dict[TaskKey, li
     return found
 
 
+def last_held_runs(session: Session, tasks: Collection[TaskKey]) -> list[int]:
+    """The last run in which a failure kept each task from running, unless that run asked for a backfill."""
+    if not tasks:
+        return []
+    runs = list(_last_runs_in_state(session, tasks, "upstream_failed", _RUNS_TO_SEARCH_FIRST))
+    confs = session.execute(select(DagRun.id, DagRun.conf).where(DagRun.id.in_(runs)))
+    return [run for run, conf in confs if _as_mapping(conf).get("backfill_start") in (None, "")]
+
+
 def failures(session: Session, runs: Collection[int]) -> Failures:
     rows = session.execute(
         select(TaskInstance.dag_id, TaskInstance.task_id, TaskInstance.run_id, TaskInstance.state)

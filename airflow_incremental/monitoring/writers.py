@@ -30,8 +30,8 @@ class Writer:
     A task that loads a table. See ``Load`` for its instances and its part.
 
     :param guards: its DAG's schema-diff tasks that have failed of late.
-    :param blockers: the failed tasks that kept its instance from running.
-    :param earlier: its last success and its last failure, if its DAG's recent runs skipped it or were backfills.
+    :param blockers: the failed tasks that kept its instance, or else an earlier one, from running.
+    :param earlier: its last instance in each final state, if its DAG's recent runs skipped it or were backfills.
     :param tests: the last instance that has ended of each task that tests the table, in any DAG.
     :param is_wanted: it was asked for, and is not only here because it loads the same table as one that was.
     """
@@ -103,7 +103,13 @@ def _writers(
     # What a mapped task expands over changes from run to run, so its earlier instances say little.
     idle = [key for key, task in models.items() if task.arguments and all(each.is_backfill for each in recent[key])]
     ended, paused = instances.last_ended(session, idle), paused_dags(session)
-    blockers = failures.blockers({dag_id: dags[dag_id].downstream for dag_id in dag_ids})
+    # A backfill does not make up for a load that was held back, whereas a skip says that none is needed.
+    backfilled = [key for key in idle if recent[key]]
+    held_runs = instances.last_held_runs(session, backfilled)
+    for key, own in instances.of(session, held_runs, backfilled).items():
+        ended[key] += [each for each in own if each.state == "upstream_failed"][:1]
+    downstream = {dag_id: dags[dag_id].downstream for dag_id in dag_ids}
+    blockers = (instances.failures(session, [*runs, *held_runs]) if held_runs else failures).blockers(downstream)
 
     found = []
     for key, task in models.items():
@@ -116,8 +122,9 @@ def _writers(
         is_paused, guards = dag.dag_id in paused, failures.guards(dag.dag_id)
         for target, instance, named_by, part in loads:
             if wanted.part in (None, part):
-                held_by = blockers.get((*key, instance.run_id), ()) if instance else ()
                 earlier = [each.instance for each in before if each.instance and each.target == target]
+                held = next((each for each in (instance, *earlier) if each and each.state == "upstream_failed"), None)
+                held_by = blockers.get((*key, held.run_id), ()) if held else ()
                 writer = Writer(dag, task.task_id, instance, named_by, is_paused, guards, part, held_by, earlier)
                 found.append((target and replace(target, team=dag.team), writer))
     return found

@@ -41,6 +41,7 @@ def test_status_gives_each_table_s_state_and_its_cause_also_through_a_team_s_con
     found = {each["table"]: each for each in json.loads(printed) if each["conn_id"] == "states"}
     assert {name: (table["health"], table["note"].partition(": ")[0]) for name, table in found.items()} == {
         "public.copied": ("failing", "the Airflow connection 'nowhere' does not exist."),
+        "public.held": ("blocked", "Held back by the failed load of public.copied."),
         "till.sales": ("failing", "The test not_null_sales_id failed"),
         "till.tested": ("failing", "Held back by the failed test two of till.tested."),
         "till.takings": ("blocked", "Held back by the failed test not_null_sales_id of till.sales."),
@@ -60,6 +61,7 @@ def test_the_graph_shows_what_a_failure_holds_back_and_leads_to_its_cause(airflo
         page.get_by_role("link", name="Graph", exact=True).click()
         page.get_by_role("link", name="Around till.takings").click()
         expect(page.locator("h1")).to_have_text("Around till.takings")
+        page.wait_for_load_state()
         nodes = page.locator(".node").all()
         assert {node.get_attribute("data-label"): node.locator(".state").text_content() for node in nodes} == {
             "public.old": "◔ Stale",

@@ -35,13 +35,11 @@ if not folder.exists():
 with DAG("states_project", default_args={"conn_id": "states"}):
     IncrementalTaskGroup("till", project_dir=folder, schema="till")
 
-with DAG("states_copy"):
-    IncrementalOperator(
+with DAG("states_copy", default_args={"conn_id": "states", "unique_key": "id", "checkpoint_column": "at"}):
+    copied = IncrementalOperator(
         task_id="copied",
-        conn_id="states",
         target="public.copied",
         source_conn_id="{{ dag_run.conf.get('source', 'states_source') }}",
         sql="select * from old",
-        unique_key="id",
-        checkpoint_column="at",
     )
+    copied >> IncrementalOperator(task_id="held", target="public.held", sql="select * from copied")
