@@ -135,6 +135,8 @@ def test_table_history_opens_the_task_s_tab_which_keeps_its_address(window, fram
     expect(window).to_have_url(f"{site.url}{RIDES}/plugin/incremental-table#{RIDES}?status=failed")
     expect(frame.get_by_text("No such run")).to_be_visible()
     window.go_back()
+    # Both views have the button, and a click is lost if one replaces the other halfway.
+    expect(frame.locator(".why")).to_be_visible()
     frame.get_by_role("link", name="Rebuild").click()
     expect(window.locator("#element_full_refresh_models")).to_have_value("rides")
 
@@ -201,7 +203,8 @@ def test_a_revoked_session_gets_a_login_link_that_leads_back(visitor, site):
     fill_in_login(visitor, site)
     frame = visitor.frame_locator("iframe")
     expect_tables(frame, "trips.fares", "trips.rides")
-    # Airflow's own requests would notice first, and go to the login form by themselves.
+    # Airflow's own requests, also those still under way, would notice first and go to the login form by themselves.
+    visitor.wait_for_load_state("networkidle")
     visitor.route(re.compile("/airflow/(ui|api/v2)/(?!auth/log)"), lambda route: route.abort())
     token = [cookie for cookie in visitor.context.cookies() if cookie["name"] == "_token"]
     visitor.request.get(f"{site.url}/api/v2/auth/logout")

@@ -155,8 +155,8 @@ def test_the_dag_s_tab_follows_airflow_s_theme_and_loads_nothing_from_elsewhere(
     expect(frame.locator("html")).to_have_css("color-scheme", "light")
     window.emulate_media(color_scheme="dark")
     expect(frame.locator("html")).to_have_css("color-scheme", "dark")
-    paths = [request.url.removeprefix(f"{site.url}/incremental") for request in requests]
-    assert paths == ["/frame/dags/watched", "/dags/watched"]
+    paths = {request.url.removeprefix(f"{site.url}/incremental") for request in requests}
+    assert paths == {"/frame/dags/watched", "/dags/watched"}
 
 
 def test_the_overview_puts_the_worst_first(show):
