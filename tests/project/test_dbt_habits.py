@@ -24,6 +24,21 @@ def test_a_query_s_columns_are_known_to_a_macro_as_to_the_adapter(build, db):
     assert db.rows("table dw.a") == [("id kind at",)]
 
 
+def test_a_result_s_types_turn_its_values_into_json(build, db):
+    query = """
+        {% set found = run_query("select 1, 1.5, true, null, 'a', timestamp '2024-01-02 03:04'") %}{% set values = [] %}
+        {% for value in found[0] %}{% do values.append(found.column_types[loop.index0].jsonify(value)) %}{% endfor %}
+        select '{{ tojson(values) }}' as plain"""
+    build({**DBT, "models/a.sql": "{% if execute %}" + query + "{% endif %}"})
+    assert db.rows("table dw.a") == [('[1, 1.5, true, null, "a", "2024-01-02T03:04:00"]',)]
+
+
+def test_a_package_can_read_the_project_s_flags(build, db):
+    files = {"dbt_project.yml": "{name: shop, flags: {use_colors: false}}"}
+    build(files | {"models/a.sql": "select {{ execute and adapter.config.args.use_colors is false }} as is_off"})
+    assert db.rows("table dw.a") == [(True,)]
+
+
 def test_compile_tells_templates_that_nothing_is_built(cli, build, db):
     files = {**DBT, "models/a.sql": "select '{{ flags.WHICH }}' as command"}
     assert "select 'compile' as" in cli(files, command="compile").results["a"]["sql"]

@@ -21,6 +21,10 @@ class RuntimeConfig:
         return self._project.graph.root.settings.get("version")
 
     @property
+    def args(self) -> dict[str, Any]:
+        return deepcopy(self._project.graph.root.section("flags"))
+
+    @property
     def vars(self) -> Document:
         return Document(deepcopy(self._project.graph.root.section("vars")))
 

@@ -5,6 +5,8 @@ from __future__ import annotations
 import json
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from datetime import date
+from decimal import Decimal
 from typing import Any
 
 from airflow_incremental.errors import IncrementalError, did_you_mean
@@ -55,6 +57,18 @@ class NamedSequence:
         return dict(self.items())
 
 
+class ColumnType:
+    """Stands for any of agate's types, since a value tells its own."""
+
+    @staticmethod
+    def jsonify(value: Any) -> Any:
+        if isinstance(value, Decimal | float):
+            return float(value)
+        if isinstance(value, date):
+            return value.isoformat()
+        return value if value is None or isinstance(value, int) else str(value)
+
+
 class ResultColumn(NamedSequence):
     def __init__(self, name: str, index: int, values: Sequence[Any]) -> None:
         super().__init__(values)
@@ -82,6 +96,7 @@ class ResultTable(NamedSequence):
         ]
         super().__init__([NamedSequence(row, names) for row in plain])
         self.column_names = tuple(names)
+        self.column_types = (ColumnType(),) * len(names)
         self.rows = NamedSequence(self._values)
         self.columns = NamedSequence(
             [ResultColumn(name, n, [row[n] for row in plain]) for n, name in enumerate(names)], names
