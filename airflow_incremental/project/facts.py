@@ -52,6 +52,7 @@ _KIND_CONFIG: dict[str, Mapping[str, Any]] = {
     "test": _TEST_CONFIG,
     "unit_test": {"materialized": "unit"},
 }
+CONFIG_KEYS = frozenset(key for config in _KIND_CONFIG.values() for key in config)
 _CONSUMERS = ("exposure", "metric", "semantic_model", "saved_query")
 _NO_LIMIT = {"count": None, "period": None}
 _CALLED = re.compile(r"(?:(\w+)\.)?(\w+)\s*\(")

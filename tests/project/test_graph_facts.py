@@ -46,7 +46,7 @@ def test_what_yaml_leaves_out_is_spelt_out(build, db):
 def test_a_key_of_another_kind_of_node_prints_as_nothing(build, cli, db):
     query = "select {{ dbt.string_literal(graph.nodes['seed.shop.codes'].KEY if execute else '') }} as value"
     files = {**project("select 1"), "seeds/codes.csv": "code\n1\n"}
-    for key in ("deprecation_date", "access", "column_name"):
+    for key in ("deprecation_date", "access", "column_name", "config.severity"):
         build({**files, "models/a.sql": query.replace("KEY", key)})
         assert db.column("table dw.a") == [""]
     assert "no attribute 'acess'" in cli({"models/a.sql": query.replace("KEY", "acess")}).log

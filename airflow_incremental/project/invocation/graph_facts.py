@@ -11,7 +11,7 @@ from airflow_incremental.caching import cached_property
 from airflow_incremental.model import documents
 from airflow_incremental.model.jinja.limits import budget
 from airflow_incremental.project.descriptions import described_facts
-from airflow_incremental.project.facts import owner_of
+from airflow_incremental.project.facts import CONFIG_KEYS, owner_of
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import ProjectContext
 from airflow_incremental.project.selection.consumers import SECTIONS, Consumers
@@ -37,7 +37,7 @@ class _Entry(dict[str, Any]):
     """Packages print the same keys for every kind of node, and one of another kind is no misspelling."""
 
     def __missing__(self, key: str) -> Undefined:
-        if key not in _ONLY_FOR:
+        if key not in _ONLY_FOR and key not in CONFIG_KEYS:
             raise KeyError(key)
         return Undefined(name=key)
 
@@ -87,8 +87,9 @@ class GraphFacts(MutableMapping[str, Any]):
         return dict(described_facts(self._project, node, self._database))
 
     def _entry(self, node: Node) -> dict[str, Any]:
-        facts = self.of(node).items()
-        return _Entry({key: value for key, value in facts if node.kind in _ONLY_FOR.get(key, (node.kind,))})
+        facts = self.of(node)
+        facts["config"] = _Entry(facts["config"])
+        return _Entry({key: value for key, value in facts.items() if node.kind in _ONLY_FOR.get(key, (node.kind,))})
 
     @cached_property
     def _size(self) -> int:
