@@ -71,11 +71,10 @@ def parsing(scratch: Path, rounds: int) -> None:
 
 
 def beside_cosmos(scratch: Path, models: int, rounds: int) -> None:
-    cosmos = environment.prepare_peer("cosmos") / "python"
-    pythons = {tool: cosmos if tool in ("cosmos", "watcher") else Path(sys.executable) for tool in TOOLS}
+    python = environment.prepare_peer("cosmos", "--editable", ".") / "python"
     with throwaway_postgres() as server, closing(Database(server.url)) as database:
         database.rows(SOURCE)
-        contenders = {tool: _Contender(tool, pythons[tool], scratch / tool, server.url, models) for tool in TOOLS}
+        contenders = {tool: _Contender(tool, python, scratch / tool, server.url, models) for tool in TOOLS}
         # The first load, which also fills each tool's caches, is not counted.
         for number in range(rounds + 1):
             database.rows(f"update raw.src set amount = amount + 1, updated_at = now() where id % 100 = {number}")
