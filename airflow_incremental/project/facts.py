@@ -16,6 +16,7 @@ from airflow_incremental.model.jinja.dbt.builtin_macros import BUILT_IN
 from airflow_incremental.model.jinja.dbt.relations import TableReference
 from airflow_incremental.model.jinja.macros import Library
 from airflow_incremental.model.options.values import sql_items
+from airflow_incremental.postgres.names import readings
 from airflow_incremental.project.metric_facts import of_metric
 from airflow_incremental.project.node import Node
 from airflow_incremental.project.settings import HOOKS
@@ -96,7 +97,11 @@ class NodeFacts(Mapping[str, Any]):
     def _all(self) -> dict[str, Any]:
         node, basic = self._node, self._node.facts()
         config, contract = _config(node), node.config.get("contract")
-        relation = TableReference.create(self._database, *node.folded_name).render() if node.table else None
+        name = node.folded_name
+        if node.kind == "source" and node.table:
+            # dbt quotes a source's name as it is written.
+            name = tuple(readings(part)[0].text for part in (node.schema, node.table))
+        relation = TableReference.create(self._database, *name).render() if node.table else None
         # dbt's order. Packages take a test's last parent for the one that it is listed under.
         parents = sorted(node.parents, key=lambda each: (each.kind != "source", each is node.owner))
         facts = {
@@ -114,7 +119,7 @@ class NodeFacts(Mapping[str, Any]):
                 "language": "sql",
                 "checksum": _checksum(node),
             },
-            "schema": basic["schema"] or self._unplaced_schema(config),
+            "schema": name[0] or self._unplaced_schema(config),
             "tags": list(dict.fromkeys(config["tags"])),
             "patch_path": node.described_in and f"{node.package.name}://{_own_path(node, node.described_in.label)}",
             "columns": {name: _column(each, self._describe(each)) for name, each in basic["columns"].items()},

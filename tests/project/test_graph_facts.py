@@ -9,7 +9,7 @@ DESCRIBED = """
       tables:
       - {name: events, columns: [{name: id, tests: [{relationships: {name: known, to: ref('a'), field: id}}]}]}
       - {name: timed, loaded_at_field: at, freshness: {warn_after: {count: 1, period: day}}}
-      - {name: exempt, config: {freshness: null}}
+      - {name: exempt, identifier: Exempt, config: {freshness: null}}
     models:
     - name: a
       deprecation_date: '2999-01-02T00:00:00Z'
@@ -35,6 +35,7 @@ def test_what_yaml_leaves_out_is_spelt_out(build, db):
     assert found["board"]["depends_on"]["nodes"] == ["model.shop.a"]
     assert found["events"]["config"]["freshness"]["warn_after"]["count"] is None
     assert found["timed"]["config"]["freshness"]["error_after"] == {"count": None, "period": None}
+    assert found["exempt"]["relation_name"].endswith('."raw"."Exempt"')
     assert found["exempt"]["freshness"] is None
     week, share = (found[name]["type_params"] for name in ("week", "share"))
     assert (week["measure"]["name"], week["measure"]["alias"], week["numerator"]) == ("total", None, None)
