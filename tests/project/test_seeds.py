@@ -46,7 +46,7 @@ def test_types_and_values(db, build):
 
 def test_odd_shapes(db, build):
     late = "n\n" + "1\n" * 5000 + "\\.\nx\n"
-    files = {"ragged.csv": "a,a,\n1\n\n2,3,4\n", "bare.csv": "a,b\n", "late.csv": late}
+    files = {"ragged.csv": "a,a,\n1\n\n2,3,4\n\n \n", "bare.csv": "a,b\n", "late.csv": late}
     results = build({f"seeds/{name}": text for name, text in files.items()})
     assert db.rows("select a, a_2, c from dw.ragged") == [(1, None, None), (None, None, None), (2, 3, 4)]
     assert "seeds/ragged.csv has 1." in results["ragged"]["warnings"][0]

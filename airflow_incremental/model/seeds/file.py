@@ -8,7 +8,7 @@ import io
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, repeat
 from pathlib import Path
 from string import ascii_lowercase
 from typing import Any
@@ -112,7 +112,7 @@ class SeedFile:
         return names
 
     def _rows(self) -> Iterator[list[str]]:
-        is_at_end, line, width = False, 1, 0
+        is_at_end, line, width, blank_lines = False, 1, 0, 0
 
         def lines() -> Iterator[str]:
             nonlocal is_at_end
@@ -132,7 +132,13 @@ class SeedFile:
                     raise csv.Error("a quote is never closed")
                 if len(row) > width:
                     raise csv.Error(f"it has {len(row)} values, but the header has {width}")
-                yield row
+                # Blank lines at the end are an editor's. With one column, each may be how a NULL was written.
+                if width > 1 and len(row) <= 1 and not "".join(row).strip():
+                    blank_lines += 1
+                else:
+                    yield from repeat([], blank_lines)
+                    yield row
+                    blank_lines = 0
                 line = reader.line_num + 1
         except csv.Error as error:
             raise IncrementalError(
