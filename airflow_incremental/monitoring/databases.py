@@ -110,5 +110,5 @@ def _recording_errors(answers: Answers[T], targets: Collection[Target]) -> Itera
     except Exception as error:
         # A secrets backend or a cloud's token service can raise anything, and its text could hold a secret.
         log.exception("Could not read the history of incremental tables")
-        problem = IncrementalError(f"reading it failed with {type(error).__name__}.", "The server's log has more.")
+        problem = IncrementalError(f"unexpected {type(error).__name__}.", "The API server's log has the details.")
         answers.problems |= dict.fromkeys(targets, problem)

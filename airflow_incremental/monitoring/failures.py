@@ -11,7 +11,7 @@ from airflow_incremental.monitoring.findings import Finding, Health, listed
 from airflow_incremental.monitoring.instances import FAILED_STATES, Instance
 from airflow_incremental.monitoring.writers import Writer
 
-_NO_LOGS = "The run failed. You may not read this DAG's logs."
+_NO_LOGS = "The run failed. To see the error, you need permission to read this DAG's logs."
 
 
 @dataclass(frozen=True)

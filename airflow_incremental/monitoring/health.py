@@ -75,20 +75,18 @@ class Table:
         if not self.target:
             return
         conn_id, unrecorded = self.target.conn_id, self._unrecorded_success
-        elsewhere = f"Check that the connection {conn_id} leads to the right database."
+        elsewhere = f"Check that the connection {conn_id} points to the right database."
         if self.problem:
             # A failure to connect names the host and the role.
-            redacted = f"The history cannot be read. Someone who may view the connection {conn_id} sees the cause here."
+            redacted = f"The history cannot be read. To see why, you need permission to view the connection {conn_id}."
             message = f"The history cannot be read: {self.problem}"
             yield Finding("unreadable", "Database", message, redacted=redacted, conn_id=conn_id)
         elif not self.exists and unrecorded:
-            message = (
-                f"The table is not there: the database of the connection {conn_id} has neither it nor its last run."
-            )
+            message = f"The task succeeded, but connection {conn_id} finds neither the table nor a record of that run."
             yield Finding("missing", "Database", message, unrecorded, elsewhere)
         elif not self.exists and self.last_success:
-            message = "The table is not there: it has been dropped or renamed since its last run."
-            yield Finding("missing", "Database", message, advice="The next run builds it anew from its query.")
+            message = "The table has been dropped or renamed since its last run."
+            yield Finding("missing", "Database", message, advice="The next run rebuilds it from its query.")
         elif unrecorded:
             message = f"The task has succeeded, but the database of the connection {conn_id} has no record of that run."
             yield Finding("warning", "Database", message, unrecorded, elsewhere)
@@ -103,7 +101,7 @@ class Table:
     def _of_rows(self) -> Iterator[Finding]:
         if self.verified and self.difference:
             message = "\n".join([self.difference, *self.verified.found.notes])
-            yield Finding("differs", "Verify", message, self.verified, "Verify it with repair, or rebuild it.")
+            yield Finding("differs", "Verify", message, self.verified, "Run verify with repair, or rebuild the table.")
         if self.drift:
             message = "; ".join(change.difference for change in self.drift)
             advice = "Change the query or on_schema_change, or rebuild the table."

@@ -28,7 +28,7 @@ _PARAMS: dict[str, dict[str, Any]] = {
     },
     "full_refresh_models": {
         "title": "Rebuild only these",
-        "description": "Task ids or selectors, with spaces between. orders+ includes what is downstream of orders.",
+        "description": "Task ids or selectors, separated by spaces. orders+ means orders and everything downstream.",
         **_SELECTORS,
     },
     "backfill_start": {
@@ -36,13 +36,17 @@ _PARAMS: dict[str, dict[str, Any]] = {
         "description": "Such as 2024-03-01 or 2024-03-01 12:00. In UTC, unless the model has a batch_timezone.",
         **_BOUND,
     },
-    "backfill_end": {"title": "Backfill up to", "description": "The window ends just before this.", **_BOUND},
-    "backfill_models": {"title": "Backfill only these", "description": "Task ids or selectors, too.", **_SELECTORS},
+    "backfill_end": {"title": "Backfill up to", "description": "The end of the window, exclusive.", **_BOUND},
+    "backfill_models": {
+        "title": "Backfill only these",
+        "description": "Task ids or selectors, separated by spaces.",
+        **_SELECTORS,
+    },
     "allow_empty": {
         "default": False,
         "type": "boolean",
         "title": "Allow empty",
-        "description": "Let the rebuild or the backfill leave a table or a window without rows.",
+        "description": "Let a rebuild or backfill leave a table or window empty.",
     },
 }
 

@@ -104,7 +104,7 @@ def test_a_table_that_is_not_there_is_missing_only_if_it_was_loaded(load, db):
     db.execute("drop table t")
     assert state(writer(loaded)) == (
         "missing",
-        "The table is not there: it has been dropped or renamed since its last run.",
+        "The table has been dropped or renamed since its last run.",
     )
     assert state(writer(load("second"))) == ("healthy",)
 
@@ -114,7 +114,7 @@ def test_a_connection_that_leads_to_another_database(load, server, monkeypatch):
     with server.database() as other:
         monkeypatch.setenv("AIRFLOW_CONN_WAREHOUSE", other.url)
         health, message = state(writer(loaded))
-        assert (health, "has neither it nor its last run" in message) == ("missing", True)
+        assert (health, "neither the table nor a record of that run" in message) == ("missing", True)
         other.execute("create table t ()")
         assert state(writer(loaded))[0] == "warning"
         # The task's target has been renamed, and it has not run since.
