@@ -20,7 +20,9 @@ _MAX_NAMED = 3
 @suppress_logs_and_warning
 def check(args: Namespace) -> None:
     if not args.project_dir:
-        raise IncrementalError("check needs --project-dir.", "Give the folder of your models or of dbt_project.yml.")
+        raise IncrementalError(
+            "the check command needs --project-dir.", "Give the folder of your models or of dbt_project.yml."
+        )
     tasks = 0
     with console.noise_to_stderr(), obstacles.collecting() as found:
         asked = Namespace(**{**vars(args), "schema": args.schema or "public", "tests": True})

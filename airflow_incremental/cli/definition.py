@@ -56,10 +56,10 @@ _MODEL_ARGUMENTS = (
     *_SELECTING_ARGUMENTS,
     Arg(("--tests",), action="store_true", help="With --project-dir: run each model's tests after it"),
     Arg(("--full-refresh",), action="store_true", help="Rebuild the table from scratch"),
-    Arg(("--take-over",), action="store_true", help="Also write tables that runs for another schema have built"),
-    Arg(("--backfill-start",), metavar="START", help="Read a window again and replace it, from this value on"),
-    Arg(("--backfill-end",), metavar="END", help="The window ends just before this value"),
-    Arg(("--allow-empty",), action="store_true", help="Let the rebuild or the backfill leave no rows"),
+    Arg(("--take-over",), action="store_true", help="Also write tables that were built for another schema"),
+    Arg(("--backfill-start",), metavar="START", help="Reload a window that starts at this value"),
+    Arg(("--backfill-end",), metavar="END", help="The end of that window, exclusive"),
+    Arg(("--allow-empty",), action="store_true", help="Let a rebuild or backfill leave a table or window empty"),
 )
 _VERIFY_ARGUMENTS = (
     *_SELECTING_ARGUMENTS,
@@ -68,19 +68,19 @@ _VERIFY_ARGUMENTS = (
 _HISTORY_ARGUMENTS = (ARG_DAG_ID, ARG_TASK_ID, _LIMIT, ARG_OUTPUT)
 _CAPTURE_ARGUMENTS = (
     Arg(("--conn-id",), default="postgres_default", help="The Airflow connection (default: postgres_default)"),
-    Arg(("--remove",), metavar="TABLE", help="First take the triggers off this table, and drop its log"),
-    Arg(("--remove-all",), action="store_true", help="First remove every capture of the connection's role"),
+    Arg(("--remove",), metavar="TABLE", help="Remove this table's triggers and change log, then list"),
+    Arg(("--remove-all",), action="store_true", help="Do so for every capture of the connection's role"),
     ARG_OUTPUT,
 )
 # Each is the function of that name in that module.
 _COMMANDS = (
     ("status", "status", (_ANY_DAG, ARG_OUTPUT), "List the tables, each with its latest run"),
     ("history", "status", _HISTORY_ARGUMENTS, "List the runs of one task's table, newest first"),
-    ("compile", "models", _MODEL_ARGUMENTS, "Print the SQL that the next run of a task or a folder would read"),
+    ("compile", "models", _MODEL_ARGUMENTS, "Print the SQL that the next run of a task or a folder would use"),
     ("plan", "models", _MODEL_ARGUMENTS, "Say what the next run of a task or a folder would do, and change nothing"),
-    ("run", "models", _MODEL_ARGUMENTS, "Run a task's model, or those of a folder, here and now, without a DAG run"),
-    ("verify", "models", _VERIFY_ARGUMENTS, "Compare the table of a task, or those of a folder, with the whole query"),
-    ("check", "check", (*_FOLDER_ARGUMENTS, ARG_OUTPUT, ARG_VERBOSE), "List all that keeps a folder from running"),
+    ("run", "models", _MODEL_ARGUMENTS, "Run a task's model or a folder's models, without a DAG run"),
+    ("verify", "models", _VERIFY_ARGUMENTS, "Compare a task's table or a folder's tables with their full queries"),
+    ("check", "check", (*_FOLDER_ARGUMENTS, ARG_OUTPUT, ARG_VERBOSE), "List what would stop a folder from running"),
     ("freshness", "freshness", (*_FOLDER_ARGUMENTS, ARG_OUTPUT, ARG_VERBOSE), "Check how old a project's sources are"),
     ("captures", "captures", _CAPTURE_ARGUMENTS, "List or remove the triggers and logs on the sources of auto models"),
 )

@@ -27,12 +27,14 @@ def freshness(args: Namespace) -> None:
 @console.quietly_as_a_server()
 def _check(args: Namespace) -> tuple[list[Row], list[str]]:
     if not args.project_dir:
-        raise IncrementalError("freshness needs --project-dir.", "For a DAG's tables, use status.")
+        raise IncrementalError(
+            "the freshness command needs --project-dir.", "For a DAG's tables, use `airflow incremental status`."
+        )
     fixed = {"tests": False, "logical_date": None, "conf": None}
     tasks, dag_run = loading.folder_tasks(Namespace(**vars(args) | fixed), source_freshness=True)
     checks = [task for task in tasks if isinstance(task, ProjectFreshnessOperator)]
     if not checks:
-        raise IncrementalError("no selected source has a freshness.", "Give one warn_after or error_after.")
+        raise IncrementalError("no selected source has a freshness config.", "Set warn_after or error_after on one.")
     rows, failures = list[Row](), []
     for task in checks:
         try:

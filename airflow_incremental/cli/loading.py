@@ -38,7 +38,7 @@ def task_instances(args: Namespace) -> list[tuple[Any, Any]]:
     dag = _load(args.dag_id, args.bundle_name)
     models = models_of(dag)
     if args.task_id not in models:
-        remedy = did_you_mean(args.task_id, models) if models else "It has none."
+        remedy = did_you_mean(args.task_id, models) if models else "That DAG has no incremental tasks."
         raise IncrementalError(f"{args.task_id!r} is not an incremental task of the DAG {dag.dag_id}.", remedy)
     task = models[args.task_id]
     with _rendering(task):
@@ -157,5 +157,6 @@ def rendered(task: Any, dag_run: Any, map_index: int = -1) -> tuple[Any, Any]:
 
 def _refuse_xcom() -> NoReturn:
     raise IncrementalError(
-        "it takes a value from another task, which only a DAG run has.", "Run the DAG, or use `airflow dags test`."
+        "the task takes a value from another task (an XCom), which exists only in a DAG run.",
+        "Run the DAG, or use `airflow dags test`.",
     )

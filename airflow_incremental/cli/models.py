@@ -193,4 +193,6 @@ def _check(args: Namespace) -> None:
         raise IncrementalError("it is not clear what to work on.", "Give either a DAG and a task, or --project-dir.")
     given = [name for name in _FOLDER_OPTIONS if getattr(args, name)]
     if given and not args.project_dir:
-        raise IncrementalError(f"--{given[0].replace('_', '-')} needs --project-dir.", "A task has its own settings.")
+        raise IncrementalError(
+            f"--{given[0].replace('_', '-')} needs --project-dir.", "For a DAG's task, leave it out."
+        )

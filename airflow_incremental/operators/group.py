@@ -119,7 +119,7 @@ class IncrementalTaskGroup(TaskGroup):
                     if given.keys().isdisjoint(_TASK_ARGUMENTS):
                         raise
                     raise IncrementalError(
-                        f"Airflow refuses its arguments: {error}", "Correct overrides.", model=step.id
+                        f"Airflow rejects the task's arguments: {error}", "Fix them in overrides.", model=step.id
                     ) from None
                 tasks[step].set_upstream([tasks[each] for each in step.after if each in tasks])
         self._add_hooks(project, steps, common)

@@ -38,7 +38,7 @@ def describe(hook: IncrementalHook, result: Result) -> OperatorLineage[Any, Any]
             inputs = [InputDataset(namespace, _name(database, table), facets=_schema(table)) for table in read]
         except IncrementalError as error:
             # The query may need a temporary table that its pre_hook made.
-            hook.log.warning("The lineage has no inputs: %s", error.cause)
+            hook.log.warning("Could not work out the inputs for OpenLineage: %s", error.cause)
     outputs = [_output(namespace, database, target, result)]
     return OperatorLineage(inputs, outputs, job_facets={"sql": sql_job.SQLJobFacet(hook.compiled_sql)})
 

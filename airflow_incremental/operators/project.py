@@ -141,7 +141,7 @@ class ProjectFreshnessOperator(ProjectTestOperator):
     """Judges the age of each table of one source."""
 
     _noun = "freshness checks"
-    _remedy = "Find out why no newer rows come, or change the source's freshness."
+    _remedy = "Find out why no new rows arrive, or change the source's freshness limits."
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -149,7 +149,7 @@ class ProjectFreshnessOperator(ProjectTestOperator):
 
     def run_with(self, hook: IncrementalHook, context: Context) -> None:
         if context["dag_run"].run_type == "backfill":
-            self.log.info("Freshness is not checked, since the runs of a backfill are about the past.")
+            self.log.info("Source freshness is not checked in a backfill run.")
         else:
             super().run_with(hook, context)
 

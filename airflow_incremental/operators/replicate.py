@@ -156,7 +156,8 @@ def _push(context: Context, tables: list[TableCopy], outcomes: list[Outcome]) ->
 def _operator_arguments(cls: type, arguments: Mapping[str, Any]) -> dict[str, Any]:
     if misplaced := [name for name in arguments if name in OPTION_NAMES and name not in (*_TEMPLATED, "full_refresh")]:
         raise IncrementalError(
-            f"{misplaced[0]} is an option of single tables.", f"Write overrides={{'*': {{{misplaced[0]!r}: ...}}}}."
+            f"the option {misplaced[0]} is set per table, not on the task.",
+            f"Write overrides={{'*': {{{misplaced[0]!r}: ...}}}}.",
         )
     return operator_arguments(cls, arguments)
 

@@ -32,7 +32,7 @@ class SchemaDiffOperator(CancellableOperator):
     ) -> None:
         if not isinstance(model, IncrementalOperator):
             raise IncrementalError(
-                f"model must be one IncrementalOperator, not {type(model).__name__}.",
+                f"model= must be one IncrementalOperator, not {type(model).__name__}.",
                 "To guard each of many mapped models, put the guard and the model in a mapped task group.",
                 model=kwargs.get("task_id", ""),
             )
@@ -42,7 +42,7 @@ class SchemaDiffOperator(CancellableOperator):
         for kind in kinds or ():
             if kind not in get_args(ChangeKind):
                 remedy = did_you_mean(str(kind), get_args(ChangeKind))
-                raise IncrementalError(f"fail_on cannot hold {kind!r}.", remedy, model=self.task_id)
+                raise IncrementalError(f"fail_on cannot include {kind!r}.", remedy, model=self.task_id)
         self.model_task_id = model.task_id
         self.fail_on = kinds
         self._inherited: set[str] = set()

@@ -80,7 +80,7 @@ def _term(text: str, models: Mapping[str, Any], field: str) -> set[str]:
     if name not in models and not any(nodes.values()):
         known = {*models, *(task.node.name for task in in_projects.values())}
         raise IncrementalError(
-            f"{field} names {name!r}, which is not an incremental task of this DAG, nor anything in a project of it.",
+            f"{field} names {name!r}, which is not an incremental task of this DAG or part of one of its projects.",
             did_you_mean(name, sorted(known)),
         )
     inside = {task_id for task_id, task in in_projects.items() if nodes.get(task.project)}
@@ -120,6 +120,6 @@ def _no_task(word: str, field: str) -> IncrementalError:
             f"Write {word}+ for the tables that read it.",
         )
     return IncrementalError(
-        f"{field} has {word!r}, which picks no task of this DAG.",
+        f"{field} has {word!r}, which matches no task of this DAG.",
         "A comma means both and a space means either, as in dbt." if "," in word else "Correct it.",
     )

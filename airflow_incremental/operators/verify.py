@@ -41,7 +41,7 @@ class VerifyOperator(CancellableOperator):
         with about(kwargs.get("task_id", "")):
             if not isinstance(model, IncrementalOperator | ReplicateSchemaOperator):
                 raise IncrementalError(
-                    f"model must be one IncrementalOperator or ReplicateSchemaOperator, not {type(model).__name__}.",
+                    f"model= must be one IncrementalOperator or ReplicateSchemaOperator, not {type(model).__name__}.",
                     "To verify each of many mapped models, put this task and the model in a mapped task group.",
                 )
             super().__init__(**kwargs)

@@ -36,7 +36,7 @@ def option(node: Node, config: Mapping[str, Any]) -> Any:
         file = node.described_in
         place = file.place_of(node.name, *untyped[:1]) if file else node.place_of("contract")
         raise IncrementalError(
-            f"the contract is enforced, but has {lack}, at {place}.",
+            f"the contract at {place} is enforced, but has {lack}.",
             "List each column in the model's YAML, with its data_type.",
         )
     declared = [

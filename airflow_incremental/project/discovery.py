@@ -63,7 +63,7 @@ class Discovery:
         for package in packages if self._with_tests else ():
             nodes += [test for file in package.yaml_files for test in self._listed.unit_tests(package, file, models)]
         for place in self._properties.unused_overrides():
-            self._flags.warn("UnusedTables", f"the source at {place} overrides none that the package declares.")
+            self._flags.warn("UnusedTables", f"the source at {place} overrides a source that the package lacks.")
         return nodes
 
     def _of_files(self, package: Package) -> Iterator[Node]:
@@ -112,7 +112,9 @@ class Discovery:
             for hook in hooks if isinstance(hooks, list) else [hooks]:
                 assert package.file
                 if not (isinstance(hook, dict) and isinstance(hook.get("sql"), str)):
-                    raise IncrementalError(f"{key} at {package.file.place_of(key)} cannot be {hook!r}.", "List SQL.")
+                    raise IncrementalError(
+                        f"{key} at {package.file.place_of(key)} cannot be {hook!r}.", "Give a list of SQL statements."
+                    )
                 yield self._node("operation", key, package, package.file, source=hook["sql"], yaml_path=(key,))
 
     def _of_yaml(self, package: Package, file: File, named: Named) -> Iterator[Node]:
@@ -163,7 +165,7 @@ class Discovery:
                 place = file.place_of(str(entry["name"]))
                 raise IncrementalError(
                     f"{node.name} is described twice, in {node.described_in.label} and at {place}.",
-                    "Make one entry of the two.",
+                    "Merge the two entries.",
                 )
             node.properties, node.described_in = entry, file
             if version:

@@ -58,7 +58,8 @@ class Graph:
         call = f"{function}({', '.join(map(repr, written))}) at {asker.place_of(word)}"
         if disabled := self.find(asker, names, is_source=is_source):
             return IncrementalError(
-                f"{call} names what {disabled.file.label} defines, and that is disabled.", "Enable it, or disable both."
+                f"{call} is disabled. It is defined in {disabled.file.label}.",
+                "Enable it, or disable what refers to it.",
             )
         known = [name for kind, name in self._named if kind == is_source]
         hint = did_you_mean(".".join(names) if is_source else names[-1], known)

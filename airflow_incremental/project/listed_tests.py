@@ -52,8 +52,8 @@ class ListedTests:
             if not owners:
                 yield (unused := test(name, owner=next(iter(namesakes), None)))
                 if namesakes:
-                    cause = f"versions at {unused.place_of('versions')} leaves no version of the model to test."
-                    unused.problem = IncrementalError(cause, "Name one that it has.", model=name)
+                    cause = f"'versions' at {unused.place_of('versions')} leaves no version of the model to test."
+                    unused.problem = IncrementalError(cause, "Name a version that the model has.", model=name)
 
     def data_tests(self, owner: Node, described: Mapping[str, Any], package: Package, file: File) -> Iterator[Node]:
         """Those of an entry, and of its columns."""

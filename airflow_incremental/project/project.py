@@ -221,7 +221,7 @@ class Project:
         try:
             return [node for node in self._with_tests().nodes if node.kind == "test"]
         except IncrementalError as error:
-            log.warning("graph lacks the project's tests, which cannot be read: %s", error)
+            log.warning("{{ graph }} lacks the project's tests, which cannot be read: %s", error)
             return []
 
     def _select(self, select: Selectors, exclude: Selectors, selector: str | None) -> set[Node]:
@@ -250,7 +250,7 @@ class Project:
         nodes = self._graph.declared if overrides else ()
         for key in overrides.keys() - {key for node in nodes for key in self.overriding(node)}:
             names = (node.name for node in nodes if not node.is_test)
-            raise IncrementalError(f"overrides names {key!r}, which matches nothing.", did_you_mean(key, names))
+            raise IncrementalError(f"the key {key!r} in overrides matches nothing.", did_you_mean(key, names))
 
     def _refuse_shared_tables(self) -> None:
         builders: dict[tuple[str, ...], Node] = {}

@@ -38,7 +38,7 @@ def dag(db, postgres_app, monkeypatch):
     ("arguments", "message"),
     [
         ({"overrides": {"orders": {"lookback": "soon"}}}, r"app: in overrides\['orders'\]: lookback cannot be"),
-        ({"checkpoint_column": "at"}, "an option of single tables"),
+        ({"checkpoint_column": "at"}, "checkpoint_column is set per table"),
         ({"exlude": "a"}, "Did you mean 'exclude'"),
         ({"include": 5}, "include cannot be 5"),
     ],

@@ -31,7 +31,7 @@ def test_mistakes_fail_when_the_dag_is_parsed():
     with DAG("one"):
         model = IncrementalOperator(**MODEL)
         mapped = IncrementalOperator.partial(task_id="each", sql="select 1", materialized="table").expand(target=["a"])
-        with pytest.raises(IncrementalError, match="a: model must be one IncrementalOperator"):
+        with pytest.raises(IncrementalError, match="a: model= must be one IncrementalOperator"):
             VerifyOperator(task_id="a", model=mapped)
         with pytest.raises(IncrementalError, match="b: repair"):
             VerifyOperator(task_id="b", model=model, repair="perhaps")

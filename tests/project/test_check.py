@@ -119,7 +119,7 @@ def test_what_would_fail_only_in_a_task_is_listed(check):
             - {name: s, tables: [name: t], loaded_at_query: "{{ gone() }}", freshness: {warn_after: {count: 1, period: day}}}""",
     }
     found = [f"{each['severity']} {each['cause']}" for each in json.loads(check(files).out)]
-    errors = ["kit at line 1", "'nope' is", "63 bytes", "would replace public.b", "not give this input", "gone at"]
+    errors = ["kit at line 1", "'nope' is", "63 bytes", "would replace public.b", "lacks this input", "gone at"]
     assert [sum(part in each and each.startswith("error") for each in found) for part in errors] == [1] * 6, found
     assert [each[:16] for each in found[6:]] == ["warning ref('a')"]
 
@@ -140,7 +140,7 @@ def test_what_only_a_run_defines_is_no_obstacle(check):
     ("files", "line", "expected"),
     [
         ({}, "--overrides '{a: {retries: x}}'", "'retries' type must be int"),
-        ({}, "--overrides '{a: null, 1: {}}'", "overrides names '1', which matches nothing"),
+        ({}, "--overrides '{a: null, 1: {}}'", "the key '1' in overrides matches nothing"),
         ({}, "--defer-to ''", "schema cannot be ''"),
         (
             {f"tests/{'t' * 63}{n}.sql": "{{ config(store_failures=true) }} select 1" for n in (1, 2)},

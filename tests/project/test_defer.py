@@ -76,7 +76,7 @@ def test_a_wrong_production_is_named(cli, line, expected):
 )
 def test_what_has_the_same_name_in_production_is_refused(tmp_path, files):
     fixed = {"macros/names.sql": FOR_ENV.replace(" and target.name == 'prod'", "")}
-    with pytest.raises(IncrementalError, match=r"would write shared\.s, which is production's"):
+    with pytest.raises(IncrementalError, match=r"would write shared\.s, which is a production table"):
         parse(tmp_path, FILES | fixed | files, schema="dev", select="s", defer_to="dw")
 
 
@@ -88,8 +88,8 @@ def test_hooks_read_production_and_do_not_write_it(db, cli, build):
         on-run-end: ["{% do run_query('delete from ' ~ ref('kinds')) %}"]
         models: {shop: {mart: {+post-hook: "{{ after_commit('truncate ' ~ ref('base')) }}"}}}"""
     done = cli({"dbt_project.yml": project}, "--schema dev --select mart --defer-to dw")
-    assert "would change dw.kinds, which is production's" in done.log
-    assert "would change dw_staging.base, which is production's" in done.log
+    assert "would change dw.kinds, which is a production table" in done.log
+    assert "would change dw_staging.base, which is a production table" in done.log
     assert db.value("select count(*) from dw.kinds, dw_staging.base, dev.copy") == 1
 
 

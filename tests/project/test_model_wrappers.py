@@ -60,7 +60,7 @@ def test_it_runs_after_the_hooks_and_its_notes_reach_the_end(build, cli, db, lin
 )
 def test_one_that_could_build_another_table_fails_and_builds_none(cli, db, body):
     done = cli({**DBT, "macros/own.sql": table(body), "models/a.sql": model(config="materialized='table'")})
-    assert "materialization at line 1 of macros/own.sql builds the model in a way of its own" in done.log
+    assert "materialization at line 1 of macros/own.sql builds the model with custom logic" in done.log
     assert db.rows("select to_regclass('dw.a')") == [(None,)]
 
 

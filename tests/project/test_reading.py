@@ -123,7 +123,7 @@ def test_files_as_other_systems_write_them(db, cli):
         ({"dbt_project.yml": "name: shop\nmodels:\n  shop:\n    mrts: {+schema: x}"}, "models.shop.mrts at line 4 of dbt_project.yml applies to nothing"),
         ({"models/b.sql": " "}, "models/b.sql is blank"),
         ({"snapshots/s.sql": "select 1"}, "snapshots/s.sql has no {% snapshot %} block"),
-        ({"models/t.yml": "sources: [{name: s, overrides: kit}]"}, "line 1 of models/t.yml overrides none"),
+        ({"models/t.yml": "sources: [{name: s, overrides: kit}]"}, "line 1 of models/t.yml overrides a source that"),
         ({"models/t.yml": "models: [{name: a, versions: [{v: 1}, {v: 2}]}]"}, "the model a_v1, which does not exist"),
     ],
 )  # fmt: skip

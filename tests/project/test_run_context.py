@@ -198,7 +198,7 @@ def test_a_wrapper_cannot_give_a_verdict_of_its_own(cli):
     own = """{% materialization test, default %}{% do dbt.materialization_test_default() %}
         {% call statement('main') %}select 0{% endcall %}{% endmaterialization %}"""
     files = {**DBT, "macros/own.sql": own, "models/a.sql": model(), "tests/t.sql": "select where false"}
-    assert "judges the test in a way of its own" in cli(files, "--tests").log
+    assert "evaluates the test with custom logic" in cli(files, "--tests").log
 
 
 def test_a_note_hides_a_secret_that_json_would_escape(build, db, monkeypatch):

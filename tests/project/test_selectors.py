@@ -112,11 +112,11 @@ def test_the_default_selector_applies_unless_something_else_is_given(tmp_path):
     ("definition", "arguments", "expected"),
     [
         ("c", {"selector": "mnie"}, "no selector 'mnie'.\nDid you mean 'mine'"),
-        ("c", {"selector": "mine", "select": "a"}, "select and selector are both given"),
+        ("c", {"selector": "mine", "select": "a"}, "select and selector cannot be combined"),
         ("tag:none", {"selector": "mine"}, "mine at line 3 of selectors.yml selects nothing"),
         ("state:modified", {"selector": "mine"}, "line 3 of selectors.yml has the unsupported method 'state'"),
         ("{union: [selector:mine]}", {"selector": "mine"}, "refers to itself"),
-        ("[a, b]", {"selector": "mine"}, r"line 3 of selectors.yml cannot read \['a', 'b'\]"),
+        ("[a, b]", {"selector": "mine"}, r"cannot read \['a', 'b'\] in the selector mine at line 3 of selectors.yml"),
         ("{union: [a], exclude: [b]}", {"selector": "mine"}, "cannot read"),
         ("{method: fqn, value: a, children: true, children_depth: x}", {"selector": "mine"}, "children_depth in .* cannot be 'x'"),
         ("{method: fqn, value: a, indirect_selection: lazy}", {"selector": "mine"}, "cannot be 'lazy'"),

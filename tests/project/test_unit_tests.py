@@ -115,7 +115,7 @@ def test_this_and_an_ephemeral_input_need_no_table(db, cli):
     for _ in range(2):
         assert verdicts(cli(DBT | SOURCES | files | tests, "--tests")) == {"first": "PASS", "later": "PASS"}
     done = cli(unit_tests("grown", real=f"{later}, given: [{inner}], expect: {{rows: [{{id: 2}}]}}"), "--tests")
-    assert "this, which the unit test does not give" in done.log
+    assert "{{ this }}, which is not an input of the unit test" in done.log
 
 
 def test_a_seed_gives_its_own_rows_unless_the_test_has_some(cli):
@@ -182,17 +182,17 @@ def test_overrides_reach_nested_macros_and_packages(cli, monkeypatch):
 def test_mistakes_are_named_with_their_place(cli):
     nothing = "expect: {rows: []}"
     mistakes = {
-        f"given: [], {nothing}": "source('shop', 'events'): the unit test at line 2 of models/unit.yml does not give",
+        f"given: [], {nothing}": "source('shop', 'events'): the unit test at line 2 of models/unit.yml lacks this",
         f"{events('rows: [{knid: x}]')}, {nothing}": "at line 3 of models/unit.yml: there is no column 'knid'.\nDid you mean 'kind'?",
         f"{events('rows: [{id: x}]')}, {nothing}": 'at line 4 of models/unit.yml: invalid input syntax for type integer: "x"',
         f"{events('format: csv, fixture: gone')}, {nothing}": "there is no gone.csv",
         events(r'format: csv, rows: "id\n1,2"') + f", {nothing}": "more values in row 1",
         f"{events('format: xml')}, {nothing}": "cannot have the format 'xml'",
-        f"{events('format: dict')}, {nothing}": "Only a seed can do without",
+        f"{events('format: dict')}, {nothing}": "write rows: [] for an empty input",
         f"given: [{{input: events, rows: []}}], {nothing}": "is not a table",
         f"""given: [{{input: "ref('gone')", rows: []}}], {nothing}""": "names nothing in the project",
         f"{events('rows: []')}, {nothing}, overrides: {{var: {{}}}}": "Did you mean 'vars'?",
-        events("rows: []"): "expects nothing",
+        events("rows: []"): "has no expected rows",
     }
     done = cli(KINDS | unit_tests("kinds", **{f"u{n}": body for n, body in enumerate(mistakes)}), "--tests")
     assert list(verdicts(done).values()) == ["ERROR"] * len(mistakes)

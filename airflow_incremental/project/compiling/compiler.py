@@ -90,7 +90,7 @@ class Compiler(NodeRenderer):
             raise graph.missing(self._node, names, is_source=is_source)
         if node.kind != "source" and node not in self._ancestors and self._node.kind != "operation":
             raise IncrementalError(
-                f"ref({node.name!r}) was not seen when the project was parsed, so nothing makes this run after it.",
+                f"ref({node.name!r}) was not seen when the project was parsed, so the dependency on it is missing.",
                 f"Add the line: -- depends_on: {{{{ ref({node.name!r}) }}}}",
             )
         return self._relation_of(node)

@@ -33,7 +33,7 @@ def refuse_writing(project: ProjectContext, sql: str) -> None:
     for name in written_tables.candidates(hook_item(sql)["sql"]) if project.production else ():
         if node := project.production.get(name):
             raise IncrementalError(
-                f"a hook or a macro would change {node.target}, which is production's.",
+                f"a hook or a macro would change {node.target}, which is a production table.",
                 f"Select {node.name} too, so that this run has a copy of its own, or override the hook.",
             )
 
@@ -44,7 +44,7 @@ def _is_placed(node: Node) -> bool:
 
 def _refuse_shared(node: Node, target: str, way_out: str) -> None:
     error = IncrementalError(
-        f"{node.name} of {node.file.label} would write {target}, which is production's.",
-        f"Let its schema follow target.schema, in its config or in generate_schema_name, or {way_out}.",
+        f"{node.name} of {node.file.label} would write {target}, which is a production table.",
+        f"Base its schema on target.schema, in its config or in generate_schema_name, or {way_out}.",
     )
     obstacles.report(error, node.name)

@@ -41,8 +41,8 @@ def run(project: ProjectContext, wrapper: Wrapper, node: Node, render_context: R
     if not render_context.warehouse:
         return
     refusal = IncrementalError(
-        f"the materialization at {wrapper.place} builds the model in a way of its own, which is not supported.",
-        f"Let it call dbt.{wrapper.wrapped}() once, before it uses the database or changes the config.",
+        f"the materialization at {wrapper.place} builds the model with custom logic, which is not supported.",
+        f"Make it call dbt.{wrapper.wrapped}() once, before it uses the database or changes the config.",
     )
     gate, config = _Gate(render_context.warehouse, refusal), Config({}, {**node.config, **subject.config.settings})
     gated = replace(render_context, warehouse=cast(Warehouse, gate))

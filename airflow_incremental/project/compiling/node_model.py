@@ -60,7 +60,8 @@ class NodeNamespace(Namespace):
         for key in (*settings.PLACING_KEYS, "materialized"):
             if "database" not in key and merged.get(key) != node.config.get(key):
                 raise IncrementalError(
-                    f"{key} is {merged.get(key)!r} now, but was {node.config.get(key)!r} when the DAG was parsed.",
+                    f"the config {key} is {merged.get(key)!r} now, "
+                    f"but was {node.config.get(key)!r} when the DAG was parsed.",
                     "Keep it independent of the DAG run and the connection, or give the group a target.",
                 )
         return self._options(merged, arguments)

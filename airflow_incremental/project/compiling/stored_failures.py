@@ -20,7 +20,7 @@ def place_of(project: ProjectContext, test: Node) -> tuple[str, str]:
     place = named(project, test)
     if node := project.tables.get(place.folded_name):
         raise IncrementalError(
-            f"its failures would replace {node.target}, which {node.file.label} defines.",
+            f"the test's stored failures would replace {node.target}, which {node.file.label} defines.",
             f"Give the test at {test.place_of('store_failures')} another alias or schema.",
         )
     asked = _asked(test)
@@ -28,7 +28,8 @@ def place_of(project: ProjectContext, test: Node) -> tuple[str, str]:
         is_rival = node.kind == "test" and _asked(node) == asked and node is not test and node.is_enabled
         if is_rival and settings.stored_as(node):
             raise IncrementalError(
-                f"it and a test at {node.file.place_of(*node.yaml_path)} would both store failures in {place.target}.",
+                f"this test and the one at {node.file.place_of(*node.yaml_path)} "
+                f"would both store failures in {place.target}.",
                 "Give one of them another name or alias.",
             )
     return place.schema, place.table

@@ -43,6 +43,6 @@ def run(
     compiler.text(f"{{% do {macro}() %}}", "the test materialization")
     if not stored or stored[-1] is not context["load_result"]("main"):
         raise IncrementalError(
-            f"{macro} judges the test in a way of its own, which is not supported.",
-            "Let it return the result of dbt.materialization_test_default().",
+            f"{macro} evaluates the test with custom logic, which is not supported.",
+            "Make it return the result of dbt.materialization_test_default().",
         )

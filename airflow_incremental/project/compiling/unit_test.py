@@ -28,7 +28,7 @@ StandIn = Callable[[TableReference], TableReference]
 _INPUT = re.compile(r"(?:ref|source)\s*\(.+\)")
 _OVERRIDES = ("macros", "vars", "env_vars")
 # Postgres names it in the error, if the model reads it.
-_NO_THIS = str(Name("this, which the unit test does not give"))
+_NO_THIS = str(Name("{{ this }}, which is not an input of the unit test"))
 
 
 class _NotGiven(IncrementalError):
@@ -53,17 +53,21 @@ class UnitTest:
         entry = project.layers.yaml_renderer(test.package).value(written, f"the unit test at {place}")
         overrides = documents.section(entry, "overrides", place)
         for key in overrides.keys() - set(_OVERRIDES):
-            raise IncrementalError(f"the unit test at {place} overrides {key!r}.", did_you_mean(str(key), _OVERRIDES))
+            raise IncrementalError(
+                f"the unit test at {place} cannot override {key!r}.", did_you_mean(str(key), _OVERRIDES)
+            )
         self._macros, self._variables, self._env_vars = (documents.section(overrides, key, place) for key in _OVERRIDES)
         self.this = render_context.reference(self._model.schema or project.target["schema"], self._model.table or "-")
         self._plain = self._compiler(lambda table: table)
         if not isinstance(entry["given"], list) or not all(isinstance(each, dict) for each in entry["given"]):
-            raise IncrementalError(f"the unit test at {place} has no list as given.", "List its inputs, or write [].")
+            raise IncrementalError(
+                f"the unit test at {place} needs a list under 'given'.", "List its inputs, or write given: []."
+            )
         self.given = dict(map(self._input, entry["given"]))
-        label = f"expect at {test.place_of('expect')}"
+        label = f"'expect' at {test.place_of('expect')}"
         self.expected = Fixture.read(documents.section(entry, "expect", place), test.package, label)
         if self.expected.rows is None and self.expected.sql is None:
-            raise IncrementalError(f"the unit test at {place} expects nothing.", "Add expect, with rows.")
+            raise IncrementalError(f"the unit test at {place} has no expected rows.", "Add them under 'expect'.")
 
     def query(self, stand_in: StandIn, this: TableReference | None) -> Rendered:
         """The model's SQL as the test asks for it. It can read nothing but fixtures."""
@@ -71,8 +75,8 @@ class UnitTest:
         def given(table: TableReference) -> TableReference:
             if table not in self.given:
                 raise _NotGiven(
-                    f"the unit test at {self._test.file.place_of(*self._test.yaml_path)} does not give this input.",
-                    "List it under given, if need be with rows: [].",
+                    f"the unit test at {self._test.file.place_of(*self._test.yaml_path)} lacks this input.",
+                    "List it under 'given', with rows: [] if it should be empty.",
                 )
             return stand_in(table)
 
@@ -104,16 +108,16 @@ class UnitTest:
 
     def _input(self, entry: Mapping[str, Any]) -> tuple[TableReference, Fixture]:
         written = str(entry.get("input")).strip()
-        label = f"the input {written} at {self._test.place_of(written)}"
+        label = f"the input {'{{ this }}' if written == 'this' else written} at {self._test.place_of(written)}"
         if written != "this" and not _INPUT.fullmatch(written):
-            raise IncrementalError(f"{label} is not a table.", "Give a ref(), a source() or this.")
+            raise IncrementalError(f"{label} is not a table.", "Use ref(), source() or 'this'.")
         with prefaced(label):
             table = self.this if written == "this" else self._plain.value(f"{{{{ {written} }}}}", "the input")
         if not isinstance(table, TableReference):
-            raise IncrementalError(f"{label} gives text, and not a relation.", "Let your macro return() the relation.")
+            raise IncrementalError(f"{label} gives text, not a relation.", "Make your macro return() the relation.")
         fixture = Fixture.read(entry, self._test.package, label)
         if fixture.rows is None and fixture.sql is None and table not in self._plain.seeds:
-            raise IncrementalError(f"{label} has no rows.", "Only a seed can do without. For none, write rows: [].")
+            raise IncrementalError(f"{label} has no rows.", "Add rows, or write rows: [] for an empty input.")
         return table, fixture
 
     def _compiler(self, stand_in: StandIn, checkpoint: str | None = None, *, is_first_load: bool = False) -> _Compiler:

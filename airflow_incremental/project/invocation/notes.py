@@ -82,7 +82,7 @@ def _plain(value: Any) -> Any:
         case Iterable():
             return list(value)
     raise IncrementalError(
-        f"a template has put a {type(value).__name__} into graph, which cannot be passed on to later tasks.",
+        f"a template has put a {type(value).__name__} into {{{{ graph }}}}, which cannot be passed on to later tasks.",
         "Keep only text, numbers, times, relations, lists and mappings there.",
     )
 

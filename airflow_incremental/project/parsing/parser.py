@@ -193,7 +193,7 @@ class Parser:
             node.is_enabled = False
             return
         if node.kind == "unit_test" and not node.owner:
-            cause = f"model at {node.place_of('model')} names nothing in the project."
+            cause = f"'model' at {node.place_of('model')} names nothing in the project."
             self._skip(node, IncrementalError(cause), is_disabled=False)
         for (is_source, names), parent in found.items():
             # In a plain folder, source('a', 'b') needs no declaration.

@@ -92,7 +92,7 @@ class ValueRenderer(Rendering):
             # A template is rendered several times, and may append to the list that it gets.
             return deepcopy(value) if isinstance(value, list | dict) else value
         if name in (outer := self._expanding):
-            raise IncrementalError(f"var({name!r}) is defined by itself.", "Give it a value.")
+            raise IncrementalError(f"var({name!r}) refers to itself.", "Give it a value.")
         self._expanding = (*outer, name)
         try:
             # As in dbt it is text, even if all of it is a ref().

@@ -41,7 +41,7 @@ class Fixture:
             return cls(label, rows)
         text = _file(package, str(entry["fixture"]), form, label) if entry.get("fixture") else rows
         if not isinstance(text, str):
-            raise IncrementalError(f"{label} has no {form} text.", "Give it as rows, or name its file as fixture.")
+            raise IncrementalError(f"{label} has no {form} text.", "Put it under 'rows', or name a file in 'fixture'.")
         return cls(label, sql=text) if form == "sql" else cls(label, _csv_rows(text, label))
 
 

@@ -83,7 +83,7 @@ def _block(file: File, first: re.Match[str], last: re.Match[str]) -> Block:
 
 def _broken(file: File, tag: re.Match[str], fault: str) -> IncrementalError:
     line = file.text.count("\n", 0, tag.start()) + 1
-    return IncrementalError(f"bad Jinja at line {line} of {file.label}: this {tag['keyword']} {fault}.", "Fix it.")
+    return IncrementalError(f"bad Jinja at line {line} of {file.label}: the {tag['keyword']} block {fault}.", "Fix it.")
 
 
 def expressions(source: str, entry_names: Container[str]) -> list[str]:

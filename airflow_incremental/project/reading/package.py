@@ -104,7 +104,7 @@ class Package:
         if file := next(filter(None, (*above, *below)), None):
             raise IncrementalError(
                 f"{path} has no {PROJECT_FILE}, but its models belong to {file.path}.",
-                "Give the folder of that file. To run a part of it, use select.",
+                "Give the folder of that file. To run only some models, use the select option.",
             )
 
     def macros(self, environment: Environment) -> dict[str, Template]:
@@ -151,7 +151,7 @@ class Package:
         paths = listed(next((each for each in written if each is not None), default))
         if not isinstance(paths, list) or not all(isinstance(path, str) for path in paths):
             raise IncrementalError(
-                f"{kind}-paths in {self.folder.label}{PROJECT_FILE} cannot be {paths!r}.", "List folders."
+                f"{kind}-paths in {self.folder.label}{PROJECT_FILE} cannot be {paths!r}.", "Give a list of folders."
             )
         for path in paths:
             yield from self.folder.walk(path)

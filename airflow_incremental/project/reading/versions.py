@@ -31,10 +31,10 @@ def versions_of(entry: Mapping[str, Any], file: File) -> Iterator[tuple[Version,
     name, versions = str(entry["name"]), entry["versions"]
     place = file.place_of(name, "versions")
     if not (isinstance(versions, list) and all(isinstance(each, dict) and "v" in each for each in versions)):
-        raise IncrementalError(f"versions at {place} is not a list of versions.", "Start each with '- v:'.")
+        raise IncrementalError(f"'versions' at {place} is not a list of versions.", "Start each with '- v:'.")
     numbers = [each["v"] for each in versions]
     if len(set(map(str, numbers))) < len(numbers):
-        raise IncrementalError(f"versions at {place} lists a version twice.", "Make one entry of the two.")
+        raise IncrementalError(f"'versions' at {place} lists a version twice.", "Merge the two entries.")
     latest = max(numbers, key=_rank) if entry.get("latest_version") is None else entry["latest_version"]
     if str(latest) not in map(str, numbers):
         raise IncrementalError(

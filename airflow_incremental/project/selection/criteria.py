@@ -62,7 +62,7 @@ def from_definition(origin: str, definition: Any) -> Criterion | Combination:
         case dict() if len(definition) == 1 and not isinstance(value := next(iter(definition.values())), list | dict):
             return _from_mapping(origin, {"method": next(iter(definition)), "value": value})
     raise IncrementalError(
-        f"{origin} cannot read {definition!r}.",
+        f"cannot read {definition!r} in {origin}.",
         "Give text such as tag:daily, a method and a value, or one list under union or intersection.",
     )
 
@@ -70,7 +70,9 @@ def from_definition(origin: str, definition: Any) -> Criterion | Combination:
 def from_term(origin: str, text: str) -> Criterion:
     term = _TERM.fullmatch(composed(text))
     if term is None:
-        raise IncrementalError(f"{origin} cannot read {text!r}.", "Write, for example, +orders, orders+2 or tag:daily.")
+        raise IncrementalError(
+            f"cannot read {text!r} in {origin}.", "Write, for example, +orders, orders+2 or tag:daily."
+        )
     value = term["value"]
     is_path, is_file = "/" in value or "\\" in value, value.lower().endswith((".sql", ".py", ".csv"))
     method = term["method"] or ("path" if is_path else "file" if is_file else "fqn")

@@ -38,7 +38,7 @@ def matcher(origin: str, criterion: Criterion) -> Callable[[Node], bool]:
             remedy if method in _NEED_STATE else did_you_mean(method, (*_METHODS, "config.materialized", "selector")),
         )
     if value not in _CHOICES.get(method, (value,)):
-        raise IncrementalError(f"{origin} cannot read {criterion.text!r}.", did_you_mean(value, _CHOICES[method]))
+        raise IncrementalError(f"cannot read {criterion.text!r} in {origin}.", did_you_mean(value, _CHOICES[method]))
     return lambda node: _METHODS[method](node, value)
 
 

@@ -16,6 +16,7 @@ from airflow_incremental.project.selection.consumers import Consumers
 from airflow_incremental.project.selection.criteria import Combination, Criterion, Selectors
 
 _FILE = "selectors.yml"
+_SELECT, _EXCLUDE = "the select option", "the exclude option"
 
 
 class _Picked(NamedTuple):
@@ -36,7 +37,10 @@ class Selection:
     def nodes(self, select: Selectors, exclude: Selectors, selector: str | None) -> set[Node]:
         """The selected nodes. As in dbt, the default selector applies only if nothing else is given."""
         if select and selector:
-            raise IncrementalError("select and selector are both given.", f"Add selector:{selector} to select instead.")
+            raise IncrementalError(
+                "the options select and selector cannot be combined.",
+                f"Add selector:{selector} to the select option instead.",
+            )
         if not (select or exclude or selector):
             selector = self._default()
         if selector:
@@ -44,15 +48,15 @@ class Selection:
             if not chosen:
                 raise IncrementalError(f"{self._origin(selector)} selects nothing.", "Correct it.")
         elif select:
-            chosen = self._pick("select", criteria.from_argument("select", select)).nodes
+            chosen = self._pick(_SELECT, criteria.from_argument(_SELECT, select)).nodes
         else:
             chosen = {node for node in self._graph.declared if node.is_enabled}
-        left_out = self._pick("exclude", criteria.from_argument("exclude", exclude or ())).nodes
+        left_out = self._pick(_EXCLUDE, criteria.from_argument(_EXCLUDE, exclude or ())).nodes
         return (chosen - left_out).intersection(node for node in self._graph.declared if not node.is_empty)
 
     def named(self, term: str) -> set[Node]:
         """The model that a term names, with the relatives that it asks for. dbt would add a folder of that name."""
-        criterion = criteria.from_term("select", term)
+        criterion = criteria.from_term(_SELECT, term)
         start = {
             node
             for node in self._graph.declared
@@ -81,7 +85,7 @@ class Selection:
         names = [
             name
             for name, entry in self._selectors.items()
-            if read_flag(f"default of {self._origin(name)}", self._rendered(entry.get("default")) or False)
+            if read_flag(f"'default' of {self._origin(name)}", self._rendered(entry.get("default")) or False)
         ]
         if len(names) > 1:
             raise IncrementalError(f"{self._origin(names[1])} is the default, but so is {names[0]}.", "Keep one.")
@@ -130,7 +134,7 @@ class Selection:
         known = [node for node in (*self._graph.declared, *self._consumers.nodes) if node.kind != "operation"]
         matches = list(filter(is_match, known))
         # Nothing having a tag is no reason to refuse to leave it out, but a misspelt name is a mistake.
-        if not matches and (origin == "select" or criterion.method in ("fqn", "path", "file")):
+        if not matches and (origin == _SELECT or criterion.method in ("fqn", "path", "file")):
             cause = f"{origin} names {criterion.text!r}, which matches nothing."
             if not self._open_selectors:
                 hint = did_you_mean(criterion.value, (node.name for node in known if not node.is_test))
