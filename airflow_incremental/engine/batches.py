@@ -45,7 +45,7 @@ def run_all(scope: Scope, schedule: Schedule, run_unit: RunUnit) -> None:
             queue.run_side_by_side(workers)
         queue.run_rest(run)
     lock_part = None if run.options.grants or run.options.post_hook else "conclusion"
-    with prefaced("the batches are committed, but the run could not be concluded"):
+    with prefaced("the batches are committed, but the run's final step failed"):
         run_unit(run, Unit(partial(AfterBatches, scope), lock_part, queue.counts))
 
 

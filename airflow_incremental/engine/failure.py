@@ -37,8 +37,8 @@ def explain(run: Run, error: DatabaseError) -> None:
     error.remedy = _REMEDY_BY_CODE.get(error.code, error.remedy)
     if error.is_too_long_to_index:
         error.remedy = (
-            "The provider replaces only its own indexes, and none that a foreign key relies on. "
-            "Make this one a hash index, or index the md5() of the value."
+            "Make that index a hash index, or index the md5() of the value. "
+            "The provider replaces only its own indexes, and none that a foreign key relies on."
         )
     if error.code == errorcodes.CHECK_VIOLATION and error.primary.startswith("no partition of relation"):
         error.remedy = "Set partition_by, so that partitions are made as needed, or add that partition."

@@ -108,7 +108,7 @@ def find_column(option: str, written: str, columns: Iterable[Name], lack: str = 
     found = match(written, columns)
     if found is None:
         raise IncrementalError(
-            f"{option} names the column {written!r}, which {lack}.",
+            f"the option {option} names the column {written!r}, which {lack}.",
             did_you_mean(written, (name.text for name in columns)),
         )
     return found
@@ -121,7 +121,8 @@ def find_value(option: str, written: str, columns: Collection[Name]) -> Name | R
         return find_column(option, written, columns)
     if (expression := row_expressions.read(written)) is None:
         raise IncrementalError(
-            f"{option} is {written!r}, which is neither a column of the query nor an expression on its columns.",
+            f"the option {option} is {written!r}, which is neither a column of the query "
+            "nor an expression on its columns.",
             "Select it as a column, and name that.",
         )
     for name in expression.columns:

@@ -65,13 +65,13 @@ def _try_transaction(run: Run, unit: Unit) -> tuple[Scope, Counts] | Unit:
         return _run_transaction(run, unit)
     except IncrementalError as error:
         if deadlocks.is_conflict(error) and unit.conflicts < _MAX_CONFLICTS:
-            run.log.say(f"Starting over after giving way: {error.cause}")
+            run.log.say(f"Starting over, to let another session go first: {error.cause}")
             locks.give_way(run.session)
             return replace(unit, setup=None, conflicts=unit.conflicts + 1)
         if not isinstance(error, DatabaseError) or error.session is not run.session:
             raise
         if error.is_too_long_to_index and not unit.measures_values:
-            run.log.say("Starting over, to index by hash the values that are too long for a btree")
+            run.log.say("Starting over, with a hash index, because some values are too long for a btree index")
             return replace(unit, setup=None, measures_values=True)
         # Under auto's one snapshot, a hook cannot update a row that another session has updated since.
         if error.code != errorcodes.SERIALIZATION_FAILURE or unit.tries >= MAX_TRIES:

@@ -57,7 +57,9 @@ def _of_model(constraint: ConstraintOption) -> str:
         # dbt takes it only under a column.
         sql = ""
     elif not constraint.columns:
-        raise IncrementalError(f"the contract has a {constraint.type} without columns.", "List them under columns.")
+        raise IncrementalError(
+            f"the contract has a {constraint.type} constraint without columns.", "List them under columns."
+        )
     elif constraint.type == "foreign_key":
         sql = (target := _references(constraint)) and f"foreign key ({commas(constraint.columns)}) {target}"
     else:

@@ -112,7 +112,9 @@ class Replication:
         for name, given in (("include", self.include), ("exclude", self.exclude), ("take_over", self._taken_over)):
             _names(name, given)
         if self.include is not None and not self.include:
-            raise IncrementalError("include is empty.", "Name some tables, or leave it out to copy them all.")
+            raise IncrementalError(
+                "the option include is empty.", "Name some tables, or leave it out to copy them all."
+            )
         if type(self.concurrent_tables) is not int or not 1 <= self.concurrent_tables <= _MAX_CONCURRENCY:
             raise IncrementalError(
                 f"concurrent_tables cannot be {self.concurrent_tables!r}.", f"Use 1 to {_MAX_CONCURRENCY}."
@@ -129,13 +131,13 @@ class Replication:
     def copies(self, tables: Sequence[SourceTable], schema: Name) -> list[TableCopy]:
         """The copies to make of those tables, the largest first. ``schema`` is the target's, as Postgres names it."""
         known = {table.name for table in tables}
-        excluded = _all_named("exclude", self.exclude, known, may_match_none=True)
-        chosen = (known if self.include is None else _all_named("include", self.include, known)) - excluded
+        excluded = _all_named("the option exclude", self.exclude, known, may_match_none=True)
+        chosen = (known if self.include is None else _all_named("the option include", self.include, known)) - excluded
         if not chosen:
-            raise IncrementalError("include and exclude leave no table to copy.", "Change them.")
+            raise IncrementalError("the options include and exclude leave no table to copy.", "Change them.")
         # Options for one table win over those for a pattern.
         entries = sorted(self.overrides or {}, key=lambda entry: entry in known)
-        overridden = {entry: _all_named("overrides", entry, known) for entry in entries}
+        overridden = {entry: _all_named("the option overrides", entry, known) for entry in entries}
         windows = {
             table: w for entry, w in self.backfills.items() for table in _all_named("the backfill", entry, chosen)
         }
@@ -208,16 +210,20 @@ def _check_text(name: str, value: object) -> None:
 
 def _check_override(options: object) -> None:
     if not isinstance(options, Mapping):
-        raise IncrementalError(f"{options!r} is no mapping.", "Write it as {'checkpoint_column': 'updated_at'}.")
+        raise IncrementalError(f"{options!r} is not a mapping.", "Write it as {'checkpoint_column': 'updated_at'}.")
     for name, value in options.items():
         if name in ("schema", "source_conn_id"):
-            raise IncrementalError(f"{name} is the same for all tables.", "Copy this table with another task.")
+            raise IncrementalError(
+                f"the option {name} cannot be set for a single table.", "Copy this table with another task."
+            )
         if name not in _OVERRIDE_KEYS and not is_inert(name, value):
             raise IncrementalError(f"unknown option {name!r}.", did_you_mean(str(name), sorted(_OVERRIDE_KEYS)))
         if name in ("target", "sql"):
             _check_text(name, value)
     if "." in options.get("target", ""):
-        raise IncrementalError("target holds a dot.", "Give only a table's name: all go into one schema.")
+        raise IncrementalError(
+            "the option target contains a dot.", "Give only the table's name: all tables go into one schema."
+        )
     if options.get("sql", "").strip().endswith(".sql"):
         raise IncrementalError("sql cannot name a file here.", "Give the SELECT itself.")
     parse(combine({}, {name: value for name, value in options.items() if name in OPTION_NAMES}))

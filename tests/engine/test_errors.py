@@ -81,7 +81,7 @@ def test_a_bad_option(message, options, expected):
         ("-- nothing", "the query is empty"),
         ("select 1 as id;\ndrop table t", "a second statement starts at line 2"),
         ("delete from t returning *", "not a SELECT"),
-        ("select 1 as id) union (select 2", "closes nothing"),
+        ("select 1 as id) union (select 2", "unmatched closing parenthesis"),
         ("select 1 as id, 2 as id", "a name of its own"),
         ("select 1 as id where", "syntax error at the end of the query"),
         ("select 1 / (n - 1) as id from generate_series(1, 2) n", "division by zero"),

@@ -37,8 +37,11 @@ def dag(db, postgres_app, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"overrides": {"orders": {"lookback": "soon"}}}, r"app: in overrides\['orders'\]: lookback cannot be"),
         ({"checkpoint_column": "at"}, "checkpoint_column is set per table"),
+        (
+            {"overrides": {"orders": {"lookback": "soon"}}},
+            r"app: in overrides\['orders'\]: the option lookback cannot be",
+        ),
         ({"exlude": "a"}, "Did you mean 'exclude'"),
         ({"include": 5}, "include cannot be 5"),
     ],

@@ -245,7 +245,7 @@ def test_overrides_set_options_and_task_arguments(tmp_path):
         ({"models/x.sql": model(config="alias='d'")}, {}, "would both be dw.d"),
         ({"models/x.py": "import os\ndef model(): ..."}, {}, "a Python model is not supported, at line 2 of models/x.py"),
         ({"models/x.sql": model(config="\nuniqe_key='id'")}, {}, "'uniqe_key' at line 2 of models/x.sql.*\n.*unique_key"),
-        ({"models/x.sql": model(config="materialized='incremental',\nincremental_strategy='insert_overwrite'")}, {}, "line 2 of models/x.sql: incremental_strategy cannot be"),
+        ({"models/x.sql": model(config="materialized='incremental',\nincremental_strategy='insert_overwrite'")}, {}, "line 2 of models/x.sql: the option incremental_strategy cannot be"),
         ({"models/x.sql": model(config="alias=ds")}, {}, "alias that only a run knows"),
         ({"models/x.sql": "--\n{% if var('x') %}"}, {}, "bad Jinja at line 2 of models/x.sql"),
         ({"models/x.sql": b"\xff\xfe"}, {}, "cannot read models/x.sql"),

@@ -130,6 +130,6 @@ def test_a_test_of_what_is_gone_is_skipped_with_a_warning(tmp_path, caplog):
 def test_a_fail_calc_that_gives_no_number_is_named(cli):
     tests = with_tests("{unique: {fail_calc: 'max(unique_field::text)', warn_if: is not null, error_if: is null}}")
     assert (
-        "fail_calc at line 1 of models/m.yml gives no number"
+        "fail_calc at line 1 of models/m.yml does not return a number"
         in cli({**DBT, "models/m.sql": TWINS} | tests, "--tests").log
     )

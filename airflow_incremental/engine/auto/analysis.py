@@ -30,7 +30,9 @@ class ReadsClock(Unsupported):
     """The result changes with time, so not even a run without changes can be skipped."""
 
     def __init__(self) -> None:
-        super().__init__("the query reads the clock; current_date would change only once a day")
+        super().__init__(
+            "the query reads the clock; use current_date if a date will do, since it changes only once a day"
+        )
 
 
 @dataclass(frozen=True)
@@ -131,5 +133,5 @@ def _whole(node: Node) -> str:
     if isinstance(node, First):
         return "it has a LIMIT or an OFFSET"
     if isinstance(node, Aggregate):
-        return "it has no GROUP BY, and an aggregate other than count, or sum or avg of an exact type"
+        return "it has no GROUP BY, and its aggregates are not all count, or sum or avg of an exact type"
     return "a window function has no PARTITION BY" if isinstance(node, Window) else "it reads tables only in subqueries"

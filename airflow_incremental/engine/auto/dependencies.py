@@ -122,11 +122,11 @@ def read(session: Session, view: Relation, target: int | None, run_time: Collect
         *_unwatchable(session, relations, target, trees, {own["oid"]}),
         called.obstacle,
         "the query reads the clock by casting a word such as 'now'" if _CLOCK_WORD.search(texts) else None,
-        "extra_float_digits is below 1, so different floats print alike" if int(values[0]) < 1 else None,
+        "extra_float_digits is below 1, so different floats can print the same" if int(values[0]) < 1 else None,
         *(f"the type {name} has a cast to json of its own" for name, _, has_cast, *_ in types if has_cast),
         "the query turns oids into names, which can change at any time" if type_oids & _NAMING_TYPES else None,
         *(
-            f"the = of the type {name} is not in the search_path; add {schema} to it"
+            f"the = operator of the type {name} is not in the search_path; add {schema} to it"
             for name, schema, *_ in types
             if schema
         ),

@@ -137,7 +137,7 @@ class Choice:
         assert isinstance(self.analysis, Analysis) and self.earlier and self._decision.kept_table
         logs, kept = self.reading.sources.values(), self.earlier.kept
         if not kept or kept.layout != intermediates.place(self._run.session, self._run.target, self.analysis.layout):
-            return self.earlier.failure or "the last run kept nothing to build on"
+            return self.earlier.failure or "the last run stored no intermediate results"
         if kept.files != intermediates.files(self._run.session, self.analysis.layout):
             return "a table of the model's intermediate results was dropped, truncated or rewritten"
         if not indexes.has_hash_index(query, self._decision.kept_table):

@@ -80,6 +80,6 @@ def _checked_flag(column: Column) -> Column:
     if not (column.type.is_time or column.type.is_number or column.type.base == "boolean"):
         raise IncrementalError(
             f"deleted_column must be a boolean, a number or a time, and {column.name.label} is {column.type}.",
-            "Make a boolean of it in the query, as in: op = 'D' as is_deleted.",
+            "Turn it into a boolean in the query, as in: op = 'D' as is_deleted.",
         )
     return column

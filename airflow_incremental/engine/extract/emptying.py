@@ -18,7 +18,7 @@ from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.postgres.session import Session
 
 _REMEDY = (
-    "Check the source. If it is right, give this run allow_empty: as a DAG param, as an argument of the hook or the "
+    "Check the source. If it is right, set allow_empty for this run: as a DAG param, as an argument of the hook or the "
     "operator, or as --allow-empty."
 )
 

@@ -29,8 +29,8 @@ def check(run: Run) -> None:
         raise IncrementalError(
             f"this run is for the schema {aim.label}, but the model goes to {run.target.label}, and {cause}.",
             f"To build a copy, let the model's schema follow the run's: config(schema={own} if target.schema == "
-            f"{production} else none), or the like in generate_schema_name. If the table is this run's own, run once "
-            "with take_over=True, or --take-over.",
+            f"{production} else none), or do the same in generate_schema_name. If this run should write that table, "
+            "run once with take_over=True, or --take-over.",
         )
 
 
@@ -41,7 +41,11 @@ def _doubt(run: Run, aim: Name) -> str | None:
         return None
     definition, dags = run.model.definition, _dags_that_built(run.session, run.target)
     if not dags:
-        return None if definition.namespace.adopts_tables else "no such run is known to have built it"
+        return (
+            None
+            if definition.namespace.adopts_tables
+            else "the history does not show that a run for this schema built it"
+        )
     # The command line runs a DAG's task with no task instance.
     dag = definition.context.get("dag")
     return None if dag and dag.dag_id in dags else f"the DAG {dags[0]} writes that table"

@@ -22,7 +22,7 @@ def check(name: Relation, comment: str | None, aim: Name) -> None:
         raise IncrementalError(
             f"this run is for the schema {aim.label}, but runs for the schema {earlier[1]} write {name.label}.",
             "To build a copy, let its schema follow target.schema, in its config or in generate_schema_name. "
-            "If it is this run's own, remove its comment.",
+            "If this run should replace it, remove its comment in the database.",
         )
 
 

@@ -16,8 +16,8 @@ def is_taken_over(run: Run, claim: Claim, existing: Table) -> bool:
     is_own, is_newer = _by_history(run, claim)
     if is_newer:
         raise IncrementalError(
-            "another run has loaded it since this task took its snapshot of the source.",
-            "Run it again, and leave each table to one task.",
+            "another run has loaded the table since this task took its snapshot of the source.",
+            "Run it again, and make sure that only one task loads each table.",
             retryable=True,
         )
     if is_own or (is_own is None and existing.is_table and catalog.is_empty(run.session, run.target)):

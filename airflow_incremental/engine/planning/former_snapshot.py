@@ -25,6 +25,6 @@ def check(scope: Scope) -> None:
     # What dbt built has no record. A model that selects from a snapshot has its columns too, but goes on giving them.
     if last == "snapshot" or (last is None and has_id and loses_times):
         raise IncrementalError(
-            "the target holds a snapshot's history, which would be lost now that the model is no snapshot.",
+            "the target holds a snapshot's history, which would be lost now that the model is not a snapshot.",
             "Give the model another name, or rename the table. If the history is not needed, drop the table.",
         )

@@ -52,8 +52,8 @@ class Batch(Windows):
         emptying.check_staged(stage, self.decision, self.window)
         if not stage.size and self.window != time_ranges.between(self.column, self.batch.start, self.batch.end):
             self.run.log.warn(
-                f"The query has no row in the part of the batch {self.batch} that was asked for. A total over the "
-                f"batch is replaced only by a window that holds its {self.column.name.label}."
+                f"The query has no row in the part of the batch {self.batch} that was asked for. To replace a row "
+                f"that totals the whole batch, backfill a window that includes that row's {self.column.name.label}."
             )
         if not self.query.key:
             return None

@@ -105,7 +105,7 @@ class ReadRange:
 def find(run: Run, table: Table) -> ReadRange:
     found = stored_for(run.session, table, run.options.checkpoint_column or "")
     if found is None:
-        return ReadRange("no resume point is stored for this column")
+        return ReadRange("no checkpoint is stored for this column")
     stored, column = found
     if stored.fingerprint != run.model.fingerprint:
         return ReadRange("the query or its key changed since the last run", stored)
@@ -129,7 +129,7 @@ def check_lookback(column: Column, lookback: timedelta | Decimal | None) -> None
         return
     remedy = "Use a number." if column.type.is_number else "Remove lookback."
     raise IncrementalError(
-        f"a lookback of {lookback} cannot be taken from {column.name.label}, which is {column.type}.",
+        f"a lookback of {lookback} cannot be subtracted from {column.name.label}, which is {column.type}.",
         "Use a time span such as '3 days'." if column.type.is_time else remedy,
     )
 

@@ -23,7 +23,7 @@ from airflow_incremental.postgres.names import Name
 from airflow_incremental.sql import stamps
 
 _FORMAT_VERSION = 1
-_UNCHECKED = "the model's strategy, columns, key or checks are new to the table"
+_UNCHECKED = "the table was not last loaded with the model's current strategy, columns, key and checks"
 
 
 class DifferingParts(Scope):

@@ -195,7 +195,9 @@ def due(run: Run, decision: Decision, now: datetime) -> Schedule:
     if (backfill := run.model.definition.backfill) and decision.mode == "backfill":
         return _backfill(run, known, column, backfill.moments(grid.zone))
     if begin >= current.end:
-        raise IncrementalError(f"begin is {options.begin}, which is still to come.", "Set it to a time in the past.")
+        raise IncrementalError(
+            f"the option begin is {options.begin}, which is in the future.", "Set it to a time in the past."
+        )
     open_from = _open_from(options, now, begin)
     windows = grid.windows(max(begin, min(settled[1], open_from)), current.end)
     if begin < (known_from := min(settled[0], windows[0].start)):
@@ -222,10 +224,11 @@ def _backfill(run: Run, known: Schedule, column: Column | None, asked: Span) -> 
         # Where the clocks go back, a zoneless column has the whole repeated hour in the second of its windows.
         windows.append(grid.after(windows[-1]))
     windows = [*_filled(run, column, start, min(first, end)), *windows, *_filled(run, column, max(last, start), end)]
-    has = f"the model has batches only from {first}, by its begin, up to {last}"
+    has = f"the model has batches only from {first} (set by the option begin) up to {last}"
     if not windows:
         raise IncrementalError(
-            f"there is nothing to backfill from {start} to {end}: {has}.", "Check the dates, or set an earlier begin."
+            f"there is nothing to backfill from {start} to {end}: {has}.",
+            "Check the dates, or set the option begin to an earlier time.",
         )
     # A later run would take such a window for filled, and never load the rest of it.
     cut = {each for each in (windows[0], windows[-1]) if each.start < start or end < each.end}

@@ -37,7 +37,7 @@ def query_text(query: Rendered, tokens: lexer.Lexer = lexer.tokens) -> str:
     for token in statements[0]:
         depth += (token.text == "(") - (token.text == ")")
         if depth < 0:
-            raise IncrementalError(f"a parenthesis closes nothing at {query.excerpt(token.start)}", "Remove it.")
+            raise IncrementalError(f"unmatched closing parenthesis at {query.excerpt(token.start)}", "Remove it.")
     return query.sql[: last.start + len(last.text)]
 
 

@@ -23,7 +23,7 @@ class Append(Strategy):
             return Counts(inserted=session.execute(changes.insert("true")))
         if checkpoint not in table.columns:
             raise IncrementalError(
-                f"the stored rows have no {checkpoint.label}, so they cannot be told from new ones.",
+                f"the stored rows have no {checkpoint.label}, so they cannot be told apart from new ones.",
                 "Rebuild the table with full_refresh.",
             )
         # As a literal, so that the planner can tell how few rows that is.

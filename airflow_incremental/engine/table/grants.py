@@ -41,6 +41,6 @@ def _role(written: str, roles: list[Name]) -> Name | None:
     role = match(written, roles)
     if role is None and written.lower() != "public":
         raise IncrementalError(
-            f"grants names the role {written!r}, which does not exist.", "Create it, or fix the name."
+            f"the option grants names the role {written!r}, which does not exist.", "Create it, or fix the name."
         )
     return role

@@ -100,6 +100,6 @@ def execute(run: Run, hook: Rendered) -> None:
         if error.code in _NEEDS_NO_TRANSACTION:
             error.remedy = "Write the hook as {'sql': ..., 'transaction': False}."
         elif error.code in ALREADY_THERE:
-            error.remedy = "It is there from an earlier run. Drop it, or write the hook to bear a second run."
+            error.remedy = "An earlier run created it. Drop it, or make the hook safe to run twice."
         user_sql.point_at(error, hook, 0, len(hook.sql))
         raise

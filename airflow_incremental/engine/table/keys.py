@@ -123,6 +123,6 @@ def check_comparable(key: list[Name], table: Table, columns: Mapping[Name, Colum
         if stored.type.widened_for(incoming.type) is None:
             raise IncrementalError(
                 f"the key {name.label} is {stored.type} in the table and {incoming.type} in {origin}, "
-                "so it cannot be told which rows are gone.",
+                "so the run cannot tell which rows are gone.",
                 f"Cast it to {stored.type} in {origin}, or rebuild the table with full_refresh.",
             )

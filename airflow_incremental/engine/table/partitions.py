@@ -35,7 +35,7 @@ def check(run: Run, query: Query, table: Table | None, *, is_rebuilt: bool, can_
     if table.kind == "p":
         raise IncrementalError(
             f"the table is partitioned, but not by ranges of {column.name.label}.",
-            "Change or remove partition_by, or drop the table to have it built anew.",
+            "Change or remove partition_by, or drop the table so that the next run rebuilds it.",
         )
     if not is_rebuilt:
         raise IncrementalError(

@@ -154,7 +154,7 @@ def views_in_the_way(session: Session, alteration: Alteration) -> list[views.Vie
         if column.name == table.partitioned_by:
             raise IncrementalError(
                 f"column {column.name.label} must become {column.type}, but the table is partitioned by it.",
-                f"Cast it to {table.columns[column.name].type} in the query, or drop the table to have it built anew.",
+                f"Cast it to {table.columns[column.name].type} in the query, or drop the table and run again.",
             )
         user = session.value(f"""
             select pg_describe_object(classid, objid, 0) from pg_depend

@@ -60,5 +60,7 @@ def run_once(run: Run) -> None:
 def clean_up(run: Run) -> None:
     """Drop the temporary objects that the header has made in this transaction."""
     if run.options.sql_header and (undo := run.session.value(f"select {_UNDO}")):
-        with explained("what sql_header makes ends with the run, but is still needed", "Make it permanent."):
+        with explained(
+            "a temporary object from sql_header cannot be dropped at the end of the run", "Make it permanent."
+        ):
             run.session.execute(undo)

@@ -66,7 +66,10 @@ def _measure(sql: ProjectSql, test: Node, rendered: Rendered, rows: str) -> Outc
     with located(rendered, len(opening) + 1):
         count, should_warn, should_fail = sql.session.row(f"{opening}{rows} failing")
     if not isinstance(count, int | float | Decimal | None) or not math.isfinite(count or 0):
-        raise IncrementalError(f"fail_calc at {test.place_of('fail_calc')} gives no number.", "Let it give one.")
+        raise IncrementalError(
+            f"fail_calc at {test.place_of('fail_calc')} does not return a number.",
+            "Use an expression such as count(*).",
+        )
     has_failed = should_fail and str(config.get("severity", "error")).lower() == "error"
     if not (has_failed or should_warn):
         return Outcome(test.name, "pass")
@@ -76,5 +79,5 @@ def _measure(sql: ProjectSql, test: Node, rendered: Rendered, rows: str) -> Outc
     count = int(count) if count == int(count or 0) else float(count or 0)
     detail = f"found {count:,}, at {test.file.place_of(*test.yaml_path) if test.yaml_path else test.file.label}"
     if not has_failed and sql.project.flags.is_error(WARNING):
-        return Outcome(test.name, "fail", count, f"{detail}, and the project's flags make an error of a warning")
+        return Outcome(test.name, "fail", count, f"{detail}, and the project's flags turn warnings into errors")
     return Outcome(test.name, "fail" if has_failed else "warn", count, detail)

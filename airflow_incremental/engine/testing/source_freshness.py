@@ -39,7 +39,7 @@ def judge(sql: ProjectSql, source: Node) -> Outcome:
             key = "loaded_at_field" if limits.field else "loaded_at_query"
             raise IncrementalError(
                 f"{key} in {source.file.label} gives {', '.join(str(each.type) for each in columns) or 'nothing'}.",
-                "Let it give one timestamp or date, if need be with a cast.",
+                "Make it return one timestamp or date, with a cast if needed.",
             )
         ahead = timedelta(0) if columns[0].type.family == "timestamp with time zone" else _EASTMOST_ZONE
         newest = freshness.newest(session, _TIMES, columns[0].name, "UTC", now + ahead)

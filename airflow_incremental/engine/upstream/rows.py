@@ -146,7 +146,7 @@ class Locator:
         return found
 
     def _anywhere(self, table: Read, cause: str) -> Affected:
-        reason = f"{cause}, and {self._column.name.label} does not tell which of the query's rows that affects"
+        reason = f"{cause}, and {self._column.name.label} does not show which of the query's rows are affected"
         return Affected(table, reason, is_traced=False)
 
     def _has_new_rows(self, session: Session, table: Read) -> bool:

@@ -19,11 +19,11 @@ def why_in_doubt(scope: Scope, table: Table, edits: Edits) -> str | None:
     options = scope.run.options
     starts = [each[0].text.lower() for hook in options.post_hook for each in lexer.statements(hook.sql)]
     reasons = {
-        "the last run, if there was one, was not of this query and strategy": not _was_same_model(scope),
+        "the last run, if there was one, did not use this query and strategy": not _was_same_model(scope),
         "the table was replaced or altered since the last run": edits.is_altered,
         "a trigger on the table may change what a run writes": table.has_triggers,
         "a post_hook may change what a run writes": any(word not in _LEAVE_ROWS_ALONE for word in starts),
-        "incremental_predicates keep a run from some stored rows": options.incremental_predicates,
+        "incremental_predicates hide some stored rows from a run": options.incremental_predicates,
     }
     return next((reason for reason, applies in reasons.items() if applies), None)
 

@@ -15,8 +15,8 @@ from airflow_incremental.postgres.names import Name, commas
 _FAULTS = ("missing", "extra", "different")
 _SAMPLES, _SHOWN_COLUMNS, _SHOWN_CHARACTERS = 5, 3, 100
 _HAS_LOST = (
-    "The table has fewer rows than its runs left in it, so those that it lacks count as missing, "
-    "though some may only have come late or be new."
+    "The table has fewer rows than its runs left in it, so every row that it lacks counts as missing, "
+    "though some may just be late or new."
 )
 _BY_SIGNS = "Each run reads the whole query, so a row that differs counts as pending unless it was edited in the table."
 
@@ -35,7 +35,8 @@ def summed_up(
         found = replace(found, extra=extra + too_many, pending=pending - too_many)
     doubt = next_run.doubt
     notes = {
-        f"A write since the last run cannot be told from a fault, because {doubt}.": doubt and found.faults,
+        f"Some differences may be changes since the last run rather than faults, because {doubt}.": doubt
+        and found.faults,
         _BY_SIGNS: next_run.reads_all and found.pending,
         _HAS_LOST: verdicts.has_lost,
         rules.why_held: held,

@@ -76,5 +76,7 @@ def _recorded(run: Run, found: Verification, after: int) -> Verification:
         # An auditor's role may only read.
         if error.code != errorcodes.INSUFFICIENT_PRIVILEGE:
             raise
-        run.log.warn(f"This role cannot write to {store.table_for(run.target).label}, so the page will not show this")
+        run.log.warn(
+            f"This role cannot write to {store.table_for(run.target).label}, so the page will not show this verify"
+        )
     return found

@@ -61,7 +61,7 @@ def _refresh(run: Run, old: Table, unwanted: list[Index], wanted: list[IndexSpec
     if policy == "apply" or not (unwanted or wanted):
         return _Refresh(old, unwanted, wanted)
     changes = [*(f"drop {each.name.label}" for each in unwanted), *(f"add ({i.columns_in_words})" for i in wanted)]
-    cause = f"indexes has changed ({commas(changes)}), and on_configuration_change is {policy!r}"
+    cause = f"the option indexes has changed ({commas(changes)}), and on_configuration_change is {policy!r}"
     if policy == "fail":
         raise IncrementalError(f"{cause}.", "Run once with full_refresh, or set on_configuration_change='apply'.")
     return _Refresh(old, [], [], f"The indexes stay as they are: {cause}")

@@ -32,7 +32,7 @@ def obstacle(scope: Scope, old: Table, leaving: list[views.View]) -> str | None:
     found = swap.obstacle(session, old, moves_views=gains_partitions or all_leave)
     if found and gains_partitions:
         raise IncrementalError(
-            f"to get partitions the table must be made anew, which would lose {found}.",
+            f"partitioning the table means re-creating it, which would lose {found}.",
             "Drop that, rebuild the table and create it again, or remove partition_by.",
         )
     return found

@@ -102,7 +102,7 @@ class IsIncremental:
         return self._value
 
     def __bool__(self) -> bool:
-        raise IncrementalError("is_incremental is a function, and as such always true.", "Write is_incremental().")
+        raise IncrementalError("is_incremental without parentheses is always true.", "Write is_incremental().")
 
 
 @dataclass(frozen=True)
@@ -177,7 +177,7 @@ class Checkpoint:
     def __str__(self) -> str:
         if self._sql is None:
             raise IncrementalError(
-                "checkpoint has a value only in an incremental run of a model with a checkpoint_column.",
+                "{{ checkpoint }} has a value only in an incremental run of a model with a checkpoint_column.",
                 "Set checkpoint_column, and put the filter inside {% if is_incremental() %}.",
             )
         self._is_used = True

@@ -246,17 +246,19 @@ def _explain(problem: Mapping[str, Any]) -> IncrementalError:
         if not inner:
             return IncrementalError(f"unknown option {option!r}.", did_you_mean(option, OPTION_NAMES))
         key = inner[-1]
-        return IncrementalError(f"{option} has an unknown key {key!r}.", did_you_mean(key, _keys_of(option)))
+        return IncrementalError(f"the option {option} has an unknown key {key!r}.", did_you_mean(key, _keys_of(option)))
     if problem["type"] == "literal_error":
         choices = re.findall("'([^']+)'", problem["ctx"]["expected"])
-        return IncrementalError(f"{option} cannot be {value!r}.", did_you_mean(str(value), choices))
+        return IncrementalError(f"the option {option} cannot be {value!r}.", did_you_mean(str(value), choices))
     if problem["type"] == "missing":
-        return IncrementalError(f"{option} lacks the key {inner[-1]!r} in {value!r}.", "Add it.")
+        return IncrementalError(f"the option {option} lacks the key {inner[-1]!r} in {value!r}.", "Add it.")
     if problem["type"] == "model_type":
         keys = ", ".join(_keys_of(option))
-        return IncrementalError(f"{option} cannot be {value!r}.", f"Expected a mapping, with keys from: {keys}.")
+        return IncrementalError(
+            f"the option {option} cannot be {value!r}.", f"Expected a mapping, with keys from: {keys}."
+        )
     reason = problem["msg"].removeprefix("Value error, ")
-    return IncrementalError(f"{option} cannot be {value!r}.", f"{reason[0].upper()}{reason[1:]}.")
+    return IncrementalError(f"the option {option} cannot be {value!r}.", f"{reason[0].upper()}{reason[1:]}.")
 
 
 def _keys_of(option: str) -> list[str]:

@@ -36,7 +36,9 @@ class Rule(NamedTuple):
     dbt_ignores: Names = ()
 
 
-_NO_KEY = Conflict(lambda o: not o.unique_key, "{kind} needs a unique_key.", "Set unique_key, or use 'append'.")
+_NO_KEY = Conflict(
+    lambda o: not o.unique_key, "{kind} needs a unique_key.", "Set unique_key, or use incremental_strategy='append'."
+)
 _LOOKBACK_ALONE = Conflict(
     lambda o: o.lookback is not None and not o.checkpoint_column,
     "lookback needs a checkpoint_column.",
@@ -161,7 +163,7 @@ def check(options: Options) -> None:
         _refuse(options, ("source_conn_id",), name, f"remove {name}")
     if options.has_contract and options.materialized == "snapshot":
         raise IncrementalError(
-            "contract cannot be enforced on a snapshot.", "Put it on a model that the snapshot reads."
+            "a contract cannot be enforced on a snapshot.", "Put it on a model that the snapshot reads."
         )
     if options.deleted_column:
         _require(options, ("unique_key",), "deleted_column")
@@ -193,11 +195,14 @@ def _apply(rule: Rule, options: Options, kind: str, noun: str) -> None:
 
 def _require(options: Options, names: Names, needer: str) -> None:
     if lacking := [name for name in names if not getattr(options, _FIELDS[name])]:
-        raise IncrementalError(f"{needer} needs {' and '.join(lacking)}.", f"Set {' and '.join(lacking)}.")
+        wanted = f"the option{'s' * (len(lacking) > 1)} {' and '.join(lacking)}"
+        raise IncrementalError(f"{needer} needs {wanted}.", f"Set {' and '.join(lacking)}.")
 
 
 def _refuse(options: Options, names: Names, other: str, alternative: str) -> None:
     for name in names:
         value = getattr(options, _FIELDS[name])
         if value != Options.model_fields[_FIELDS[name]].default and value is not False:
-            raise IncrementalError(f"{name} cannot be used with {other}.", f"Remove {name}, or {alternative}.")
+            raise IncrementalError(
+                f"the option {name} cannot be used with {other}.", f"Remove {name}, or {alternative}."
+            )

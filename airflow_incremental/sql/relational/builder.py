@@ -109,7 +109,7 @@ class _Builder:
         calls = rows.collect(trees, groups.is_window)
         if make.makes_rows(trees if any(distinct) else calls):
             # When Postgres expands it depends on where else it stands.
-            raise Unsupported("a set-returning function stands in a window or beside DISTINCT ON; move it to FROM")
+            raise Unsupported("a set-returning function is used in a window or with DISTINCT ON; move it to FROM")
         self._check_order(node, is_relied_on=any(map(groups.takes_rows_as_they_come, calls)))
         node, columns = rows.extend(make, *groups.windows(make, node, trees))
         if distinct == [{}]:

@@ -50,7 +50,7 @@ def group(
     trees = rows.substitute(trees, [*parts, *keys], [*names, *by])
     dependent = sorted(columns_in(trees) & local - set(by))
     if not all(name in primary_keys and primary_keys[name] <= set(by) for name in dependent):
-        raise Unsupported("an expression of GROUP BY is not found again in the select list")
+        raise Unsupported("an expression in the select list could not be matched to GROUP BY")
     named = dict(zip(names, calls, strict=True))
     totals = {name: total for name, call in named.items() if (total := _total(make, call))}
     values = {name: make.value(call) for name, call in named.items()}

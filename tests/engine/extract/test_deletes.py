@@ -167,8 +167,8 @@ def test_a_delete_never_cascades(db, run):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"hard_deletes": "delete"}, "hard_deletes needs unique_key"),
-        ({"deleted_column": "gone"}, "deleted_column needs unique_key"),
+        ({"hard_deletes": "delete"}, "hard_deletes needs the option unique_key"),
+        ({"deleted_column": "gone"}, "deleted_column needs the option unique_key"),
         ({**KEYED, "hard_deletes": "invalidate"}, "Use 'delete' or 'mark'"),
         ({**KEYED, "hard_deletes": {"action": "delete", "max_fraction": 2}}, "hard_deletes cannot be 2"),
         ({**KEYED, "hard_deletes": True}, "keys from: action, keys_sql, max_fraction"),

@@ -124,7 +124,7 @@ def test_a_snapshot_that_is_lost_fails_the_tables_that_still_need_it(source, sta
     with stalled() as running:
         source.execute("""select pg_terminate_backend(pid, 10000) from pg_stat_activity
             where datname = current_database() and backend_xmin is not null and pid <> pg_backend_pid()""")
-    with pytest.raises(IncrementalError, match="snapshot that all tables are read by is gone") as failed:
+    with pytest.raises(IncrementalError, match="snapshot from which all tables are read is gone") as failed:
         running.result()
     assert failed.value.retryable
 
@@ -141,7 +141,7 @@ def test_an_older_snapshot_does_not_undo_what_another_task_has_loaded(db, source
     with stalled() as running:
         source.execute("insert into b default values")
         replicate(include="b")
-    with pytest.raises(IncrementalError, match=r"raw\.b: another run has loaded it since"):
+    with pytest.raises(IncrementalError, match=r"raw\.b: another run has loaded the table since"):
         running.result()
     assert ids(db, "b") == [1, 2]
 

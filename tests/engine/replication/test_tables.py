@@ -149,7 +149,7 @@ def test_mistakes_are_refused_before_any_table_is_copied(db, shop, replicate):
         ({"exclude": "*"}, "no table to copy"),
         ({"overrides": {"Orders": {}}}, "overrides names 'Orders'"),
         ({"overrides": {"orders": {"checkpoint": "id"}}}, "Did you mean 'checkpoint_column'"),
-        ({"overrides": {"orders": {"schema": "other"}}}, "schema is the same for all"),
+        ({"overrides": {"orders": {"schema": "other"}}}, "schema cannot be set for a single table"),
         ({"overrides": {"log_*": {"target": "log"}}}, "would be copied to raw.log"),
         ({"source_schema": "pubic"}, "no schema 'pubic'.\nDid you mean 'public'"),
         ({"source_conn_id": "warehouse"}, "a connection of its own"),

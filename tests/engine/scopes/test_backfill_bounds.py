@@ -56,7 +56,7 @@ def test_a_total_over_the_batch_is_never_partial(db, run):
     sql = f"select '{{{{ model.batch.event_time_start }}}}'::date as at, sum(amount) from src where {IN_BATCH}"
     run(sql, **YEARLY)
     db.execute("update src set amount = 2")
-    assert "only by a window that holds its at" in run(sql, backfill=WEEK, **YEARLY).warnings[0]
+    assert "backfill a window that includes that row's at" in run(sql, backfill=WEEK, **YEARLY).warnings[0]
     assert db.value("select sum(sum) from t") == 31
     run(sql, backfill=(f"{LAST}-01-01", WEEK[1]), **YEARLY)
     assert db.value("select sum(sum) from t") == 62

@@ -195,9 +195,9 @@ def test_other_models_have_no_batch(db, run):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        ({"begin": None, "batch_size": None}, "needs batch_size and begin"),
+        ({"begin": None, "batch_size": None}, "needs the options batch_size and begin"),
         ({"batch_size": "days"}, "Did you mean 'day'"),
-        ({"begin": "2999-01-01"}, "still to come"),
+        ({"begin": "2999-01-01"}, "the option begin is 2999.*in the future"),
         ({"begin": "1900-01-01", "batch_size": "hour"}, "more than 100,000 windows"),
         ({"lookback": "3 days"}, "lookback counts batches"),
         ({"batch_timezone": "Berlin"}, "name of a time zone"),

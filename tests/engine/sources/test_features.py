@@ -75,5 +75,5 @@ def test_a_batch_filter_that_the_source_would_misread_is_refused(app, pull, zone
     if app.kind != "sqlite" and zone == "UTC":
         assert pull(sql, incremental_strategy="microbatch", **batches).rows_inserted == 1
     else:
-        with pytest.raises(IncrementalError, match=r"a time of model\.batch has an offset"):
+        with pytest.raises(IncrementalError, match=r"a time from model\.batch has a UTC offset"):
             pull(sql, incremental_strategy="microbatch", **batches)

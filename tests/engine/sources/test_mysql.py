@@ -97,8 +97,8 @@ def test_types_arrive_exactly(db, app, pull, monkeypatch, extras):
         ("timestamp", "0", "a zero or impossible date"),
         ("date", "'2024-00-10'", "a zero or impossible date"),
         ("text", "'a\\0b'", "a NUL character"),
-        ("text character set cp1251", "x'3f98'", "bytes that are no character"),
-        ("text character set ucs2", "x'd800'", "bytes that are no character"),
+        ("text character set cp1251", "x'3f98'", "bytes that are not valid text"),
+        ("text character set ucs2", "x'd800'", "bytes that are not valid text"),
         ("longblob", "repeat('a', 9000000)", "a value too long for the server's max_allowed_packet"),
     ],
 )

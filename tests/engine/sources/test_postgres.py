@@ -156,7 +156,9 @@ def test_a_letter_that_cannot_arrive_is_named(db, app, pull, monkeypatch, conn_i
     monkeypatch.setenv(f"AIRFLOW_CONN_{conn_id}", f"{db.url}_encoded")
     sql = f"select case when id = 17000 then {letter} end as note, id from generate_series(1, 20000) id"
     try:
-        with pytest.raises(IncrementalError, match=r"column note holds a letter.*\nIt is in the row with id=17000\."):
+        with pytest.raises(
+            IncrementalError, match=r"column note holds a character.*\nIt is in the row with id=17000\."
+        ):
             pull(sql, unique_key="id")
     finally:
         db.execute(f"drop database {name} with (force)")
@@ -165,7 +167,9 @@ def test_a_letter_that_cannot_arrive_is_named(db, app, pull, monkeypatch, conn_i
 def test_a_value_that_the_target_s_domain_refuses_is_named(db, app, pull):
     app.execute("create domain amount as integer")
     db.execute("create domain amount as integer check (value > 0)")
-    with pytest.raises(IncrementalError, match=r"column n holds a value that is no amount.*\n.* row with id=17\."):
+    with pytest.raises(
+        IncrementalError, match=r"column n holds a value that is not a valid amount.*\n.* row with id=17\."
+    ):
         pull("select id, (17 - id)::amount as n, E'a\\nb' as lines from generate_series(1, 20) id", unique_key="id")
     assert "17" not in db.value("select error from _incremental_runs")
 
@@ -210,7 +214,7 @@ def test_a_late_commit_arrives_for_a_role_that_can_only_read(db, app, pull, monk
 
 def test_a_missing_privilege_is_the_source_s(app, pull, monkeypatch):
     app.execute("create table src (id int); create sequence numbers")
-    with pytest.raises(IncrementalError, match="A source is only read") as caught:
+    with pytest.raises(IncrementalError, match="The source is opened read-only") as caught:
         pull("select nextval('numbers')")
     assert not caught.value.retryable
     monkeypatch.setenv("AIRFLOW_CONN_APP", app.url_as(app.create_role(f"r_{app.value('select current_database()')}")))

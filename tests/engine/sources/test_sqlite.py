@@ -95,7 +95,7 @@ def test_another_value_among_the_times_is_not_passed_over(app, pull, value):
     app.execute("create table src (id integer, at datetime);\n insert into src values (1, '2024-01-01')")
     pull(checkpoint_column="at")
     app.execute(f"insert into src values (2, {value})")
-    with pytest.raises(IncrementalError, match="column at holds a value that is no timestamp"):
+    with pytest.raises(IncrementalError, match="column at holds a value that is not a valid timestamp"):
         pull(checkpoint_column="at")
 
 

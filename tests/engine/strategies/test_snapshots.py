@@ -176,9 +176,9 @@ def test_an_ordinary_table_is_not_taken_for_a_snapshot(run):
 @pytest.mark.parametrize(
     ("options", "expected"),
     [
-        (SNAPSHOT, "a snapshot needs strategy"),
-        ({**SNAPSHOT, "strategy": "timestamp"}, "needs updated_at"),
-        ({**SNAPSHOT, "strategy": "check"}, "needs check_cols"),
+        (SNAPSHOT, "a snapshot needs the option strategy"),
+        ({**SNAPSHOT, "strategy": "timestamp"}, "needs the option updated_at"),
+        ({**SNAPSHOT, "strategy": "check"}, "needs the option check_cols"),
         ({**BY_TIME, "updated_at": "id"}, "Cast it to a timestamp"),
         ({**BY_TIME, "hard_deletes": "delete"}, "Use 'invalidate' or 'new_record'"),
         ({**BY_TIME, "on_schema_change": "sync_all_columns"}, "would throw away"),

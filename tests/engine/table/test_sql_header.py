@@ -87,7 +87,7 @@ def test_a_new_header_makes_a_checkpoint_read_everything(db, run):
     [
         ({"sql_header": "select 1;\nselct 2", "materialized": "table"}, "line 2 of sql_header"),
         ({"sql_header": "rollback", "materialized": "table"}, "would end the run's transaction"),
-        ({"sql_header": HEADER, "materialized": "view"}, "ends with the run, but is still needed"),
+        ({"sql_header": HEADER, "materialized": "view"}, "from sql_header cannot be dropped at the end of the run"),
         ({"sql_header": HEADER, "materialized": "table", "source_conn_id": "warehouse"}, "used with sql_header"),
         ({"sql_header": "set datestyle = german", "materialized": "table"}, "sets DateStyle to German"),
     ],

@@ -106,7 +106,7 @@ def test_a_joined_table_that_changes_corrects_the_rows_and_doubles_none(db, run)
     run(sql, **options)
     db.execute("update kinds set name = 'new' where kind = 0")
     run("table kinds", "dimension", unique_key="kind")
-    assert "rows of public.dimension changed, and at does not tell" in run(sql, **options).reason
+    assert "rows of public.dimension changed, and at does not show" in run(sql, **options).reason
     assert differences(db, sql) == []
     run("table kinds", "dimension", unique_key="kind")
     assert run(sql, **options).rows_read == 1

@@ -59,7 +59,11 @@ def test_a_twin_is_pending_if_the_source_dropped_it_and_extra_if_it_was_planted(
         ({"post_hook": "update {{ this }} set v = 'x' where id = 1"}, "select", "a post_hook"),
         ({}, "alter table t drop v; alter table t add v text", "replaced or altered"),
         ({}, "drop table t; alter table older rename to t", "replaced or altered"),
-        ({}, "update _incremental_runs set compiled_sql = 'table older'; update src set v = 'x'", "not of this query"),
+        (
+            {},
+            "update _incremental_runs set compiled_sql = 'table older'; update src set v = 'x'",
+            "did not use this query",
+        ),
     ],
 )
 def test_a_difference_that_runs_may_not_explain_is_wrong(db, load, options, change, reason):

@@ -108,7 +108,7 @@ def relinked(tree: Tree) -> str:
 
 def _obstacle(home: Home, tree: Tree, peers: Collection[Tree]) -> str | None:
     if unfit := unfit_member(tree):
-        what = "a temporary table" if unfit.is_temporary else "a foreign table" if unfit.kind == "f" else "no table"
+        what = "a temporary table" if unfit.is_temporary else "a foreign table" if unfit.kind == "f" else "not a table"
         return f"{unfit.relation.label}{'' if unfit is tree.root else f', a part of {tree.label},'} is {what}"
     if not home.obstacle and not _closed(tree):
         return None

@@ -133,7 +133,7 @@ def _drop_schema(session: Session, home: Home, *, keep: bool) -> bool:
 
 def _in_use(label: str) -> IncrementalError:
     return IncrementalError(
-        f"logging has stopped, but {label} is in use and not all could be dropped.",
+        f"logging has stopped, but {label} is in use, so some triggers or logs could not be dropped.",
         "Run the command again when the transactions that use it have ended.",
         retryable=True,
     )

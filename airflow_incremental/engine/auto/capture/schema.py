@@ -143,7 +143,9 @@ def intermediate_name(session: Session, target: Relation, number: int) -> Relati
     """The name for one of a model's tables of intermediate results."""
     home = find(session)
     if home.is_ours is False:
-        raise IncrementalError(f"the schema {home.schema.label} has changed hands.", "Run it again.", retryable=True)
+        raise IncrementalError(
+            f"the schema {home.schema.label} now belongs to another role.", "Run it again.", retryable=True
+        )
     return Relation(home.schema, Name(f"{_intermediate_prefix(target)}{number}"))
 
 

@@ -17,7 +17,7 @@ from airflow_incremental.postgres.worker import T
 from airflow_incremental.sql.lexer import Token
 
 NUL = "a NUL character, which Postgres cannot store"
-NO_CHARACTER = "bytes that are no character"
+NO_CHARACTER = "bytes that are not valid text"
 
 
 @dataclass(frozen=True)

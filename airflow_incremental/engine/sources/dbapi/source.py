@@ -54,7 +54,8 @@ class DbapiSource(Source):
         """Describe a query. It runs in UTC whatever the ``zone``: MySQL may not know its name, and SQLite has none."""
         if query.context["model"].batch_used and (offset := self.dialect.misread_offset.search(query.sql)):
             raise self.context.error(
-                f"a time of model.batch has an offset that it would misread, at {query.excerpt(offset.start())}",
+                "a time from model.batch has a UTC offset that this database would misread, "
+                f"at {query.excerpt(offset.start())}",
                 "Remove that filter: each batch is filtered by event_time without it.",
             )
         with self.connection.use() as connection:

@@ -148,7 +148,7 @@ class SQLite(Dialect):
     def _output(self, name: Name, kind: str, is_declared: bool) -> Output:
         value, column = self.quote(name), Column(name, ColumnType.of(kind))
         printed, cure = (template.format(value) for template in _TYPES[kind])
-        flaws = [Flaw(f"({value} is not null and {printed} is null)", f"a value that is no {kind}", cure)]
+        flaws = [Flaw(f"({value} is not null and {printed} is null)", f"a value that is not a valid {kind}", cure)]
         compared = printed if column.type.is_time else value
         if kind == "text":
             compared = f"{value if is_declared else f'cast({printed} as text)'} collate binary"

@@ -38,9 +38,9 @@ def locate(error: DatabaseError, source: Session, rows: str, columns: Sequence[C
             if not refusal.is_about_values:
                 raise
             row[column.name] = value and bytes.fromhex(value).decode(errors="backslashreplace")[:SHOWN_CHARACTERS]
-            what = "a letter that the target's encoding lacks"
+            what = "a character that the target's encoding lacks"
             if refusal.code not in BAD_LETTER:
-                what = f"a value that is no {column.type} in the target's database"
+                what = f"a value that is not a valid {column.type} in the target's database"
             context.explain_value(
                 error, column.name, what, "Clean it in the query, with replace(), nullif() or a cast."
             )

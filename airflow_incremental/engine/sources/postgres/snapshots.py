@@ -18,7 +18,7 @@ from airflow_incremental.postgres.activity import Instant, Transaction
 from airflow_incremental.postgres.session import Session
 
 LOST = (
-    "the snapshot that all tables are read by is gone, or this connection has reached another server.",
+    "the snapshot from which all tables are read is gone, or this connection has reached another server.",
     "Run it again. If connections are spread over several replicas, name one of them or set single_snapshot=False.",
 )
 # How long to let short transactions end, which saves reading the same rows again in the next run.

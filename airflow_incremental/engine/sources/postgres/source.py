@@ -98,7 +98,10 @@ class Postgres(Source):
                 if error.code == errorcodes.INSUFFICIENT_PRIVILEGE:
                     remedy = f"There, the role {Name(session.info.user).label} needs SELECT on what the query reads."
                 elif error.code == errorcodes.READ_ONLY_SQL_TRANSACTION:
-                    remedy, retryable = "A source is only read: take what writes out of the query.", False
+                    remedy, retryable = (
+                        "The source is opened read-only. Remove the part of the query that writes.",
+                        False,
+                    )
                 raise self.context.error(error.cause, remedy, sample=error.sample, retryable=retryable) from None
 
 

@@ -144,7 +144,9 @@ class Adapter:
         if self._warehouse is None:
             return []
         if not isinstance(relation, TableReference):
-            raise IncrementalError(f"{relation!r} is text, not a relation.", "Pass a ref(), a source() or this.")
+            raise IncrementalError(
+                f"{relation!r} is text, not a relation.", "Pass ref(...), source(...) or the variable `this`."
+            )
         return self._warehouse.columns_of(self._locate(relation.schema, str(relation.identifier)))
 
     def get_missing_columns(self, from_relation: TableReference, to_relation: TableReference) -> list[Column]:
