@@ -151,7 +151,7 @@ def test_the_example_in_the_docs(db, cli):
     files = {
         "models/orders.sql": "select current_date as day, 1 as amount",
         "models/revenue.sql": "select day, max(amount) as total from {{ ref('orders') }} group by 1",
-        "models/revenue.yml": code_blocks("docs/tests.md", "yaml")[1],
+        "models/revenue.yml": code_blocks("docs/tests.md", "yaml")[2],
     }
     assert code_blocks("docs/tests.md", "text")[0] in cli(DBT | files, "--tests").log.replace("Warning: ", "")
 
