@@ -1,4 +1,7 @@
 -- Stands in for a shop's own table.
+-- Other DAGs may be making the same schema or table. "if not exists" does not see their work until they commit.
+select pg_advisory_xact_lock(hashtext('create raw'));
+
 create schema if not exists raw;
 
 create table if not exists raw.orders (
