@@ -129,8 +129,17 @@ def test_what_dbt_would_not_replace_needs_a_full_refresh(db, cli):
     assert db.rows("table dw.m") == [(1,)]
 
 
-@pytest.mark.parametrize("names", ["", "{'dbt_scd_id': 'version', 'dbt_valid_to': 'until'}"])
-def test_a_snapshots_history_outlives_a_change_of_kind(db, cli, build, tmp_path, names):
+@pytest.mark.parametrize(
+    ("names", "by_dbt"),
+    [
+        ("", True),
+        ("{'dbt_scd_id': 'version', 'dbt_valid_to': 'until'}", False),
+        ("{'dbt_scd_id': 'version', 'dbt_valid_to': 'until'}", True),
+        # The later model has a column of that name too.
+        ("{'dbt_scd_id': 'version', 'dbt_updated_at': 'at'}", True),
+    ],
+)
+def test_a_snapshots_history_outlives_a_change_of_kind(db, cli, build, tmp_path, names, by_dbt):
     dating = f"unique_key='id', strategy='check', check_cols='all', snapshot_meta_column_names={names or {}}"
     build(DBT | {"snapshots/m.sql": f"{{% snapshot m %}}{{{{ config({dating}) }}}} {EVENTS} {{% endsnapshot %}}"})
     db.execute("update raw.events set kind = 'b'")
@@ -139,8 +148,7 @@ def test_a_snapshots_history_outlives_a_change_of_kind(db, cli, build, tmp_path,
     (tmp_path / "snapshots/m.sql").unlink()
     assert "a snapshot's history" in cli({"seeds/m.csv": "id\n1"}).log
     (tmp_path / "seeds/m.csv").unlink()
-    if not names:
-        # As if dbt had built it.
+    if by_dbt:
         db.execute("drop table dw._incremental_runs")
     batches = "incremental_strategy='microbatch', event_time='at', batch_size='year', begin='2024-01-01'"
     for config in (f"'incremental', {batches}", "'view'", "'incremental', incremental_strategy='auto'", "'table'"):
@@ -155,3 +163,13 @@ def test_a_snapshots_history_outlives_a_change_of_kind(db, cli, build, tmp_path,
         build({"models/m.sql": "{{ config(materialized='table') }} table dw.kept"})
     build(files)
     assert db.column("select kind from dw.m") == ["b"]
+
+
+@pytest.mark.parametrize(
+    ("code", "later"), [("'a'", "now()"), ("array['a']", "now()"), ("md5('a')", "now() + interval '1 day'")]
+)
+def test_a_table_that_only_loses_its_times_is_no_snapshot(db, build, code, later):
+    db.execute(f"""create schema dw;
+        create table dw.m as select 7 as id, {code} as code, now() as a, {later} as b, null::timestamptz as c""")
+    build(DBT | {"models/m.sql": f"{{{{ config(materialized='table') }}}} {EVENTS}"})
+    assert db.rows("table dw.m") == [(1, "a")]
