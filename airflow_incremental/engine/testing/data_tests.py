@@ -10,9 +10,9 @@ from airflow_incremental.engine.project_sql import ProjectSql, located
 from airflow_incremental.engine.sources.user_sql import query_text
 from airflow_incremental.engine.testing import stored_failures
 from airflow_incremental.engine.testing.outcome import Outcome
+from airflow_incremental.engine.testing.stored_failures import STAGE
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
-from airflow_incremental.postgres.names import temporary
 from airflow_incremental.project import settings
 from airflow_incremental.project.compiling.test_wrapper import Verdict
 from airflow_incremental.project.node import Node
@@ -22,7 +22,6 @@ WARNING = "LogTestResult"
 
 _SAMPLE_ROWS = 5
 _SAMPLE_WIDTH = 500
-_STAGE = temporary("failures")
 
 
 def judge(sql: ProjectSql, test: Node) -> Outcome:
@@ -35,11 +34,11 @@ def judge(sql: ProjectSql, test: Node) -> Outcome:
         if not (kind and target):
             return _wrapped(sql, test, rendered, rows)
         # Readers of the last run's rows are kept waiting only for a copy, and not for the query.
-        opening = f"create temporary {kind} {_STAGE} as "
+        opening = f"create temporary {kind} {STAGE} as "
         with located(rendered, len(opening) + 1):
             session.execute(opening + rows)
-        stored_failures.replace(session, target, kind, f"table {_STAGE}" if kind == "table" else rows, sql.aim)
-        session.execute(f"drop {kind} {_STAGE}")
+        stored_failures.replace(session, test, target, kind, f"table {STAGE}" if kind == "table" else rows, sql.aim)
+        session.execute(f"drop {kind} {STAGE}")
     # Apart from the storing, since a project's test materialization may commit or roll back.
     with session.transaction(commit=False):
         outcome = _wrapped(sql, test, rendered, f"(table {target})")
