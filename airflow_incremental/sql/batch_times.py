@@ -9,11 +9,15 @@ With ``orders`` filtered on ``loaded_at``:
 | ``days.day`` of ``days left join orders`` | ``windowed``: each batch has all days, and is right about its own |
 | ``orders.ordered_at``; ``carts.opened_at`` of ``orders join carts using (cart_id)`` | ``brought`` by the batch |
 | ``coalesce(orders.ordered_at, days.day)`` | ``mixed``: some of each |
+
+A query's own filter counts too, if it cuts out just the batch. A wider one serves to compute the batch's rows.
 """
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime
 from typing import Any, Literal, NamedTuple
 
 from airflow_incremental.postgres.names import Name, Relation
@@ -28,13 +32,21 @@ Find = Callable[[Relation | Name], Readable | None]
 BATCH_PREFIX = "__batch__"
 _UNITS = ["second", "minute", "hour", "day", "month", "quarter", "year"]
 _MAX_SELECTS = 2000
+# Functions that give a bound of the batch in another form.
+_CONVERSIONS = ("timezone", "to_timestamp", "to_date", "to_char", "datetime", "timestamp", "str_to_date")
 
 
 class _Source(NamedTuple):
-    """One of the places where rows enter the query. ``is_within``: the value is a time that lies in the batch."""
+    """
+    One of the places where rows enter the query.
+
+    :param is_within: the value is a time that lies in the batch.
+    :param column: the value is that column's time, and not just made from it. ``*`` until its name is known.
+    """
 
     use: int
     is_within: bool = False
+    column: str | None = None
 
 
 _Sources = frozenset[_Source]
@@ -43,27 +55,42 @@ _Columns = list[tuple[str | None, _Sources]]
 # The columns by alias, and under "" all of them, for a SELECT and then for each one around it.
 _Visible = list[dict[str, _Columns]]
 _NONE: _Sources = frozenset()
+# The batch's own bounds, where the query prints them.
+_START, _END = frozenset({_Source(-1, is_within=True)}), frozenset({_Source(-2)})
+# For each value that is compared with them, and its expression unless it is a column's time: the bounds that it has.
+_Bounds = dict[tuple[_Sources, str], _Sources]
 
 
-def dating(sql: str, column: str, unit: str, find: Find) -> Dating:
-    """Judge an output column, for batches of one ``unit``."""
-    if BATCH_PREFIX not in sql:
+def dating(sql: str, column: str, unit: str, find: Find, printed: tuple[datetime, datetime] | None = None) -> Dating:
+    """
+    Judge an output column, for batches of one ``unit``.
+
+    :param printed: the start and the end of the batch, if the template has asked for them.
+    """
+    has_inputs = BATCH_PREFIX in sql
+    if not (has_inputs or printed):
         return "windowed"
-    if not (statements := parser.parse(sql)):
-        return "mixed"
-    tracer = _Tracer(statements, unit, find)
+    unknown: Dating = "mixed" if has_inputs else "windowed"
+    # MySQL and SQLite may quote names otherwise.
+    if not (statements := parser.parse(sql if has_inputs else sql.replace("`", '"'))):
+        return unknown
+    tracer = _Tracer(statements, unit, find, printed)
     try:
         sources = _named(tracer.select(statements[0]["stmt"].get("SelectStmt", {}), []), column)
     except RecursionError:
-        return "mixed"
+        return unknown
     picked = tracer.picked()
-    if not any(each.use in picked and not each.is_within for each in sources):
+    if not has_inputs and all(map(tracer.has_own_range, sources)):
+        return "windowed"
+    if not any(each.use in picked and not tracer.is_within(each) for each in sources):
         return "windowed"
     return "brought" if all(each.use in picked for each in sources) else "mixed"
 
 
 class _Tracer:
-    def __init__(self, statements: list[Node], unit: str, find: Find) -> None:
+    def __init__(
+        self, statements: list[Node], unit: str, find: Find, printed: tuple[datetime, datetime] | None
+    ) -> None:
         self._ctes = {id(table): cte for table, cte in tables.references(statements)}
         self._units, self._find = _UNITS[: _UNITS.index(unit) + 1], find
         self._is_filtered: list[bool] = []
@@ -73,10 +100,23 @@ class _Tracer:
         self._spines: set[int] = set()
         self._open_ctes: list[int] = []
         self._selects = 0
+        self._spellings = _spellings(printed[1], _END) | _spellings(printed[0], _START) if printed else {}
+        self._bounds: _Bounds = {}
+        self._within: set[_Source] = set()
+        # For each column, ">" and "<" if it has such a limit, and "batch" if one is made from the batch's bounds.
+        self._limits: dict[_Source, set[str]] = {}
+
+    def has_own_range(self, source: _Source) -> bool:
+        """Whether a table is read for a span around the batch, by this column. No join then dates its rows."""
+        return self._limits.get(source, set()) >= {"<", ">", "batch"} and not self._is_filtered[source.use]
+
+    def is_within(self, source: _Source) -> bool:
+        return source.is_within or source in self._within
 
     def picked(self) -> set[int]:
         """The uses of which the batch picks the rows: by its filter, or by a join to rows that it picks."""
         found = {use for use, is_filtered in enumerate(self._is_filtered) if is_filtered}
+        found |= {each.use for each in _START | _END}
         while more := {matching for use, matching in self._matches if use in found} - found - self._spines:
             found |= more
         return found
@@ -91,6 +131,7 @@ class _Tracer:
         visible = [aliases, *outer]
         for item in select.get("fromClause", ()):
             aliases[""] = aliases[""] + self._item(item, visible)
+        self._note_filter(select.get("whereClause"), visible, range(first, len(self._is_filtered)))
         # A constant is part of whatever rows the SELECT has.
         constant = self._new_use(is_filtered=any(self._is_filtered[first:]))
         self._note_matches(self._equalities(select.get("whereClause"), visible), range(first, len(self._is_filtered)))
@@ -130,8 +171,8 @@ class _Tracer:
         if (cte := self._ctes[id(item)]) is None:
             name = Name(item["relname"])
             found = self._find(Relation(Name(item["schemaname"]), name) if "schemaname" in item else name)
-            use = self._new_use()
-            return [(column, use) for column in found.columns] if found else [(None, use)]
+            (use,) = self._new_use()
+            return _columns_of(use, found.columns if found else [None])
         if id(cte) in self._open_ctes:
             return [(None, self._new_use())]
         query = cte["ctequery"].get("SelectStmt", {})
@@ -157,8 +198,9 @@ class _Tracer:
         optional = {"INNER": range(first, end), "LEFT": range(middle, end), "RIGHT": range(first, middle)}
         equal = [*pairs, *self._equalities(join.get("quals"), visible)]
         self._note_matches(equal, optional.get(kind, range(0)))
+        self._note_filter(join.get("quals"), visible, optional.get(kind, range(0)))
         kept = {"LEFT": optional["RIGHT"], "RIGHT": optional["LEFT"], "FULL": optional["INNER"]}.get(kind, range(0))
-        on_time = [own | other for own, other in equal if any(each.is_within for each in own | other)]
+        on_time = [own | other for own, other in equal if any(map(self.is_within, own | other))]
         self._spines.update(each.use for sources in on_time for each in sources if each.use in kept)
         visible[0][""] = before
         merged: _Columns = [
@@ -187,6 +229,34 @@ class _Tracer:
             both = [pair for a in left for b in right for pair in ((a.use, b.use), (b.use, a.use))]
             self._matches.update(pair for pair in both if pair[1] in optional)
 
+    def _note_filter(self, condition: Node | None, visible: _Visible, optional: range) -> None:
+        """Note the uses, among the ``optional`` ones, of which a condition leaves just the batch's rows."""
+        for source in self._cut(condition, visible, self._bounds) if self._spellings else ():
+            if source.use in optional:
+                self._is_filtered[source.use] = True
+                if source.column:
+                    self._within.add(source)
+
+    def _cut(self, condition: Node | None, visible: _Visible, bounds: _Bounds) -> set[_Source]:
+        """What the values are made of that have both bounds, once this condition's are added to the earlier ones."""
+        found: set[_Source] = set()
+        for part in _conjuncts(condition):
+            if part.get("BoolExpr", {}).get("boolop") == "OR_EXPR":
+                arms = [self._cut(arm, visible, {}) for arm in part["BoolExpr"]["args"]]
+                found |= set.intersection(*(arm | {_Source(each.use) for each in arm} for arm in arms))
+            for value, operator, limit in _comparisons(part.get("A_Expr", {})):
+                sources, bound = self._value(value, visible), self._value(limit, visible)
+                is_near = any(self._value({"A_Const": each}, visible) for each in parser.find(limit, "A_Const"))
+                for source in (each for each in sources if each.column):
+                    self._limits.setdefault(source, set()).update([operator[0], *["batch"] * is_near])
+                if bound in (_START, _END) and operator[0] in ("=", ">" if bound == _START else "<"):
+                    is_plain = all(each.column for each in sources)
+                    key = sources, "" if is_plain else re.sub(r"'location': \d+", "", str(value))
+                    bounds[key] = bounds.get(key, _NONE) | (_START | _END if operator == "=" else bound)
+                    if bounds[key] == _START | _END:
+                        found |= sources
+        return found
+
     def _value(self, value: Any, visible: _Visible) -> _Sources:
         if isinstance(value, list):
             return _NONE.union(*(self._value(each, visible) for each in value))
@@ -195,6 +265,11 @@ class _Tracer:
         if "ColumnRef" in value:
             alias, name = origins.reference(value)
             return next(filter(None, (_named(aliases.get(alias, []), name) for aliases in visible)), _NONE)
+        if constant := value.get("A_Const"):
+            text = _text(value) or str(constant.get("ival", {}).get("ival") or constant.get("fval", {}).get("fval"))
+            return self._spellings.get(re.sub(r"\D", "", text)[:14], _NONE)
+        if self._is_end(value.get("A_Expr", {}), visible):
+            return _END
         if link := value.get("SubLink"):
             return _NONE.union(*(found for _, found in self.select(link["subselect"]["SelectStmt"], visible)))
         call = value.get("FuncCall", {})
@@ -204,17 +279,64 @@ class _Tracer:
         if cast := value.get("TypeCast"):
             if origins.words(cast["typeName"]["names"])[-1] in ("date", "timestamp", "timestamptz"):
                 return self._value(cast["arg"], visible)
-        elif len(arguments) == 1 and function in ("min", "max", "date"):
+        elif len(arguments) == 1 and function in ("min", "max"):
+            # A later filter on the earliest time says nothing of the latest.
+            return frozenset(
+                _Source(each.use, self.is_within(each), each.column and f"{function} {each.column}")
+                for each in self._value(arguments[0], visible)
+            )
+        elif len(arguments) == 1 and function == "date":
             return self._value(arguments[0], visible)
         elif len(arguments) == 2 and function == "date_trunc" and _text(arguments[0]) in self._units:
             return self._value(arguments[1], visible)
-        return frozenset(_Source(each.use) for each in self._value(list(value.values()), visible))
+        made_of = self._value(arguments if function in _CONVERSIONS else list(value.values()), visible)
+        return made_of if function in _CONVERSIONS and made_of in (_START, _END) else _derived(made_of)
+
+    def _is_end(self, sum_: Node, visible: _Visible) -> bool:
+        """Whether it is the start plus one batch, or the last moment before the end."""
+        step = _text(sum_.get("rexpr", {}).get("TypeCast", {}).get("arg", {})).removesuffix("s")
+        if not (self._spellings and step and "lexpr" in sum_):
+            return False
+        sign = origins.words(sum_["name"])
+        if sign == ["+"] and step == f"1 {self._units[-1]}":
+            return self._value(sum_["lexpr"], visible) == _START
+        is_last = sign == ["-"] and step in ("1 day", "1 second", "1 millisecond", "1 microsecond")
+        return is_last and self._value(sum_["lexpr"], visible) == _END
 
     def _generated(self, call: object, visible: _Visible) -> _Sources:
         """A function's rows belong to the row that it is called for. Bounds from a subquery make it a spine."""
         inner = {id(each) for link in parser.find(call, "SubLink") for each in parser.find(link, "ColumnRef")}
         own = [{"ColumnRef": each} for each in parser.find(call, "ColumnRef") if id(each) not in inner]
-        return frozenset(_Source(each.use) for each in self._value(own, visible)) or self._new_use()
+        return _derived(self._value(own, visible)) or self._new_use()
+
+
+def _derived(sources: _Sources) -> _Sources:
+    """Those of a value that is computed from them. A bound that is changed is a constant like any other."""
+    return frozenset(_Source(each.use) for each in sources - _START - _END)
+
+
+def _columns_of(use: _Source, names: Iterable[str | None]) -> _Columns:
+    return [(name, frozenset({use._replace(column=name or "*")})) for name in names]
+
+
+def _spellings(moment: datetime, bound: _Sources) -> dict[str, _Sources]:
+    """The digits of the ways to print a time: down to the second, with the zeros at its end left off, or from 1970."""
+    digits = f"{moment:%Y%m%d%H%M%S}"
+    short = [digits[:length] for length in (6, 8, 10, 12, 14) if digits[length:] == "00000101000000"[length:]]
+    seconds = int(moment.timestamp())
+    return dict.fromkeys([*short, f"{seconds}", f"{seconds}0", f"{seconds}000"], bound)
+
+
+def _comparisons(test: Node) -> Iterator[tuple[Node, str, Node]]:
+    """A test as a value, an operator and a limit, in each way that it can be read."""
+    if test.get("kind") == "AEXPR_BETWEEN":
+        low, high = test["rexpr"]["List"]["items"]
+        yield from ((test["lexpr"], ">=", low), (test["lexpr"], "<=", high))
+    elif test.get("kind") == "AEXPR_OP" and "lexpr" in test:
+        operator = origins.words(test["name"])[-1]
+        if operator in ("=", "<", "<=", ">", ">="):
+            yield test["lexpr"], operator, test["rexpr"]
+            yield test["rexpr"], operator.translate(str.maketrans("<>", "><")), test["lexpr"]
 
 
 def _conjuncts(condition: Node | None) -> Iterator[Node]:
@@ -227,7 +349,8 @@ def _conjuncts(condition: Node | None) -> Iterator[Node]:
 
 def _named(columns: _Columns, name: str) -> _Sources:
     known = [found for own, found in columns if own == name]
-    return _NONE.union(*(known or (found for own, found in columns if own is None)))
+    sources = _NONE.union(*(known or (found for own, found in columns if own is None)))
+    return frozenset(each._replace(column=name) if each.column == "*" else each for each in sources)
 
 
 def _united(left: _Columns, right: _Columns) -> _Columns:

@@ -1,3 +1,4 @@
+from datetime import datetime, timezone
 from types import SimpleNamespace
 
 import pytest
@@ -48,3 +49,55 @@ def test_where_a_batch_s_rows_are_dated(expected, sql):
         return SimpleNamespace(columns=COLUMNS[name.text].split())
 
     assert batch_times.dating(f"{BATCH} {sql.replace('O', '__batch__o')}", "at", "day", find) == expected
+
+
+OWN_FILTERS = {
+    "windowed": [
+        "select loaded as at from orders where loaded >= S and loaded < E",
+        "select * from (select loaded::date as at from orders) o where at >= S and E > at",
+        "select min(loaded) as at from orders where loaded::date = '2024-03-01'",
+        "select S::date as at, count(*) from orders where loaded >= S and loaded < E",
+        "select ordered as at from orders where loaded >= S::date - 3 and loaded < E",
+        "select ordered as at from orders where loaded >= '2024-02-27' and loaded < E",
+        "select ordered as at from orders where loaded + 3 >= S and loaded - 3 < E",
+        "select ordered as at from orders where loaded >= S",
+        "select ordered as at from orders where ordered < E and loaded >= S",
+        "select ordered as at from orders where loaded >= S and loaded < E or id = 1",
+        "select day as at from days left join orders on loaded >= S and loaded < E and loaded::date = day",
+        "select day as at from days left join orders on day >= S and day < E",
+        "with b as (select S as s, E as e) select at from b, generate_series(s, e, '1 day') at",
+        "select c.opened as at from carts c, orders o where c.cart = o.cart and o.loaded >= S and o.loaded < E"
+        " and c.opened >= S::date - 7 and c.opened < E",
+        "select ordered as at from orders where what Postgres cannot read",
+    ],
+    "brought": [
+        "select ordered as at from orders where loaded >= S and loaded < E",
+        "select `ordered` as at from `orders` where `loaded` >= S and `loaded` < E",
+        "select ordered as at from orders where loaded >= S and loaded < E and ordered < E",
+        "select ordered as at from orders where loaded between S and E::timestamp - interval '1 second'",
+        "select ordered as at from orders where loaded >= S and loaded < S::date + interval '1 day'",
+        "select ordered as at from orders where loaded >= S at time zone 'UTC' and loaded < E at time zone 'UTC'",
+        "select ordered as at from orders where to_char(loaded, 'YYYYMMDD')::int = 20240301",
+        "select ordered as at from orders where loaded >= to_timestamp(1709251200.0) and loaded < E",
+        "select ordered as at from orders where coalesce(loaded, ordered) >= S and coalesce(loaded, ordered) < E",
+        "select ordered as at from orders where loaded >= S and loaded < E or ordered >= S and ordered < E",
+        "with o as (select * from orders where loaded >= S) select ordered as at from o where loaded < E",
+        "with b as (select S::date s, E::date e) select ordered as at from orders join b on loaded >= s and loaded < e",
+        "select opened as at from carts c join orders o on c.cart = o.cart where o.loaded >= S and o.loaded < E",
+        "select at from (select min(loaded) a, max(loaded) as at from orders group by cart) c where a >= S and a < E",
+        "select E as at, count(*) from orders",
+    ],
+}
+
+
+@pytest.mark.parametrize("knows_columns", [True, False])
+@pytest.mark.parametrize(("expected", "sql"), [(kind, sql) for kind, listed in OWN_FILTERS.items() for sql in listed])
+def test_a_query_s_own_filter(expected, sql, knows_columns):
+    def find(name):
+        return SimpleNamespace(columns=COLUMNS[name.text].split()) if knows_columns else None
+
+    start, end = (datetime(2024, 3, day, tzinfo=timezone.utc) for day in (1, 2))
+    printed = sql.replace(" S", f" '{start}'").replace(" E", f" '{end}'")
+    found = batch_times.dating(printed, "at", "day", find, (start, end))
+    # Without the tables' columns, a bare name may be any table's.
+    assert found == expected or (not knows_columns and " join " in sql and found != "windowed")

@@ -56,8 +56,9 @@ class Windows(Scope):
 
     @cached_property
     def dating(self) -> batch_times.Dating:
-        sql, name = self.query.rendered.sql, self.column.name.text
-        return batch_times.dating(sql, name, self._grid.unit, self._due.inputs.named)
+        rendered, name = self.query.rendered, self.column.name.text
+        printed = (self.batch.start, self.batch.end) if rendered.context["model"].batch_used else None
+        return batch_times.dating(rendered.sql, name, self._grid.unit, self._due.inputs.named, printed)
 
     @property
     def only_merges(self) -> bool:

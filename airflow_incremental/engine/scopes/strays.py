@@ -117,6 +117,6 @@ class WholeBatches:
             f"{name} lies outside the batch in {count:,} of the rows that come from its filtered inputs, so no batch "
             "would load them.",
             "Set unique_key, so that they are merged. Or set event_time to the column by which the input is filtered, "
-            "or read the input whole, as in ref('orders').render().",
+            "or read the input whole: as in ref('orders').render(), or without the filter on model.batch.",
             sample=f"{name}={earliest}",
         )

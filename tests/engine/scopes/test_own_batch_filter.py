@@ -1,0 +1,42 @@
+"""Microbatch queries that filter by `model.batch` themselves, on another time than their event time."""
+
+from datetime import datetime, timezone
+
+import pytest
+
+from airflow_incremental.errors import IncrementalError
+
+pytestmark = pytest.mark.repeat_remotely
+
+YEAR = datetime.now(timezone.utc).year
+YEARLY = {"incremental_strategy": "microbatch", "event_time": "at", "batch_size": "year", "begin": f"{YEAR - 3}-01-01"}
+START, END = "'{{ model.batch.event_time_start }}'", "'{{ model.batch.event_time_end }}'"
+BY_LOAD = f"select id, ordered as at, amount from src where loaded >= {START} and loaded < {END}"
+# An order's id tells how many years ago it was loaded (tens), and how many before that placed.
+IDS = [0, 1, 10, 12, 20, 31]
+
+
+@pytest.fixture(autouse=True)
+def source(db):
+    db.execute(f"""
+        create table src as select id, 1 as amount, make_date({YEAR} - id / 10, 1, 1) as loaded,
+            make_date({YEAR} - id / 10 - id % 10, 1, 1) as ordered from unnest(array{IDS}) id""")
+
+
+def test_rows_outside_their_batch_are_merged_and_stay(db, run):
+    for full_refresh in (False, False, True):
+        run(BY_LOAD, unique_key="id", full_refresh=full_refresh, **YEARLY)
+        assert db.column("select id from t order by 1") == IDS
+
+
+def test_without_a_key_they_fail_the_run(run):
+    with pytest.raises(IncrementalError, match="at lies outside the batch"):
+        run(BY_LOAD, **YEARLY)
+
+
+@pytest.mark.parametrize("key", ["at", None])
+def test_a_wider_read_gives_only_the_batch_s_rows(db, run, key):
+    sql = f"""select loaded as at, sum(count(*)) over (order by loaded)::int as in_two_years from src
+        where loaded >= {START}::date - interval '1 year' and loaded < {END} group by 1"""
+    run(sql, unique_key=key, **YEARLY)
+    assert db.column("select in_two_years from t order by at") == [1, 2, 3, 4]
