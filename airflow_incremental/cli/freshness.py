@@ -6,16 +6,15 @@ from argparse import Namespace
 
 from airflow_incremental.cli import console, loading
 from airflow_incremental.cli.console import Row
-from airflow_incremental.cli.models import TerminalHook
+from airflow_incremental.cli.terminal import TerminalHook, with_own_log
 from airflow_incremental.errors import IncrementalError
-from airflow_incremental.internals import suppress_logs_and_warning
 from airflow_incremental.operators.project import ProjectFreshnessOperator
 from airflow_incremental.operators.reports import InMemory
 
 _FOR_PEOPLE = ("source", "status", "detail")
 
 
-@suppress_logs_and_warning
+@with_own_log
 def freshness(args: Namespace) -> None:
     rows, failures = _check(args)
     shown = rows if args.output in ("json", "yaml") else [{key: row[key] for key in _FOR_PEOPLE} for row in rows]

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import sys
 from argparse import Namespace
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from airflow_incremental.cli import console, formatting, loading
 from airflow_incremental.cli.console import Row
+from airflow_incremental.cli.terminal import Terminal, TerminalHook, with_own_log
 from airflow_incremental.engine.replication.tables import Outcome
 from airflow_incremental.engine.result import DryRun
 from airflow_incremental.errors import IncrementalError, about
 from airflow_incremental.hooks.incremental import IncrementalHook
-from airflow_incremental.internals import suppress_logs_and_warning
 from airflow_incremental.model.model import Definition
 from airflow_incremental.model.windows import Backfill
 from airflow_incremental.operators import reports
@@ -38,33 +36,18 @@ _FOLDER_OPTIONS = (
 _ONLY_FOR_RUNS = ("tests", "full_refresh", "take_over", "allow_empty", "backfill_start", "backfill_end")
 
 
-class _Terminal:
-    def info(self, message: str, /, *args: object) -> None:
-        if message != "::endgroup::":
-            print((message % args if args else message).removeprefix("::group::"), file=sys.stderr)
-
-    def warning(self, message: str, /, *args: object) -> None:
-        self.info(f"Warning: {message}", *args)
-
-
-class TerminalHook(IncrementalHook):
-    """Writes what a task would log to the standard error, without Airflow's prefixes."""
-
-    log: Any = _Terminal()
-
-
-@suppress_logs_and_warning
+@with_own_log
 def compile(args: Namespace) -> None:
     def work(conn_id: str, definition: Definition) -> Row:
         compiled = IncrementalHook(conn_id).compile(definition)
         if compiled.failure:
-            _Terminal().warning("%s", compiled.failure)
+            Terminal().warning("%s", compiled.failure)
         return compiled.to_json()
 
     console.show(_each(args, work, only_compile=True), args.output, as_text=formatting.compiled)
 
 
-@suppress_logs_and_warning
+@with_own_log
 def plan(args: Namespace) -> None:
     plans = _each(args, _dry_run)
     console.show(plans, args.output, as_text=formatting.plan)
@@ -72,7 +55,7 @@ def plan(args: Namespace) -> None:
         raise SystemExit(1)
 
 
-@suppress_logs_and_warning
+@with_own_log
 def run(args: Namespace) -> None:
     results, failed = _run_folder(args) if args.project_dir else _run_task(args)
     console.show(results if args.output in ("json", "yaml") else formatting.figures(results), args.output)
@@ -80,7 +63,7 @@ def run(args: Namespace) -> None:
         raise SystemExit("\n".join(["", *failed.values()]))
 
 
-@suppress_logs_and_warning
+@with_own_log
 def verify(args: Namespace) -> None:
     failures: list[IncrementalError] = []
 
