@@ -104,7 +104,8 @@ class Table:
             yield Finding("differs", "Verify", message, self.verified, "Run verify with repair, or rebuild the table.")
         if self.drift:
             message = "; ".join(change.difference for change in self.drift)
-            advice = "Change the query or on_schema_change, or rebuild the table."
+            is_auto = self.last_success and self.last_success.method
+            advice = f"Change the query {'back' if is_auto else 'or on_schema_change'}, or rebuild the table."
             yield Finding("warning", "Schema drift", message, advice=advice)
         if self.failed_checks:
             message = "; ".join(each.removeprefix(CHECK_FAILED) for each in self.failed_checks)

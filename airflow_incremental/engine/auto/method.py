@@ -124,7 +124,7 @@ class Choice:
             ]
             if new and self.earlier.needs:
                 return f"{new[0]} was rebuilt, or is new to the query"
-            return "the query has changed, or a view, function, column, setting or date that it depends on"
+            return "the query, its key or its checks changed, or a view, function, column, setting or date that it uses"
         if self.earlier.had_rows and self._decision.mode == "create":
             return "the target is unlogged, and has been emptied"
         logs = self.reading.sources.values()

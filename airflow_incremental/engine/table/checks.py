@@ -95,7 +95,7 @@ def verify(run: Run, checked: CheckedRows, due: Sequence[CheckOption]) -> None:
             continue
         finding = f"{test.label} ({count:,} row{'s' * (count > 1)}{place})"
         run.log.warn(CHECK_FAILED + finding)
-        shown = "\n    ".join([f"For example, against {test.label}:", *sample])
+        shown = "\n    ".join([f"Rows that fail {test.label}, for example:", *sample])
         if test.severity == "warn":
             run.log.say(shown)
         else:

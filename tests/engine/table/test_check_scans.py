@@ -27,8 +27,8 @@ def test_a_check_that_few_rows_fail_has_its_sample_beside_one_that_all_fail(run)
     with pytest.raises(IncrementalError, match=r"n < 0 \(2,000 rows\); n < 2000 \(1 row\)") as failure:
         run("select n from generate_series(1, 2000) n", materialized="table", checks=["n < 0", "n < 2000"])
     assert [line.strip() for line in failure.value.sample.splitlines()] == [
-        *("For example, against n < 0:", '{"n":1}', '{"n":2}', '{"n":3}'),
-        *("For example, against n < 2000:", '{"n":2000}'),
+        *("Rows that fail n < 0, for example:", '{"n":1}', '{"n":2}', '{"n":3}'),
+        *("Rows that fail n < 2000, for example:", '{"n":2000}'),
     ]
 
 

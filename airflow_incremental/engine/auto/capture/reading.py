@@ -186,7 +186,7 @@ def _edited(found: Survey, target: Relation, stored: Position) -> str | None:
     if watched.tally.note == "x":
         return f"{target.label} was written to by a trigger"
     if watched.tally.note:
-        return f"{target.label} was written to outside of a refresh"
+        return f"{target.label} was written to by something other than its model"
     now = _target_position(watched.working, watched.tree)
     if before["columns"] != now["columns"]:
         return f"the columns of {target.label} were altered"
