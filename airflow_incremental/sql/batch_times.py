@@ -9,6 +9,7 @@ With ``orders`` filtered on ``loaded_at``:
 | ``days.day`` of ``days left join orders`` | ``windowed``: each batch has all days, and is right about its own |
 | ``orders.ordered_at``; ``carts.opened_at`` of ``orders join carts using (cart_id)`` | ``brought`` by the batch |
 | ``coalesce(orders.ordered_at, days.day)`` | ``mixed``: some of each |
+| ``orders.ordered_at``, filtered by BETWEEN | ``overlapping``: brought, and at the very end by the next batch too |
 
 A query's own filter counts too, if it cuts out just the batch. A wider one serves to compute the batch's rows.
 """
@@ -25,7 +26,7 @@ from airflow_incremental.sql import origins, parser, tables
 from airflow_incremental.sql.origins import Readable
 from airflow_incremental.sql.parser import Node
 
-Dating = Literal["windowed", "brought", "mixed"]
+Dating = Literal["windowed", "brought", "overlapping", "mixed"]
 Find = Callable[[Relation | Name], Readable | None]
 
 # Starts the name of each CTE that holds a batch's rows of an input.
@@ -84,7 +85,10 @@ def dating(sql: str, column: str, unit: str, find: Find, printed: tuple[datetime
         return "windowed"
     if not any(each.use in picked and not tracer.is_within(each) for each in sources):
         return "windowed"
-    return "brought" if all(each.use in picked for each in sources) else "mixed"
+    is_brought = all(each.use in picked for each in sources)
+    if tracer.includes_end:
+        return "overlapping" if is_brought and not has_inputs else dating(sql, column, unit, find)
+    return "brought" if is_brought else "mixed"
 
 
 class _Tracer:
@@ -105,10 +109,21 @@ class _Tracer:
         self._within: set[_Source] = set()
         # For each column, ">" and "<" if it has such a limit, and "batch" if one is made from the batch's bounds.
         self._limits: dict[_Source, set[str]] = {}
+        self._tables: dict[int, tuple[str | None, str]] = {}
+        # Those that are looked up as of the batch, as a rate is by ``day = start``. They pick no other table's rows.
+        self._lookups: set[int] = set()
+        self.includes_end = False
 
     def has_own_range(self, source: _Source) -> bool:
         """Whether a table is read for a span around the batch, by this column. No join then dates its rows."""
-        return self._limits.get(source, set()) >= {"<", ">", "batch"} and not self._is_filtered[source.use]
+        has_span = self._limits.get(source, set()) >= {"<", ">", "batch"}
+        # As in "all visits of those who visit in the batch", where each visit is picked by its own batch too.
+        picks_itself = self._origin(source) in filter(None, map(self._origin, self._within))
+        return (has_span or picks_itself) and not self._is_filtered[source.use]
+
+    def _origin(self, source: _Source) -> tuple[object, str] | None:
+        table = self._tables.get(source.use)
+        return (table, re.sub("^((min|max) )+", "", source.column)) if table and source.column else None
 
     def is_within(self, source: _Source) -> bool:
         return source.is_within or source in self._within
@@ -117,7 +132,8 @@ class _Tracer:
         """The uses of which the batch picks the rows: by its filter, or by a join to rows that it picks."""
         found = {use for use, is_filtered in enumerate(self._is_filtered) if is_filtered}
         found |= {each.use for each in _START | _END}
-        while more := {matching for use, matching in self._matches if use in found} - found - self._spines:
+        matches = [pair for pair in self._matches if pair[0] not in self._lookups]
+        while more := {matching for use, matching in matches if use in found} - found - self._spines:
             found |= more
         return found
 
@@ -172,6 +188,7 @@ class _Tracer:
             name = Name(item["relname"])
             found = self._find(Relation(Name(item["schemaname"]), name) if "schemaname" in item else name)
             (use,) = self._new_use()
+            self._tables[use.use] = item.get("schemaname"), item["relname"]
             return _columns_of(use, found.columns if found else [None])
         if id(cte) in self._open_ctes:
             return [(None, self._new_use())]
@@ -253,6 +270,9 @@ class _Tracer:
                     is_plain = all(each.column for each in sources)
                     key = sources, "" if is_plain else re.sub(r"'location': \d+", "", str(value))
                     bounds[key] = bounds.get(key, _NONE) | (_START | _END if operator == "=" else bound)
+                    self.includes_end |= operator == "<="
+                    if operator == "=" and "ColumnRef" in value:
+                        self._lookups.update(each.use for each in sources)
                     if bounds[key] == _START | _END:
                         found |= sources
         return found
@@ -277,7 +297,9 @@ class _Tracer:
         if function in ("generate_series", "unnest"):
             return self._generated(arguments, visible)
         if cast := value.get("TypeCast"):
-            if origins.words(cast["typeName"]["names"])[-1] in ("date", "timestamp", "timestamptz"):
+            if (type_ := origins.words(cast["typeName"]["names"])[-1]) == "date":
+                return self._day_of(self._value(cast["arg"], visible))
+            if type_ in ("timestamp", "timestamptz"):
                 return self._value(cast["arg"], visible)
         elif len(arguments) == 1 and function in ("min", "max"):
             # A later filter on the earliest time says nothing of the latest.
@@ -286,11 +308,15 @@ class _Tracer:
                 for each in self._value(arguments[0], visible)
             )
         elif len(arguments) == 1 and function == "date":
-            return self._value(arguments[0], visible)
+            return self._day_of(self._value(arguments[0], visible))
         elif len(arguments) == 2 and function == "date_trunc" and _text(arguments[0]) in self._units:
             return self._value(arguments[1], visible)
         made_of = self._value(arguments if function in _CONVERSIONS else list(value.values()), visible)
         return made_of if function in _CONVERSIONS and made_of in (_START, _END) else _derived(made_of)
+
+    def _day_of(self, sources: _Sources) -> _Sources:
+        """The day of an hour's bound is no bound."""
+        return sources if "day" in self._units else sources - _START - _END
 
     def _is_end(self, sum_: Node, visible: _Visible) -> bool:
         """Whether it is the start plus one batch, or the last moment before the end."""

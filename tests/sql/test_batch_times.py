@@ -69,12 +69,13 @@ OWN_FILTERS = {
         "select c.opened as at from carts c, orders o where c.cart = o.cart and o.loaded >= S and o.loaded < E"
         " and c.opened >= S::date - 7 and c.opened < E",
         "select ordered as at from orders where what Postgres cannot read",
+        "select min(loaded) as at from orders where id in (select id from orders where loaded >= S and loaded < E)",
+        "select c.opened as at from carts c join orders o on c.cart = o.cart and o.loaded = S",
     ],
     "brought": [
         "select ordered as at from orders where loaded >= S and loaded < E",
         "select `ordered` as at from `orders` where `loaded` >= S and `loaded` < E",
         "select ordered as at from orders where loaded >= S and loaded < E and ordered < E",
-        "select ordered as at from orders where loaded between S and E::timestamp - interval '1 second'",
         "select ordered as at from orders where loaded >= S and loaded < S::date + interval '1 day'",
         "select ordered as at from orders where loaded >= S at time zone 'UTC' and loaded < E at time zone 'UTC'",
         "select ordered as at from orders where to_char(loaded, 'YYYYMMDD')::int = 20240301",
@@ -86,6 +87,10 @@ OWN_FILTERS = {
         "select opened as at from carts c join orders o on c.cart = o.cart where o.loaded >= S and o.loaded < E",
         "select at from (select min(loaded) a, max(loaded) as at from orders group by cart) c where a >= S and a < E",
         "select E as at, count(*) from orders",
+    ],
+    "overlapping": [
+        "select ordered as at from orders where loaded between S and E",
+        "select ordered as at from orders where loaded between S and E::timestamp - interval '1 second'",
     ],
 }
 
@@ -101,3 +106,9 @@ def test_a_query_s_own_filter(expected, sql, knows_columns):
     found = batch_times.dating(printed, "at", "day", find, (start, end))
     # Without the tables' columns, a bare name may be any table's.
     assert found == expected or (not knows_columns and " join " in sql and found != "windowed")
+
+
+def test_the_day_of_an_hour_is_wider_than_the_batch():
+    start, end = (datetime(2024, 3, 1, hour, tzinfo=timezone.utc) for hour in (5, 6))
+    sql = f"select ordered as at from orders where loaded::date = '{start}'::date"
+    assert batch_times.dating(sql, "at", "hour", lambda name: None, (start, end)) == "windowed"

@@ -56,9 +56,18 @@ class Windows(Scope):
 
     @cached_property
     def dating(self) -> batch_times.Dating:
-        rendered, name = self.query.rendered, self.column.name.text
-        printed = (self.batch.start, self.batch.end) if rendered.context["model"].batch_used else None
-        return batch_times.dating(rendered.sql, name, self._grid.unit, self._due.inputs.named, printed)
+        rendered, batch = self.query.rendered, self.batch
+        judge = partial(
+            batch_times.dating, column=self.column.name.text, unit=self._grid.unit, find=self._due.inputs.named
+        )
+        by_inputs = judge(rendered.sql)
+        if not rendered.context["model"].batch_used:
+            return by_inputs
+        if (found := judge(rendered.sql, printed=(batch.start, batch.end))) == by_inputs:
+            return found
+        # A fixed date in the query, often that of `begin`, looks like a bound in one batch.
+        other = self._grid.after(batch)
+        return found if judge(self._render(other).sql, printed=(other.start, other.end)) == found else by_inputs
 
     @property
     def only_merges(self) -> bool:

@@ -46,7 +46,7 @@ class WholeBatches:
         with stage.run.log.step("read"):
             self._copy(windows, self.render, _GIVEN)
             strays, undated, earliest = session.row(count)
-            if undated or (strays and self.dating == "mixed"):
+            if undated or (strays and self.dating in ("mixed", "overlapping")):
                 self._drop_idle(windows, is_stray)
                 strays, undated, earliest = session.row(count)
             if undated:
@@ -103,10 +103,21 @@ class WholeBatches:
             self.stage.read_into(render(window), ALL_ROWS, into, [(start, str(window.start)), (end, str(window.end))])
 
     def _drop_idle(self, windows: Sequence[Window], is_stray: str) -> None:
-        """Drop the rows outside that a batch gives even with no input, as a spine does. Their own batch has them."""
-        query, session = self.stage.query, self.stage.run.session
-        self._copy(windows, lambda window: self.render(replace(window, end=window.start)), _IDLE)
-        row = f"row({commas([_START, self.column.name, *(query.key or query.columns)])})::text"
+        """
+        Drop the rows outside that a batch of no length gives too, since another batch has them.
+
+        Those are a spine's, or those at the very end that a BETWEEN shares with the next batch.
+        """
+        query, session, overlaps = self.stage.query, self.stage.run.session, self.dating == "overlapping"
+
+        def render_idle(window: Window) -> Rendered:
+            moment = window.end if overlaps else window.start
+            return self.render(replace(window, start=moment, end=moment))
+
+        self._copy(windows, render_idle, _IDLE)
+        # A running total at the end of a batch is another than over that moment alone.
+        identity = query.key or (() if overlaps else query.columns)
+        row = f"row({commas([_START, self.column.name, *identity])})::text"
         session.execute(f"""
             delete from {_GIVEN} where {is_stray} and {row} in (select {row} from {_IDLE});
             drop table {_IDLE}""")

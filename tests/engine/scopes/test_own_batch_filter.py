@@ -40,3 +40,37 @@ def test_a_wider_read_gives_only_the_batch_s_rows(db, run, key):
         where loaded >= {START}::date - interval '1 year' and loaded < {END} group by 1"""
     run(sql, unique_key=key, **YEARLY)
     assert db.column("select in_two_years from t order by at") == [1, 2, 3, 4]
+
+
+BETWEEN = f"between {START} and {END}"
+# Queries that read more than the batch, and count on the filter on their output.
+READING_MORE = {
+    "between": f"select id, coalesce(loaded, ordered) as at from src where coalesce(loaded, ordered) {BETWEEN}",
+    "between, ranked": f"""select id, loaded + 0 as at, rank() over (order by loaded) from src
+        where loaded {BETWEEN}""",
+    "between, joined": f"""select id, d.at from src join (select distinct loaded as at from src) d on d.at = loaded
+        where loaded {BETWEEN}""",
+    "since begin": f"select id, loaded + 0 as at from src where loaded >= '{YEAR - 3}-01-01' and loaded < {END}",
+    "whole history": f"""select id, loaded as at from src
+        where amount in (select amount from src where loaded >= {START} and loaded < {END})""",
+    "lookup": f"""select s.id, s.loaded as at from src s
+        join (select distinct amount, loaded + 0 as day from src) rates on rates.amount = s.amount and day = {START}""",
+}
+
+
+@pytest.mark.parametrize("key", ["id", None])
+@pytest.mark.parametrize("case", READING_MORE)
+def test_rows_that_their_own_batch_gives_are_left_to_it(db, run, case, key):
+    run(READING_MORE[case], unique_key=key, **YEARLY)
+    assert db.column("select id from t order by 1") == IDS
+    db.execute("delete from src where id = 1")
+    run(READING_MORE[case], unique_key=key, **YEARLY)
+    assert db.column("select id from t order by 1") == [each for each in IDS if each != 1]
+
+
+def test_between_brings_rows_too(db, run):
+    sql = f"select id, ordered as at from src where loaded {BETWEEN}"
+    db.execute("update src set loaded = loaded + 1 where id in (12, 31)")
+    for full_refresh in (False, False, True):
+        run(sql, unique_key="id", full_refresh=full_refresh, **YEARLY)
+        assert db.column("select id from t order by 1") == IDS
