@@ -11,7 +11,8 @@ With ``orders`` filtered on ``loaded_at``:
 | ``coalesce(orders.ordered_at, days.day)`` | ``mixed``: some of each |
 | ``orders.ordered_at``, filtered by BETWEEN | ``overlapping``: brought, and at the very end by the next batch too |
 
-A query's own filter counts too, if it cuts out just the batch. A wider one serves to compute the batch's rows.
+A query's own filter counts too, if it cuts out just the batch, as ``batch_filters.py`` tells. A wider one serves to
+compute the batch's rows.
 """
 
 from __future__ import annotations
@@ -19,10 +20,23 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime
-from typing import Any, Literal, NamedTuple
+from functools import partial
+from typing import Any, Literal
 
 from airflow_incremental.postgres.names import Name, Relation
 from airflow_incremental.sql import origins, parser, tables
+from airflow_incremental.sql.batch_filters import (
+    BOUNDS,
+    CONVERSIONS,
+    END,
+    NONE,
+    START,
+    OwnFilter,
+    Source,
+    Sources,
+    conjuncts,
+    text_of,
+)
 from airflow_incremental.sql.origins import Readable
 from airflow_incremental.sql.parser import Node
 
@@ -33,33 +47,10 @@ Find = Callable[[Relation | Name], Readable | None]
 BATCH_PREFIX = "__batch__"
 _UNITS = ["second", "minute", "hour", "day", "month", "quarter", "year"]
 _MAX_SELECTS = 2000
-# Functions that give a bound of the batch in another form.
-_CONVERSIONS = ("timezone", "to_timestamp", "to_date", "to_char", "datetime", "timestamp", "str_to_date")
-
-
-class _Source(NamedTuple):
-    """
-    One of the places where rows enter the query.
-
-    :param is_within: the value is a time that lies in the batch.
-    :param column: the value is that column's time, and not just made from it. ``*`` until its name is known.
-    """
-
-    use: int
-    is_within: bool = False
-    column: str | None = None
-
-
-_Sources = frozenset[_Source]
 # A column without a name stands for any number of unknown ones.
-_Columns = list[tuple[str | None, _Sources]]
+_Columns = list[tuple[str | None, Sources]]
 # The columns by alias, and under "" all of them, for a SELECT and then for each one around it.
 _Visible = list[dict[str, _Columns]]
-_NONE: _Sources = frozenset()
-# The batch's own bounds, where the query prints them.
-_START, _END = frozenset({_Source(-1, is_within=True)}), frozenset({_Source(-2)})
-# For each value that is compared with them, and its expression unless it is a column's time: the bounds that it has.
-_Bounds = dict[tuple[_Sources, str], _Sources]
 
 
 def dating(sql: str, column: str, unit: str, find: Find, printed: tuple[datetime, datetime] | None = None) -> Dating:
@@ -86,7 +77,7 @@ def dating(sql: str, column: str, unit: str, find: Find, printed: tuple[datetime
     if not any(each.use in picked and not tracer.is_within(each) for each in sources):
         return "windowed"
     is_brought = all(each.use in picked for each in sources)
-    if tracer.includes_end:
+    if tracer.own_filter.includes_end:
         return "overlapping" if is_brought and not has_inputs else dating(sql, column, unit, find)
     return "brought" if is_brought else "mixed"
 
@@ -104,35 +95,29 @@ class _Tracer:
         self._spines: set[int] = set()
         self._open_ctes: list[int] = []
         self._selects = 0
-        self._spellings = _spellings(printed[1], _END) | _spellings(printed[0], _START) if printed else {}
-        self._bounds: _Bounds = {}
-        self._within: set[_Source] = set()
-        # For each column, ">" and "<" if it has such a limit, and "batch" if one is made from the batch's bounds.
-        self._limits: dict[_Source, set[str]] = {}
+        self.own_filter = OwnFilter(printed, unit)
+        self._within: set[Source] = set()
         self._tables: dict[int, tuple[str | None, str]] = {}
-        # Those that are looked up as of the batch, as a rate is by ``day = start``. They pick no other table's rows.
-        self._lookups: set[int] = set()
-        self.includes_end = False
 
-    def has_own_range(self, source: _Source) -> bool:
+    def has_own_range(self, source: Source) -> bool:
         """Whether a table is read for a span around the batch, by this column. No join then dates its rows."""
-        has_span = self._limits.get(source, set()) >= {"<", ">", "batch"}
         # As in "all visits of those who visit in the batch", where each visit is picked by its own batch too.
         picks_itself = self._origin(source) in filter(None, map(self._origin, self._within))
-        return (has_span or picks_itself) and not self._is_filtered[source.use]
+        return (self.own_filter.has_span(source) or picks_itself) and not self._is_filtered[source.use]
 
-    def _origin(self, source: _Source) -> tuple[object, str] | None:
+    def _origin(self, source: Source) -> tuple[object, str] | None:
         table = self._tables.get(source.use)
         return (table, re.sub("^((min|max) )+", "", source.column)) if table and source.column else None
 
-    def is_within(self, source: _Source) -> bool:
+    def is_within(self, source: Source) -> bool:
         return source.is_within or source in self._within
 
     def picked(self) -> set[int]:
         """The uses of which the batch picks the rows: by its filter, or by a join to rows that it picks."""
         found = {use for use, is_filtered in enumerate(self._is_filtered) if is_filtered}
-        found |= {each.use for each in _START | _END}
-        matches = [pair for pair in self._matches if pair[0] not in self._lookups]
+        found |= {each.use for each in BOUNDS}
+        # A lookup picks no other table's rows.
+        matches = [pair for pair in self._matches if pair[0] not in self.own_filter.lookups]
         while more := {matching for use, matching in matches if use in found} - found - self._spines:
             found |= more
         return found
@@ -161,9 +146,9 @@ class _Tracer:
                 outputs.append((target.get("name") or origins.own_name(value), self._value(value, visible) or constant))
         return outputs or [(None, constant)]
 
-    def _new_use(self, *, is_filtered: bool = False) -> _Sources:
+    def _new_use(self, *, is_filtered: bool = False) -> Sources:
         self._is_filtered.append(is_filtered)
-        return frozenset({_Source(len(self._is_filtered) - 1)})
+        return frozenset({Source(len(self._is_filtered) - 1)})
 
     def _item(self, node: Node, visible: _Visible) -> _Columns:
         ((kind, item),) = node.items()
@@ -198,7 +183,7 @@ class _Tracer:
         self._open_ctes.pop()
         if not cte["ctename"].startswith(BATCH_PREFIX):
             return _renamed(columns, cte.get("aliascolnames", ()))
-        (source,), bound = self._new_use(is_filtered=True), next(_conjuncts(query.get("whereClause")), {})
+        (source,), bound = self._new_use(is_filtered=True), next(conjuncts(query.get("whereClause")), {})
         _, time = origins.reference(bound.get("A_Expr", {}).get("lexpr", {}))
         return [(name, frozenset({source._replace(is_within=name == time)})) for name, _ in columns]
 
@@ -226,9 +211,9 @@ class _Tracer:
         ]
         return merged + [column for column in left + right if column[0] not in shared]
 
-    def _equalities(self, condition: Node | None, visible: _Visible) -> Iterator[tuple[_Sources, _Sources]]:
+    def _equalities(self, condition: Node | None, visible: _Visible) -> Iterator[tuple[Sources, Sources]]:
         """What the two sides are made of, for each ``=``, IN and EXISTS that a row must meet."""
-        for part in _conjuncts(condition):
+        for part in conjuncts(condition):
             test, link = part.get("A_Expr", {}), part.get("SubLink", {})
             if "lexpr" in test and origins.words(test["name"]) == ["="]:
                 yield self._value(test["lexpr"], visible), self._value(test["rexpr"], visible)
@@ -240,7 +225,7 @@ class _Tracer:
                     aliases[""] = aliases[""] + self._item(item, [aliases, *visible])
                 yield from self._equalities(inner.get("whereClause"), [aliases, *visible])
 
-    def _note_matches(self, pairs: Iterable[tuple[_Sources, _Sources]], optional: range) -> None:
+    def _note_matches(self, pairs: Iterable[tuple[Sources, Sources]], optional: range) -> None:
         """:param optional: the uses whose rows are left out if they find no match."""
         for left, right in pairs:
             both = [pair for a in left for b in right for pair in ((a.use, b.use), (b.use, a.use))]
@@ -248,50 +233,24 @@ class _Tracer:
 
     def _note_filter(self, condition: Node | None, visible: _Visible, optional: range) -> None:
         """Note the uses, among the ``optional`` ones, of which a condition leaves just the batch's rows."""
-        for source in self._cut(condition, visible, self._bounds) if self._spellings else ():
+        for source in self.own_filter.cut_by(condition, partial(self._value, visible=visible)):
             if source.use in optional:
                 self._is_filtered[source.use] = True
                 if source.column:
                     self._within.add(source)
 
-    def _cut(self, condition: Node | None, visible: _Visible, bounds: _Bounds) -> set[_Source]:
-        """What the values are made of that have both bounds, once this condition's are added to the earlier ones."""
-        found: set[_Source] = set()
-        for part in _conjuncts(condition):
-            if part.get("BoolExpr", {}).get("boolop") == "OR_EXPR":
-                arms = [self._cut(arm, visible, {}) for arm in part["BoolExpr"]["args"]]
-                found |= set.intersection(*(arm | {_Source(each.use) for each in arm} for arm in arms))
-            for value, operator, limit in _comparisons(part.get("A_Expr", {})):
-                sources, bound = self._value(value, visible), self._value(limit, visible)
-                is_near = any(self._value({"A_Const": each}, visible) for each in parser.find(limit, "A_Const"))
-                for source in (each for each in sources if each.column):
-                    self._limits.setdefault(source, set()).update([operator[0], *["batch"] * is_near])
-                if bound in (_START, _END) and operator[0] in ("=", ">" if bound == _START else "<"):
-                    is_plain = all(each.column for each in sources)
-                    key = sources, "" if is_plain else re.sub(r"'location': \d+", "", str(value))
-                    bounds[key] = bounds.get(key, _NONE) | (_START | _END if operator == "=" else bound)
-                    self.includes_end |= operator == "<="
-                    if operator == "=" and "ColumnRef" in value:
-                        self._lookups.update(each.use for each in sources)
-                    if bounds[key] == _START | _END:
-                        found |= sources
-        return found
-
-    def _value(self, value: Any, visible: _Visible) -> _Sources:
+    def _value(self, value: Any, visible: _Visible) -> Sources:
         if isinstance(value, list):
-            return _NONE.union(*(self._value(each, visible) for each in value))
+            return NONE.union(*(self._value(each, visible) for each in value))
         if not isinstance(value, dict):
-            return _NONE
+            return NONE
         if "ColumnRef" in value:
             alias, name = origins.reference(value)
-            return next(filter(None, (_named(aliases.get(alias, []), name) for aliases in visible)), _NONE)
-        if constant := value.get("A_Const"):
-            text = _text(value) or str(constant.get("ival", {}).get("ival") or constant.get("fval", {}).get("fval"))
-            return self._spellings.get(re.sub(r"\D", "", text)[:14], _NONE)
-        if self._is_end(value.get("A_Expr", {}), visible):
-            return _END
+            return next(filter(None, (_named(aliases.get(alias, []), name) for aliases in visible)), NONE)
+        if bound := self.own_filter.bound(value, partial(self._value, visible=visible)):
+            return bound
         if link := value.get("SubLink"):
-            return _NONE.union(*(found for _, found in self.select(link["subselect"]["SelectStmt"], visible)))
+            return NONE.union(*(found for _, found in self.select(link["subselect"]["SelectStmt"], visible)))
         call = value.get("FuncCall", {})
         function, arguments = ["", *origins.words(call.get("funcname", ()))][-1], call.get("args", [])
         if function in ("generate_series", "unnest"):
@@ -304,78 +263,39 @@ class _Tracer:
         elif len(arguments) == 1 and function in ("min", "max"):
             # A later filter on the earliest time says nothing of the latest.
             return frozenset(
-                _Source(each.use, self.is_within(each), each.column and f"{function} {each.column}")
+                Source(each.use, self.is_within(each), each.column and f"{function} {each.column}")
                 for each in self._value(arguments[0], visible)
             )
         elif len(arguments) == 1 and function == "date":
             return self._day_of(self._value(arguments[0], visible))
-        elif len(arguments) == 2 and function == "date_trunc" and _text(arguments[0]) in self._units:
+        elif len(arguments) == 2 and function == "date_trunc" and text_of(arguments[0]) in self._units:
             return self._value(arguments[1], visible)
-        made_of = self._value(arguments if function in _CONVERSIONS else list(value.values()), visible)
-        return made_of if function in _CONVERSIONS and made_of in (_START, _END) else _derived(made_of)
+        made_of = self._value(arguments if function in CONVERSIONS else list(value.values()), visible)
+        return made_of if function in CONVERSIONS and made_of in (START, END) else _derived(made_of)
 
-    def _day_of(self, sources: _Sources) -> _Sources:
+    def _day_of(self, sources: Sources) -> Sources:
         """The day of an hour's bound is no bound."""
-        return sources if "day" in self._units else sources - _START - _END
+        return sources if "day" in self._units else sources - BOUNDS
 
-    def _is_end(self, sum_: Node, visible: _Visible) -> bool:
-        """Whether it is the start plus one batch, or the last moment before the end."""
-        step = _text(sum_.get("rexpr", {}).get("TypeCast", {}).get("arg", {})).removesuffix("s")
-        if not (self._spellings and step and "lexpr" in sum_):
-            return False
-        sign = origins.words(sum_["name"])
-        if sign == ["+"] and step == f"1 {self._units[-1]}":
-            return self._value(sum_["lexpr"], visible) == _START
-        is_last = sign == ["-"] and step in ("1 day", "1 second", "1 millisecond", "1 microsecond")
-        return is_last and self._value(sum_["lexpr"], visible) == _END
-
-    def _generated(self, call: object, visible: _Visible) -> _Sources:
+    def _generated(self, call: object, visible: _Visible) -> Sources:
         """A function's rows belong to the row that it is called for. Bounds from a subquery make it a spine."""
         inner = {id(each) for link in parser.find(call, "SubLink") for each in parser.find(link, "ColumnRef")}
         own = [{"ColumnRef": each} for each in parser.find(call, "ColumnRef") if id(each) not in inner]
         return _derived(self._value(own, visible)) or self._new_use()
 
 
-def _derived(sources: _Sources) -> _Sources:
+def _derived(sources: Sources) -> Sources:
     """Those of a value that is computed from them. A bound that is changed is a constant like any other."""
-    return frozenset(_Source(each.use) for each in sources - _START - _END)
+    return frozenset(Source(each.use) for each in sources - BOUNDS)
 
 
-def _columns_of(use: _Source, names: Iterable[str | None]) -> _Columns:
+def _columns_of(use: Source, names: Iterable[str | None]) -> _Columns:
     return [(name, frozenset({use._replace(column=name or "*")})) for name in names]
 
 
-def _spellings(moment: datetime, bound: _Sources) -> dict[str, _Sources]:
-    """The digits of the ways to print a time: down to the second, with the zeros at its end left off, or from 1970."""
-    digits = f"{moment:%Y%m%d%H%M%S}"
-    short = [digits[:length] for length in (6, 8, 10, 12, 14) if digits[length:] == "00000101000000"[length:]]
-    seconds = int(moment.timestamp())
-    return dict.fromkeys([*short, f"{seconds}", f"{seconds}0", f"{seconds}000"], bound)
-
-
-def _comparisons(test: Node) -> Iterator[tuple[Node, str, Node]]:
-    """A test as a value, an operator and a limit, in each way that it can be read."""
-    if test.get("kind") == "AEXPR_BETWEEN":
-        low, high = test["rexpr"]["List"]["items"]
-        yield from ((test["lexpr"], ">=", low), (test["lexpr"], "<=", high))
-    elif test.get("kind") == "AEXPR_OP" and "lexpr" in test:
-        operator = origins.words(test["name"])[-1]
-        if operator in ("=", "<", "<=", ">", ">="):
-            yield test["lexpr"], operator, test["rexpr"]
-            yield test["rexpr"], operator.translate(str.maketrans("<>", "><")), test["lexpr"]
-
-
-def _conjuncts(condition: Node | None) -> Iterator[Node]:
-    if condition and condition.get("BoolExpr", {}).get("boolop") == "AND_EXPR":
-        for each in condition["BoolExpr"]["args"]:
-            yield from _conjuncts(each)
-    elif condition:
-        yield condition
-
-
-def _named(columns: _Columns, name: str) -> _Sources:
+def _named(columns: _Columns, name: str) -> Sources:
     known = [found for own, found in columns if own == name]
-    sources = _NONE.union(*(known or (found for own, found in columns if own is None)))
+    sources = NONE.union(*(known or (found for own, found in columns if own is None)))
     return frozenset(each._replace(column=name) if each.column == "*" else each for each in sources)
 
 
@@ -389,9 +309,5 @@ def _renamed(columns: _Columns, names: Iterable[Node]) -> _Columns:
     new = origins.words(names)
     if all(name for name, _ in columns[: len(new)]):
         return [*((name, found) for name, (_, found) in zip(new, columns, strict=False)), *columns[len(new) :]]
-    anything = _NONE.union(*(found for _, found in columns))
+    anything = NONE.union(*(found for _, found in columns))
     return [(name, anything) for name in (*new, None)]
-
-
-def _text(value: Node) -> str:
-    return str(value.get("A_Const", {}).get("sval", {}).get("sval", "")).lower()
