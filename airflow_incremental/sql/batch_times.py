@@ -102,7 +102,7 @@ class _Tracer:
     def has_own_range(self, source: Source) -> bool:
         """Whether a table is read for a span around the batch, by this column. No join then dates its rows."""
         # As in "all visits of those who visit in the batch", where each visit is picked by its own batch too.
-        picks_itself = self._origin(source) in filter(None, map(self._origin, self._within))
+        picks_itself = self._origin(source) in {self._origin(each) for each in self._within} - {None}
         return (self.own_filter.has_span(source) or picks_itself) and not self._is_filtered[source.use]
 
     def _origin(self, source: Source) -> tuple[object, str] | None:
