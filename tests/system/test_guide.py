@@ -58,7 +58,6 @@ def test_from_nothing_to_production(tmp_path, postgres):
     reader = Reader(tmp_path, postgres)
     steps, cleaning_up = (ROOT / "docs/guide.md").read_text(encoding="utf-8").split("## Clean up")
     reader.follow(steps)
-    reader.run("airflow dags test shop")  # The scheduled run of the last step.
 
     warehouse = Database(postgres.database_url("shop_warehouse"))
     runs = "select status, mode from analytics._incremental_runs where dag_id = 'shop' order by id"
