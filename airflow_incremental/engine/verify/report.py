@@ -35,8 +35,7 @@ def summed_up(
         found = replace(found, extra=extra + too_many, pending=pending - too_many)
     doubt = next_run.doubt
     notes = {
-        f"Some differences may be changes since the last run rather than faults, because {doubt}.": doubt
-        and found.faults,
+        f"No difference is left to the next run as pending, because {doubt}.": doubt and found.faults,
         _BY_SIGNS: next_run.reads_all and found.pending,
         _HAS_LOST: verdicts.has_lost,
         rules.why_held: held,

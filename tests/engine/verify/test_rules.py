@@ -71,7 +71,7 @@ def test_after_a_change_of_query_nothing_counts_as_pending(db, load):
     found = model.verify()
 
     assert (found.missing, found.pending) == (1, 0)
-    assert "rather than faults, because the query or its key changed" in found.notes[0]
+    assert "as pending, because the query or its key changed" in found.notes[0]
 
 
 def test_the_newest_of_a_key_wins_and_columns_that_a_merge_leaves_alone_are_no_fault(db, load):
