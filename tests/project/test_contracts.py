@@ -192,8 +192,8 @@ def test_a_foreign_key_orders_the_tasks(tmp_path, family):
 @pytest.mark.parametrize(
     ("columns", "message"),
     [
-        ([], "has no columns, at line 3 of models/schema.yml"),
-        ([{"name": "id"}], "has no data_type for id, at .*models/schema.yml"),
+        ([], "at line 3 of models/schema.yml is enforced, but has no columns"),
+        ([{"name": "id"}], "at .*models/schema.yml is enforced, but has no data_type for id"),
         ([column("id", "int", {"type": "primary"})], "Did you mean 'primary_key'"),
         ([column("id", "int", {**TO_PARENT, "to": "ref('nobody')"})], "nobody"),
     ],

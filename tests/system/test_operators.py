@@ -115,7 +115,7 @@ class TestTemplating:
 
     def test_the_log_reads_like_a_report(self, run):
         report = [
-            r"dev\.orders: incremental run, because the target has rows; all rows are read, because no resume .*",
+            r"dev\.orders: incremental run, because the target has rows; all rows are read, because no checkpoint .*",
             r"Strategy: merge, by id",
             r"Checkpoint before: none; reading everything, because .+",
             r"::group::Compiled SQL",

@@ -20,7 +20,7 @@ def test_fifty_columns_take_one_scan_and_their_samples_another(run, log, monkeyp
     result = run(f"select {outputs} from generate_series(1, 50) n", materialized="table", checks=CHECKS)
     assert scans_of_the_target(plans) == scans
     assert result.warnings == [f"Check failed: not_null {name} (1 row)" for name in COLUMNS[:findings]]
-    assert sum("For example" in line for line in log) == findings
+    assert sum(line.count(", for example:") for line in log) == findings
 
 
 def test_a_check_that_few_rows_fail_has_its_sample_beside_one_that_all_fail(run):
