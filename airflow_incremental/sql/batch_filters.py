@@ -54,7 +54,9 @@ class OwnFilter:
 
     :param printed: the start and the end of the batch. Without them nothing is recognized.
     :ivar includes_end: a value may equal the end, which is the next batch's start.
+    :ivar excludes_start: a value may not equal the start.
     :ivar lookups: the uses that are read as of the batch, as a rate is by ``day = start``.
+    :ivar limited: what is compared with a time, each with whether that test is met by all times in the batch.
     """
 
     def __init__(self, printed: tuple[datetime, datetime] | None, unit: str) -> None:
@@ -64,7 +66,8 @@ class OwnFilter:
         # For each column, ">" and "<" if it has such a limit, and "batch" if one is made from the batch's bounds.
         self._limits: dict[Source, set[str]] = {}
         self.lookups: set[int] = set()
-        self.includes_end = False
+        self.limited: set[tuple[Source, bool]] = set()
+        self.includes_end = self.excludes_start = False
 
     def bound(self, value: Node, trace: Trace) -> Sources:
         """The bound that a constant spells, or the end if a sum comes to it."""
@@ -91,11 +94,15 @@ class OwnFilter:
                 is_near = any(map(self._spelled, parser.find(limit, "A_Const")))
                 for source in (each for each in sources if each.column):
                     self._limits.setdefault(source, set()).update([operator[0], *["batch"] * is_near])
+                if bound in (START, END) or any(len(_digits(each)) >= 6 for each in parser.find(limit, "A_Const")):
+                    holds_batch = operator in {START: (">=", "="), END: ("<", "<=")}.get(bound, ())
+                    self.limited.update((each, holds_batch) for each in sources)
                 if bound in (START, END) and operator[0] in ("=", ">" if bound == START else "<"):
                     is_plain = all(each.column for each in sources)
                     key = sources, "" if is_plain else re.sub(r"'location': \d+", "", str(value))
                     compared[key] = compared.get(key, NONE) | (BOUNDS if operator == "=" else bound)
                     self.includes_end |= operator == "<="
+                    self.excludes_start |= operator == ">"
                     if operator == "=" and "ColumnRef" in value:
                         self.lookups.update(each.use for each in sources)
                     if compared[key] == BOUNDS:
@@ -103,9 +110,7 @@ class OwnFilter:
         return found
 
     def _spelled(self, constant: Node) -> Sources:
-        number = constant.get("ival", {}).get("ival") or constant.get("fval", {}).get("fval")
-        digits = re.sub(r"\D", "", text_of({"A_Const": constant}) or str(number))
-        return self._spellings.get(digits[:14], NONE)
+        return self._spellings.get(_digits(constant)[:14], NONE)
 
     def _is_end(self, sum_: Node, trace: Trace) -> bool:
         """Whether it is the start plus one batch, or the last moment before the end."""
@@ -130,6 +135,11 @@ def conjuncts(condition: Node | None) -> Iterator[Node]:
 def text_of(value: Node) -> str:
     """A string constant in lower case, and otherwise nothing."""
     return str(value.get("A_Const", {}).get("sval", {}).get("sval", "")).lower()
+
+
+def _digits(constant: Node) -> str:
+    number = constant.get("ival", {}).get("ival") or constant.get("fval", {}).get("fval")
+    return re.sub(r"\D", "", text_of({"A_Const": constant}) or str(number))
 
 
 def _spellings(moment: datetime, bound: Sources) -> dict[str, Sources]:

@@ -47,6 +47,7 @@ Find = Callable[[Relation | Name], Readable | None]
 BATCH_PREFIX = "__batch__"
 _UNITS = ["second", "minute", "hour", "day", "month", "quarter", "year"]
 _MAX_SELECTS = 2000
+_COMBINING = {"groupClause", "havingClause", "distinctClause", "limitCount"}
 # A column without a name stands for any number of unknown ones.
 _Columns = list[tuple[str | None, Sources]]
 # The columns by alias, and under "" all of them, for a SELECT and then for each one around it.
@@ -63,14 +64,9 @@ def dating(sql: str, column: str, unit: str, find: Find, printed: tuple[datetime
     if not (has_inputs or printed):
         return "windowed"
     unknown: Dating = "mixed" if has_inputs else "windowed"
-    # MySQL and SQLite may quote names otherwise.
-    if not (statements := parser.parse(sql if has_inputs else sql.replace("`", '"'))):
+    if not (traced := _trace(sql, column, unit, find, printed)):
         return unknown
-    tracer = _Tracer(statements, unit, find, printed)
-    try:
-        sources = _named(tracer.select(statements[0]["stmt"].get("SelectStmt", {}), []), column)
-    except RecursionError:
-        return unknown
+    tracer, sources = traced
     picked = tracer.picked()
     if not has_inputs and all(map(tracer.has_own_range, sources)):
         return "windowed"
@@ -80,6 +76,40 @@ def dating(sql: str, column: str, unit: str, find: Find, printed: tuple[datetime
     if tracer.own_filter.includes_end:
         return "overlapping" if is_brought and not has_inputs else dating(sql, column, unit, find)
     return "brought" if is_brought else "mixed"
+
+
+def may_miss_rows(sql: str, column: str, unit: str, find: Find, printed: tuple[datetime, datetime]) -> bool:
+    """
+    Whether a ``windowed`` query's own filter may keep a row from the batch that it is dated in.
+
+    Only rows that are not grouped or ranked count, since any others may differ with the span that is read.
+    """
+    if not (traced := _trace(sql, column, unit, find, printed)):
+        return False
+    tracer, sources = traced
+    # Beside a filter on just the batch, any other keeps its rows from all batches, as the query's author means it to.
+    return any(
+        tracer.own_filter.excludes_start
+        if tracer.is_within(each)
+        else not (holds_batch and each.column and limited == each)
+        for each in sources - BOUNDS
+        for limited, holds_batch in tracer.own_filter.limited
+        if limited.use == each.use and each.use not in tracer.combined
+    )
+
+
+def _trace(
+    sql: str, column: str, unit: str, find: Find, printed: tuple[datetime, datetime] | None
+) -> tuple[_Tracer, Sources] | None:
+    """What an output column is made of, if the query can be read."""
+    # MySQL and SQLite may quote names otherwise.
+    if not (statements := parser.parse(sql if BATCH_PREFIX in sql else sql.replace("`", '"'))):
+        return None
+    tracer = _Tracer(statements, unit, find, printed)
+    try:
+        return tracer, _named(tracer.select(statements[0]["stmt"].get("SelectStmt", {}), []), column)
+    except RecursionError:
+        return None
 
 
 class _Tracer:
@@ -93,6 +123,8 @@ class _Tracer:
         self._matches: set[tuple[int, int]] = set()
         # Those to whose times an outer join matches the batch's, whatever else they are joined to.
         self._spines: set[int] = set()
+        # Those whose rows are grouped, ranked or cut off.
+        self.combined: set[int] = set()
         self._open_ctes: list[int] = []
         self._selects = 0
         self.own_filter = OwnFilter(printed, unit)
@@ -133,6 +165,8 @@ class _Tracer:
         for item in select.get("fromClause", ()):
             aliases[""] = aliases[""] + self._item(item, visible)
         self._note_filter(select.get("whereClause"), visible, range(first, len(self._is_filtered)))
+        if select.keys() & _COMBINING or any(parser.find(select.get("targetList"), "over")):
+            self.combined.update(range(first, len(self._is_filtered)))
         # A constant is part of whatever rows the SELECT has.
         constant = self._new_use(is_filtered=any(self._is_filtered[first:]))
         self._note_matches(self._equalities(select.get("whereClause"), visible), range(first, len(self._is_filtered)))

@@ -112,3 +112,29 @@ def test_the_day_of_an_hour_is_wider_than_the_batch():
     start, end = (datetime(2024, 3, 1, hour, tzinfo=timezone.utc) for hour in (5, 6))
     sql = f"select ordered as at from orders where loaded::date = '{start}'::date"
     assert batch_times.dating(sql, "at", "hour", lambda name: None, (start, end)) == "windowed"
+
+
+@pytest.mark.parametrize(
+    ("expected", "sql"),
+    [
+        (True, "select ordered as at from orders where loaded >= S"),
+        (True, "select loaded as at from orders where loaded > S and loaded <= E"),
+        (True, "select loaded as at from orders where loaded::date = S::date - 1"),
+        (True, "select loaded + 1 as at from orders where loaded + 2 >= S"),
+        (True, "select o.ordered as at from orders o join (select distinct cart from carts) c on o.loaded < E"),
+        (False, "select loaded as at from orders where loaded >= S"),
+        (False, "select loaded::date as at from orders where loaded between S and E"),
+        (False, "select loaded as at from orders where loaded >= S and loaded < E and loaded > '2020-01-01'"),
+        (False, "select ordered as at from orders where ordered >= S and ordered < E and loaded < E"),
+        (False, "select o.ordered as at from orders o join carts c on c.opened < E where o.id > 5"),
+        (False, "select ordered as at, count(*) from orders where loaded >= S group by 1"),
+        (False, "select ordered as at, rank() over (order by id) from orders where loaded >= S"),
+    ],
+)
+def test_whether_a_filter_may_miss_rows(expected, sql):
+    def find(name):
+        return SimpleNamespace(columns=COLUMNS[name.text].split())
+
+    start, end = (datetime(2024, 3, day, tzinfo=timezone.utc) for day in (1, 2))
+    printed = sql.replace(" S", f" '{start}'").replace(" E", f" '{end}'")
+    assert batch_times.may_miss_rows(printed, "at", "day", find, (start, end)) == expected

@@ -77,6 +77,14 @@ class Stage:
         with self.open(rendered) as reader:
             return self._copy(reader, row_filter, into, tags)
 
+    def count(self, rendered: Rendered, row_filter: RowFilter, column: Column) -> int:
+        """How many rows a rendering gives. Only the one column is read."""
+        into = Into.temporary(temporary("counted"))
+        with self.open(rendered) as reader:
+            found = reader.copy(row_filter, [column], {}, into)
+        self.run.session.later(f"drop table {into.relation}")
+        return found
+
     def add(self, aside: Relation, select: str) -> int:
         added = self.run.session.execute(f"insert into {self.rows} {select}")
         self.run.session.later(f"drop table {aside}")

@@ -22,6 +22,7 @@ from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ColumnRange, RowFilter
 from airflow_incremental.engine.table import time_ranges
 from airflow_incremental.engine.upstream import Upstream, kept_warnings, notes
+from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres.catalog import Column
@@ -74,6 +75,13 @@ class Windows(Scope):
         """Whether windows hold rows of other batches, so that none can be replaced."""
         return self._due.has_strays and self.dating != "windowed"
 
+    @property
+    def _all_time(self) -> time_ranges.Span:
+        """From where to where a batch may have rows."""
+        grid, due = self._grid, self._due
+        end = max(due.windows[-1].end, *(grid.window_at(moment).end for moment in (due.now, due.highest or due.now)))
+        return min(schedule.first_window(self.run.options).start, self.batch.start), end
+
     def state(self, changes: ChangeSet | None) -> State:
         resume, highest = self._due.state(self.run, self.column, set(self._windows))
         return State(resume, self._as_checkpoint(highest))
@@ -89,11 +97,31 @@ class Windows(Scope):
         if self.dating != "windowed":
             self._due.has_strays |= self._whole(stage).read(self._windows)
             self.query.reader.close()
+            return
+        expected = self._count_unmissed(stage)
         # A query that does not mention its batch can give them all in one read.
-        elif all(self._render(other).sql == self.query.rendered.sql for other in self._windows[1:]):
+        if all(self._render(other).sql == self.query.rendered.sql for other in self._windows[1:]):
             stage.read(row_filter)
         else:
             stage.read(RowFilter(self._range_of(self._windows[0])), self._further())
+        # Counted again, since the source may just have lost rows.
+        if stage.size < expected and (missed := min(expected, self._count_unmissed(stage)) - stage.size) > 0:
+            name = self.column.name.label
+            raise IncrementalError(
+                f"the query's filter on model.batch keeps {missed:,} of its rows from the batch that their {name} "
+                "lies in, so no batch would load them.",
+                f"Filter on just the batch: >= its start and < its end. If that is by another column than {name}, "
+                "set unique_key too.",
+            )
+
+    def _count_unmissed(self, stage: Stage) -> int:
+        """How many rows the query has in these windows when it reads all time, if its own filter may miss some."""
+        rendered, batch, (start, end) = self.query.rendered, self.batch, self._all_time
+        if not rendered.context["model"].batch_used or not batch_times.may_miss_rows(
+            rendered.sql, self.column.name.text, self._grid.unit, self._due.inputs.named, (batch.start, batch.end)
+        ):
+            return 0
+        return stage.count(self._render(replace(batch, start=start, end=end)), RowFilter(self.window), self.column)
 
     def _whole(self, stage: Stage) -> WholeBatches:
         return WholeBatches(stage, self.column, self.dating, self._render)

@@ -11,13 +11,11 @@ from airflow_incremental.engine.scopes import outside, schedule
 from airflow_incremental.engine.scopes.batches import Windows
 from airflow_incremental.engine.scopes.key_search import KeySearch
 from airflow_incremental.engine.scopes.schedule import Schedule
-from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import DEST, RowFilter, typed
 from airflow_incremental.engine.table import keys, time_ranges
 from airflow_incremental.engine.table.keys import KeyList
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres.catalog import Table
-from airflow_incremental.postgres.names import temporary
 
 
 class Batch(Windows):
@@ -77,13 +75,6 @@ class Batch(Windows):
                 whole.yield_to(table, replace(self._grid.window_at(reached), end=self._grid.window_at(due.now).end))
         return due.has_strays
 
-    @property
-    def _all_time(self) -> time_ranges.Span:
-        """From where to where a batch may have rows."""
-        grid, due = self._grid, self._due
-        end = max(due.windows[-1].end, *(grid.window_at(moment).end for moment in (due.now, due.highest or due.now)))
-        return min(schedule.first_window(self.run.options).start, self.batch.start), end
-
     def _follow_keys(self, stage: Stage, table: Table) -> KeyList | None:
         """Stage the newest rows that other windows have of this one's keys, and list the keys that have none."""
         grid, due, (start, end) = self._grid, self._due, self._all_time
@@ -100,10 +91,7 @@ class Batch(Windows):
     def _count_unfiltered(self, stage: Stage, row_filter: RowFilter) -> int:
         """How many rows a first load would put in the window, if its query is another."""
         rendered = self.run.model.render(incremental=False, window=self.batch)
-        if rendered.sql == self.query.rendered.sql:
-            return 0
-        with stage.open(rendered) as reader:
-            return reader.copy(row_filter, [self.column], {}, Into.temporary(temporary("unfiltered")))
+        return 0 if rendered.sql == self.query.rendered.sql else stage.count(rendered, row_filter, self.column)
 
     def _stored_later(self, stage: Stage, table: Table) -> KeyList | None:
         """List the staged keys that are stored in a later window."""

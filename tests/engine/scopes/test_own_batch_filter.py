@@ -74,3 +74,37 @@ def test_between_brings_rows_too(db, run):
     for full_refresh in (False, False, True):
         run(sql, unique_key="id", full_refresh=full_refresh, **YEARLY)
         assert db.column("select id from t order by 1") == IDS
+
+
+# Filters that make no filtered input, each with a change that gives it a row to miss.
+MISSING = {
+    "one side": (f"select id, ordered as at from src where loaded < {END}", "ordered = loaded - 20"),
+    "other side": (f"select id, ordered as at from src where loaded >= {START}", "loaded = ordered - 20"),
+    "strict": (f"select id, loaded as at from src where loaded > {START} and loaded < {END}", "loaded = loaded - 9"),
+    "shifted": (
+        f"select id, loaded as at from src where loaded >= {START}::date - 7 and loaded < {END}::date - 7",
+        "loaded = loaded - 10",
+    ),
+    "shifted by the template": (
+        "{% set week = modules.datetime.timedelta(days=7) %} select id, loaded as at from src where "
+        "loaded >= '{{ model.batch.event_time_start - week }}' and loaded < '{{ model.batch.event_time_end - week }}'",
+        "loaded = loaded - 10",
+    ),
+    "too narrow": (
+        f"select id, ordered as at from src where loaded >= {START} and loaded < {END}::date + 3",
+        "ordered = loaded - 20",
+    ),
+}
+
+
+@pytest.mark.parametrize("full_refresh", [False, True])
+@pytest.mark.parametrize("case", MISSING)
+def test_a_row_that_its_own_batch_does_not_read_fails_the_run(db, run, case, full_refresh):
+    sql, change = MISSING[case]
+    db.execute("update src set loaded = loaded + 9, ordered = loaded + 9")
+    run(sql, **YEARLY)
+    assert db.column("select id from t order by 1") == IDS
+    db.execute(f"update src set {change} where id = 1")
+    with pytest.raises(IncrementalError, match="keeps 1 of its rows from the batch"):
+        run(sql, full_refresh=full_refresh, **YEARLY)
+    assert db.column("select id from t order by 1") == IDS
