@@ -13,11 +13,11 @@ Recognizing a query's own filter on its batch, in the SQL that the template has 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
 from typing import NamedTuple
 
-from airflow_incremental.sql import origins, parser
+from airflow_incremental.sql import lexer, origins, parser
 from airflow_incremental.sql.parser import Node
 
 
@@ -48,15 +48,29 @@ CONVERSIONS = ("timezone", "to_timestamp", "to_date", "to_char", "datetime", "ti
 _Compared = dict[tuple[Sources, str], Sources]
 
 
+class Limit(NamedTuple):
+    """
+    One side of a filter.
+
+    :param side: ``>`` for a lower limit, and ``<`` for an upper one.
+    :param locations: those of its constants in the SQL.
+    :param holds_batch: all times in the batch meet it.
+    """
+
+    sources: Sources
+    side: str
+    locations: list[int]
+    holds_batch: bool
+
+
 class OwnFilter:
     """
     What a query's conditions say of the batch, gathered one condition after another.
 
     :param printed: the start and the end of the batch. Without them nothing is recognized.
     :ivar includes_end: a value may equal the end, which is the next batch's start.
-    :ivar excludes_start: a value may not equal the start.
     :ivar lookups: the uses that are read as of the batch, as a rate is by ``day = start``.
-    :ivar limited: what is compared with a time, each with whether that test is met by all times in the batch.
+    :ivar time_limits: the comparisons with what may be a printed time.
     """
 
     def __init__(self, printed: tuple[datetime, datetime] | None, unit: str) -> None:
@@ -66,8 +80,8 @@ class OwnFilter:
         # For each column, ">" and "<" if it has such a limit, and "batch" if one is made from the batch's bounds.
         self._limits: dict[Source, set[str]] = {}
         self.lookups: set[int] = set()
-        self.limited: set[tuple[Source, bool]] = set()
-        self.includes_end = self.excludes_start = False
+        self.time_limits: list[Limit] = []
+        self.includes_end = False
 
     def bound(self, value: Node, trace: Trace) -> Sources:
         """The bound that a constant spells, or the end if a sum comes to it."""
@@ -94,15 +108,15 @@ class OwnFilter:
                 is_near = any(map(self._spelled, parser.find(limit, "A_Const")))
                 for source in (each for each in sources if each.column):
                     self._limits.setdefault(source, set()).update([operator[0], *["batch"] * is_near])
-                if bound in (START, END) or any(len(_digits(each)) >= 6 for each in parser.find(limit, "A_Const")):
-                    holds_batch = operator in {START: (">=", "="), END: ("<", "<=")}.get(bound, ())
-                    self.limited.update((each, holds_batch) for each in sources)
+                if operator != "=" and (times := time_constants(limit)):
+                    is_less = any(origins.words(each["name"]) == ["-"] for each in parser.find(limit, "A_Expr"))
+                    holds_batch = not is_less and operator in {START: (">=",), END: ("<", "<=")}.get(bound, ())
+                    self.time_limits.append(Limit(sources, operator[0], times, holds_batch))
                 if bound in (START, END) and operator[0] in ("=", ">" if bound == START else "<"):
                     is_plain = all(each.column for each in sources)
                     key = sources, "" if is_plain else re.sub(r"'location': \d+", "", str(value))
                     compared[key] = compared.get(key, NONE) | (BOUNDS if operator == "=" else bound)
                     self.includes_end |= operator == "<="
-                    self.excludes_start |= operator == ">"
                     if operator == "=" and "ColumnRef" in value:
                         self.lookups.update(each.use for each in sources)
                     if compared[key] == BOUNDS:
@@ -124,6 +138,22 @@ class OwnFilter:
         return is_last and trace(sum_["lexpr"]) == END
 
 
+def widened(sql: str, limits: Mapping[int, str], early: str, late: str) -> str:
+    """
+    The SQL with the lower limits of an early batch's SQL, and the upper ones of a late batch's.
+
+    :param limits: the side of each limit's constant, by its number among the tokens.
+    """
+    own, others = list(lexer.tokens(sql)), {">": list(lexer.tokens(early)), "<": list(lexer.tokens(late))}
+    # A template may print other SQL for another batch, and not just other times.
+    if any(len(each) != len(own) for each in others.values()):
+        return sql
+    for number, side in sorted(limits.items(), reverse=True):
+        text, start = own[number]
+        sql = sql[:start] + others[side][number].text + sql[start + len(text) :]
+    return sql
+
+
 def conjuncts(condition: Node | None) -> Iterator[Node]:
     if condition and condition.get("BoolExpr", {}).get("boolop") == "AND_EXPR":
         for each in condition["BoolExpr"]["args"]:
@@ -135,6 +165,11 @@ def conjuncts(condition: Node | None) -> Iterator[Node]:
 def text_of(value: Node) -> str:
     """A string constant in lower case, and otherwise nothing."""
     return str(value.get("A_Const", {}).get("sval", {}).get("sval", "")).lower()
+
+
+def time_constants(value: Node) -> list[int]:
+    """The locations of the constants in a value that have enough digits to be a printed time."""
+    return [each["location"] for each in parser.find(value, "A_Const") if len(_digits(each)) >= 6]
 
 
 def _digits(constant: Node) -> str:

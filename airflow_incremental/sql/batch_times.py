@@ -36,6 +36,7 @@ from airflow_incremental.sql.batch_filters import (
     Sources,
     conjuncts,
     text_of,
+    time_constants,
 )
 from airflow_incremental.sql.origins import Readable
 from airflow_incremental.sql.parser import Node
@@ -47,7 +48,7 @@ Find = Callable[[Relation | Name], Readable | None]
 BATCH_PREFIX = "__batch__"
 _UNITS = ["second", "minute", "hour", "day", "month", "quarter", "year"]
 _MAX_SELECTS = 2000
-_COMBINING = {"groupClause", "havingClause", "distinctClause", "limitCount"}
+_COMBINING = {"groupClause", "havingClause", "limitCount", "limitOffset"}
 # A column without a name stands for any number of unknown ones.
 _Columns = list[tuple[str | None, Sources]]
 # The columns by alias, and under "" all of them, for a SELECT and then for each one around it.
@@ -78,24 +79,35 @@ def dating(sql: str, column: str, unit: str, find: Find, printed: tuple[datetime
     return "brought" if is_brought else "mixed"
 
 
-def may_miss_rows(sql: str, column: str, unit: str, find: Find, printed: tuple[datetime, datetime]) -> bool:
+def doubtful_limits(sql: str, column: str, unit: str, find: Find, printed: tuple[datetime, datetime]) -> dict[int, str]:
     """
-    Whether a ``windowed`` query's own filter may keep a row from the batch that it is dated in.
+    The limits of a ``windowed`` query that may keep a row from the batch that it is dated in.
 
-    Only rows that are not grouped or ranked count, since any others may differ with the span that is read.
+    They are given as ``batch_filters.widened`` takes them.
     """
     if not (traced := _trace(sql, column, unit, find, printed)):
-        return False
+        return {}
     tracer, sources = traced
-    # Beside a filter on just the batch, any other keeps its rows from all batches, as the query's author means it to.
-    return any(
-        tracer.own_filter.excludes_start
-        if tracer.is_within(each)
-        else not (holds_batch and each.column and limited == each)
-        for each in sources - BOUNDS
-        for limited, holds_batch in tracer.own_filter.limited
-        if limited.use == each.use and each.use not in tracer.combined
-    )
+    uses = {each.use for each in sources}
+    # Such a time is not the row's own: it depends on the batch, or on which rows are joined.
+    if sources & (BOUNDS | tracer.with_constants) or (len(uses) > 1 and not all(each.column for each in sources)):
+        return {}
+    sides: dict[int, str] = {}
+    # In a CTE that is read twice, one constant limits two uses.
+    shared: set[int] = set()
+    for number, limit in enumerate(tracer.own_filter.time_limits):
+        limited = {each.use for each in limit.sources}
+        dated = {each for each in sources if each.use in limited}
+        if len(limited) != 1 or not dated or number in tracer.combined:
+            shared.update(limit.locations)
+        elif limit.sources == dated and all(each.column or each.is_within for each in dated):
+            sides |= {} if limit.holds_batch else dict.fromkeys(limit.locations, limit.side)
+        # Beside a filter on just the batch, another is a cut-off that the query's author means.
+        elif not any(map(tracer.is_within, dated)):
+            sides |= dict.fromkeys(limit.locations, limit.side)
+    doubtful = sides.keys() - shared
+    numbered = enumerate(parser.locations(sql) if doubtful else ())
+    return {number: sides[location] for number, (location, _) in numbered if location in doubtful}
 
 
 def _trace(
@@ -112,6 +124,12 @@ def _trace(
         return None
 
 
+def _combines_rows(select: Node) -> bool:
+    """Whether reading more rows may change the result's rows, and not just add to them."""
+    is_distinct_on = any(select.get("distinctClause", ()))
+    return is_distinct_on or bool(select.keys() & _COMBINING) or any(parser.find(select.get("targetList"), "over"))
+
+
 class _Tracer:
     def __init__(
         self, statements: list[Node], unit: str, find: Find, printed: tuple[datetime, datetime] | None
@@ -123,8 +141,10 @@ class _Tracer:
         self._matches: set[tuple[int, int]] = set()
         # Those to whose times an outer join matches the batch's, whatever else they are joined to.
         self._spines: set[int] = set()
-        # Those whose rows are grouped, ranked or cut off.
+        # The numbers of the time limits whose rows are then grouped, ranked or cut off, and so depend on the span.
         self.combined: set[int] = set()
+        # What outputs are made of that have a printed time in them too, as `greatest(started, start)` has.
+        self.with_constants = NONE
         self._open_ctes: list[int] = []
         self._selects = 0
         self.own_filter = OwnFilter(printed, unit)
@@ -161,12 +181,13 @@ class _Tracer:
         if "larg" in select:
             return _united(self.select(select["larg"], outer), self.select(select["rarg"], outer))
         first, aliases = len(self._is_filtered), dict[str, _Columns]({"": []})
+        first_limit = len(self.own_filter.time_limits)
         visible = [aliases, *outer]
         for item in select.get("fromClause", ()):
             aliases[""] = aliases[""] + self._item(item, visible)
         self._note_filter(select.get("whereClause"), visible, range(first, len(self._is_filtered)))
-        if select.keys() & _COMBINING or any(parser.find(select.get("targetList"), "over")):
-            self.combined.update(range(first, len(self._is_filtered)))
+        if _combines_rows(select):
+            self.combined.update(range(first_limit, len(self.own_filter.time_limits)))
         # A constant is part of whatever rows the SELECT has.
         constant = self._new_use(is_filtered=any(self._is_filtered[first:]))
         self._note_matches(self._equalities(select.get("whereClause"), visible), range(first, len(self._is_filtered)))
@@ -178,6 +199,7 @@ class _Tracer:
                 outputs += aliases.get(alias, [(None, constant)])
             else:
                 outputs.append((target.get("name") or origins.own_name(value), self._value(value, visible) or constant))
+                self.with_constants |= outputs[-1][1] if time_constants(value) else NONE
         return outputs or [(None, constant)]
 
     def _new_use(self, *, is_filtered: bool = False) -> Sources:

@@ -119,12 +119,16 @@ def test_the_day_of_an_hour_is_wider_than_the_batch():
     [
         (True, "select ordered as at from orders where loaded >= S"),
         (True, "select loaded as at from orders where loaded > S and loaded <= E"),
-        (True, "select loaded as at from orders where loaded::date = S::date - 1"),
+        (True, "select loaded as at from orders where loaded between S and E::timestamptz - interval '1 day'"),
+        (True, "select distinct ordered as at from orders where loaded < E"),
+        (True, "select ordered as at from (select distinct on (id) * from orders) o where loaded < E"),
         (True, "select loaded + 1 as at from orders where loaded + 2 >= S"),
         (True, "select o.ordered as at from orders o join (select distinct cart from carts) c on o.loaded < E"),
         (False, "select loaded as at from orders where loaded >= S"),
         (False, "select loaded::date as at from orders where loaded between S and E"),
-        (False, "select loaded as at from orders where loaded >= S and loaded < E and loaded > '2020-01-01'"),
+        (False, "select loaded as at from orders join carts on opened > S where loaded >= S and loaded < E"),
+        (False, "select greatest(ordered, S) as at from orders where ordered < E and loaded > S"),
+        (False, "with o as (select * from orders where loaded < E) select a.ordered as at from o a, o b"),
         (False, "select ordered as at from orders where ordered >= S and ordered < E and loaded < E"),
         (False, "select o.ordered as at from orders o join carts c on c.opened < E where o.id > 5"),
         (False, "select ordered as at, count(*) from orders where loaded >= S group by 1"),
@@ -137,4 +141,4 @@ def test_whether_a_filter_may_miss_rows(expected, sql):
 
     start, end = (datetime(2024, 3, day, tzinfo=timezone.utc) for day in (1, 2))
     printed = sql.replace(" S", f" '{start}'").replace(" E", f" '{end}'")
-    assert batch_times.may_miss_rows(printed, "at", "day", find, (start, end)) == expected
+    assert bool(batch_times.doubtful_limits(printed, "at", "day", find, (start, end))) == expected

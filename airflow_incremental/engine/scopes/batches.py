@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from functools import partial
 
 from airflow_incremental.caching import cached_property
@@ -16,13 +16,13 @@ from airflow_incremental.engine.extract.stage import Stage
 from airflow_incremental.engine.result import Batches, Counts, DryRun
 from airflow_incremental.engine.scopes import local_times, missing_times, rewritten, schedule
 from airflow_incremental.engine.scopes.base import NoRows, Scope, State
+from airflow_incremental.engine.scopes.missed_rows import MissedRows
 from airflow_incremental.engine.scopes.schedule import Schedule
 from airflow_incremental.engine.scopes.strays import WholeBatches
 from airflow_incremental.engine.sources.base import Into
 from airflow_incremental.engine.sources.filters import ColumnRange, RowFilter
 from airflow_incremental.engine.table import time_ranges
 from airflow_incremental.engine.upstream import Upstream, kept_warnings, notes
-from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres.catalog import Column
@@ -31,6 +31,8 @@ from airflow_incremental.sql import batch_times
 
 # A plan reads this many of the newest batches, to see whether the run would fail on strays.
 _FORESEEN = 10
+# A widened filter reaches this far beyond all batches, since it may be shifted.
+_BEYOND = timedelta(days=366)
 
 
 class Windows(Scope):
@@ -98,30 +100,26 @@ class Windows(Scope):
             self._due.has_strays |= self._whole(stage).read(self._windows)
             self.query.reader.close()
             return
-        expected = self._count_unmissed(stage)
+        missed = self._missed_rows(stage)
         # A query that does not mention its batch can give them all in one read.
         if all(self._render(other).sql == self.query.rendered.sql for other in self._windows[1:]):
             stage.read(row_filter)
         else:
             stage.read(RowFilter(self._range_of(self._windows[0])), self._further())
-        # Counted again, since the source may just have lost rows.
-        if stage.size < expected and (missed := min(expected, self._count_unmissed(stage)) - stage.size) > 0:
-            name = self.column.name.label
-            raise IncrementalError(
-                f"the query's filter on model.batch keeps {missed:,} of its rows from the batch that their {name} "
-                "lies in, so no batch would load them.",
-                f"Filter on just the batch: >= its start and < its end. If that is by another column than {name}, "
-                "set unique_key too.",
-            )
+        if missed:
+            missed.check()
 
-    def _count_unmissed(self, stage: Stage) -> int:
-        """How many rows the query has in these windows when it reads all time, if its own filter may miss some."""
-        rendered, batch, (start, end) = self.query.rendered, self.batch, self._all_time
-        if not rendered.context["model"].batch_used or not batch_times.may_miss_rows(
-            rendered.sql, self.column.name.text, self._grid.unit, self._due.inputs.named, (batch.start, batch.end)
-        ):
-            return 0
-        return stage.count(self._render(replace(batch, start=start, end=end)), RowFilter(self.window), self.column)
+    def _missed_rows(self, stage: Stage) -> MissedRows | None:
+        rendered, grid, printed = self.query.rendered, self._grid, (self.batch.start, self.batch.end)
+        if not rendered.context["model"].batch_used:
+            return None
+        find = self._due.inputs.named
+        if not (limits := batch_times.doubtful_limits(rendered.sql, self.column.name.text, grid.unit, find, printed)):
+            return None
+        start, end = self._all_time
+        outer = grid.window_at(start - _BEYOND), grid.window_at(end + _BEYOND)
+        windows = {window: self._range_of(window) for window in self._windows}
+        return MissedRows(stage, self.column, self._render, windows, limits, outer)
 
     def _whole(self, stage: Stage) -> WholeBatches:
         return WholeBatches(stage, self.column, self.dating, self._render)

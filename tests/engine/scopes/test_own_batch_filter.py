@@ -90,6 +90,10 @@ MISSING = {
         "loaded >= '{{ model.batch.event_time_start - week }}' and loaded < '{{ model.batch.event_time_end - week }}'",
         "loaded = loaded - 10",
     ),
+    "made from the start": (
+        f"select id, ordered as at from src where loaded < {START}::date + 366",
+        "ordered = loaded - 20",
+    ),
     "too narrow": (
         f"select id, ordered as at from src where loaded >= {START} and loaded < {END}::date + 3",
         "ordered = loaded - 20",
@@ -108,3 +112,30 @@ def test_a_row_that_its_own_batch_does_not_read_fails_the_run(db, run, case, ful
     with pytest.raises(IncrementalError, match="keeps 1 of its rows from the batch"):
         run(sql, full_refresh=full_refresh, **YEARLY)
     assert db.column("select id from t order by 1") == IDS
+
+
+WIDER = f"s.loaded >= {START}::date - 7 and s.loaded < {END}"
+# Queries in which the batch also picks other rows, each with the ids that it gives.
+SOUND = {
+    "a version as of the batch": (
+        f"join versions v on v.since < {END} and v.until > {START} where s.loaded >= {START} and s.loaded < {END}",
+        IDS,
+    ),
+    "the same beside a wider filter": (f"join versions v on v.since < {END} and v.until > {START} where {WIDER}", IDS),
+    "first seen in the batch": (
+        f"where {WIDER} and not exists (select from src p where p.loaded < {START} and p.id % 10 = s.id % 10)",
+        [12, 20, 31],
+    ),
+    "a fixed limit": (f"where s.loaded > '{YEAR - 2}-06-01' and s.id < 1000000 and s.loaded < {END}", [0, 1, 10, 12]),
+}
+
+
+@pytest.mark.parametrize("case", SOUND)
+def test_other_uses_of_the_batch_miss_no_rows(db, run, case):
+    db.execute(f"""
+        create table versions as select make_date(y, 1, 1) as since, make_date(y + 1, 1, 1) as until
+        from generate_series({YEAR - 3}, {YEAR}) y""")
+    rest, ids = SOUND[case]
+    for full_refresh in (False, False, True):
+        run(f"select s.id, s.loaded as at from src s {rest}", full_refresh=full_refresh, **YEARLY)
+        assert db.column("select id from t order by 1") == ids
