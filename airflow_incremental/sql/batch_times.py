@@ -49,6 +49,8 @@ BATCH_PREFIX = "__batch__"
 _UNITS = ["second", "minute", "hour", "day", "month", "quarter", "year"]
 _MAX_SELECTS = 2000
 _COMBINING = {"groupClause", "havingClause", "limitCount", "limitOffset"}
+# The parser does not tell an aggregate from another function. Without GROUP BY, the name has to.
+_AGGREGATE = re.compile(r"count|sum|avg|min|max|every|mode|any_value|(bool|bit|percentile|stddev|var)_\w+|\w+_agg")
 # A column without a name stands for any number of unknown ones.
 _Columns = list[tuple[str | None, Sources]]
 # The columns by alias, and under "" all of them, for a SELECT and then for each one around it.
@@ -127,7 +129,12 @@ def _trace(
 def _combines_rows(select: Node) -> bool:
     """Whether reading more rows may change the result's rows, and not just add to them."""
     is_distinct_on = any(select.get("distinctClause", ()))
-    return is_distinct_on or bool(select.keys() & _COMBINING) or any(parser.find(select.get("targetList"), "over"))
+    if is_distinct_on or select.keys() & _COMBINING:
+        return True
+    outputs = select.get("targetList")
+    inner = {id(call) for link in parser.find(outputs, "SubLink") for call in parser.find(link, "FuncCall")}
+    calls = (call for call in parser.find(outputs, "FuncCall") if id(call) not in inner)
+    return any("over" in call or _AGGREGATE.fullmatch(origins.words(call["funcname"])[-1]) for call in calls)
 
 
 class _Tracer:
@@ -178,16 +185,21 @@ class _Tracer:
         self._selects += 1
         if self._selects > _MAX_SELECTS:
             raise RecursionError
-        if "larg" in select:
-            return _united(self.select(select["larg"], outer), self.select(select["rarg"], outer))
-        first, aliases = len(self._is_filtered), dict[str, _Columns]({"": []})
         first_limit = len(self.own_filter.time_limits)
+        if "larg" in select:
+            outputs = _united(self.select(select["larg"], outer), self.select(select["rarg"], outer))
+        else:
+            outputs = self._plain_select(select, outer)
+        if _combines_rows(select):
+            self.combined.update(range(first_limit, len(self.own_filter.time_limits)))
+        return outputs
+
+    def _plain_select(self, select: Node, outer: _Visible) -> _Columns:
+        first, aliases = len(self._is_filtered), dict[str, _Columns]({"": []})
         visible = [aliases, *outer]
         for item in select.get("fromClause", ()):
             aliases[""] = aliases[""] + self._item(item, visible)
         self._note_filter(select.get("whereClause"), visible, range(first, len(self._is_filtered)))
-        if _combines_rows(select):
-            self.combined.update(range(first_limit, len(self.own_filter.time_limits)))
         # A constant is part of whatever rows the SELECT has.
         constant = self._new_use(is_filtered=any(self._is_filtered[first:]))
         self._note_matches(self._equalities(select.get("whereClause"), visible), range(first, len(self._is_filtered)))

@@ -139,3 +139,21 @@ def test_other_uses_of_the_batch_miss_no_rows(db, run, case):
     for full_refresh in (False, False, True):
         run(f"select s.id, s.loaded as at from src s {rest}", full_refresh=full_refresh, **YEARLY)
         assert db.column("select id from t order by 1") == ids
+
+
+RECENT = f"src where loaded >= {START}::date - 7 and loaded < {END}"
+# Queries that would give other rows if they read more, each with the number of rows that its batches give.
+COMBINING = {
+    "a total": (f"select at from (select max(loaded) as at, count(*) as n from {RECENT}) total where n > 2", 0),
+    "the first of a union": (
+        f"select loaded as at from {RECENT} union all select null where false order by 1 offset 1",
+        2,
+    ),
+}
+
+
+@pytest.mark.parametrize("case", COMBINING)
+def test_rows_that_only_a_wider_read_would_give_are_not_missed(db, run, case):
+    sql, rows = COMBINING[case]
+    run(sql, **YEARLY)
+    assert db.value("select count(*) from t") == rows
