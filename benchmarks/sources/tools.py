@@ -51,8 +51,7 @@ class Tools:
         folder = self._folder / tool
         folder.mkdir(exist_ok=True)
         command = [str(self._pythons[tool]), str(script), *arguments]
-        # An installed package has its bytecode, and so should this checkout.
-        variables = {**os.environ, "PYTHONDONTWRITEBYTECODE": "", "PYTHONPATH": str(ROOT)}
+        variables = {**os.environ, "PYTHONPATH": str(ROOT)}
         finished = subprocess.run(command, cwd=folder, env=variables, capture_output=True, text=True)
         if finished.returncode:
             sys.exit(f"{tool} failed:\n{finished.stdout}{finished.stderr}")

@@ -38,6 +38,8 @@ def run_module(binaries: Path, module: str, *arguments: str) -> int:
         **os.environ,
         "PATH": os.pathsep.join([str(binaries), *os.get_exec_path()]),
         "PYTHONPATH": str(ROOT / "scripts"),
+        # Containers often set it. Each task would then compile the package anew, which an installed one never does.
+        "PYTHONDONTWRITEBYTECODE": "",
     }
     return foreground.run([binaries / "python", "-m", module, *arguments], cwd=ROOT, env=variables)
 
