@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
-from airflow_incremental.engine.history import aim_comments, store
+from airflow_incremental.engine.history import run_schema_comments, store
 from airflow_incremental.engine.log import RunLog
 from airflow_incremental.engine.sources.warehouse import SessionWarehouse
 from airflow_incremental.errors import IncrementalError, about, prefaced
@@ -40,7 +40,7 @@ class ProjectSql:
         return replace(self.render_context, warehouse=warehouse)
 
     @property
-    def aim(self) -> Name:
+    def run_schema(self) -> Name:
         """The schema that the run was given."""
         return self.render_context.locate(self.project.schema, "-").schema
 
@@ -51,16 +51,16 @@ class ProjectSql:
         with self.session.transaction():
             locks.lock_run(self.session, name, lock_wait)
             for _, comment, _ in self._overloads(name):
-                aim_comments.check(name, comment, self.aim)
+                run_schema_comments.check(name, comment, self.run_schema)
             statement = functions.definition(function, name, self.project.render(function, self.render_context).sql)
             self.log.sql(f"function {name.label}", statement)
             with prefaced(function.file.label):
                 self.session.execute(statement)
             for arguments, comment, is_defined_now in self._overloads(name):
                 if is_defined_now:
-                    comment = literal(aim_comments.noted(comment, self.aim))
+                    comment = literal(run_schema_comments.noted(comment, self.run_schema))
                     self.session.execute(f"comment on function {name}({arguments}) is {comment}")
-                elif aim_comments.is_noted(comment):
+                elif run_schema_comments.is_noted(comment):
                     self._drop_earlier(f"{name}({arguments})")
 
     def _overloads(self, name: Relation) -> list[Sequence[Any]]:

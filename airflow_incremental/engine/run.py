@@ -11,7 +11,7 @@ from psycopg2 import errorcodes
 from airflow_incremental.engine import batches, failure, scopes
 from airflow_incremental.engine.context import Run, RunLock
 from airflow_incremental.engine.extract import long_values
-from airflow_incremental.engine.history import aim, store
+from airflow_incremental.engine.history import run_schemas, store
 from airflow_incremental.engine.planning import default_append, former_snapshot, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Counts, Result
@@ -32,7 +32,7 @@ def materialize(run: Run, repair: Callable[[Run, RunLock], Scope] | None = None)
     :param repair: makes the scope, in place of the one that the model calls for.
     """
     # A refusal is not recorded: the history is that of the other runs' table.
-    aim.check(run)
+    run_schemas.check(run)
     with _failure_recorded(run):
         store.ensure(run.session, run.target, run.options.lock_wait)
         _run_hooks_before(run)

@@ -118,7 +118,7 @@ class Model:
         return self._context.locate(schema, table)
 
     @property
-    def aim(self) -> Name | None:
+    def run_schema(self) -> Name | None:
         """The schema that a project's run was given, which the model may have left for one of its own."""
         written = self._namespace.schema
         if not written:

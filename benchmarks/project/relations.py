@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
-from airflow_incremental.engine.history import aim_comments
+from airflow_incremental.engine.history import run_schema_comments
 from benchmarks.engine.differential.play import Database
 
 # Not the provider's own: its history, and the schema of auto's captures.
@@ -43,7 +43,7 @@ def read(url: str, ignored: list[str]) -> Relations:
     with closing(Database(url)) as database:
         for oid, name, kind, comment in database.rows(_RELATIONS):
             columns = database.rows(_COLUMNS.format(oid))
-            definition = [f"relkind {kind}", f"comment {aim_comments.without_note(comment)!r}"]
+            definition = [f"relkind {kind}", f"comment {run_schema_comments.without_note(comment)!r}"]
             definition += [constraint for (constraint,) in database.rows(_CONSTRAINTS.format(oid))]
             for number, (column, type_name, is_required, about) in enumerate(columns, 1):
                 definition += [f"column {number} {column} {type_name}{' not null' * is_required}"]

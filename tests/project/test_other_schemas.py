@@ -1,4 +1,4 @@
-"""A run that is aimed at one schema leaves the tables of another's runs alone."""
+"""A run for one schema leaves the tables of another's runs alone."""
 
 import pytest
 
@@ -48,17 +48,17 @@ def test_only_a_dbt_project_adopts_a_table_that_something_else_built(db, cli, fo
     assert built_for(db) == [expected]
 
 
-def forget_aims(db, *schemas, also=""):
+def forget_run_schemas(db, *schemas, also=""):
     for schema in schemas:
         db.execute(f"update {schema}._incremental_runs set resume = null {also}")
 
 
 @pytest.mark.parametrize("by", ["", ", dag_id = 'old_name', run_id = 'monday'"], ids=["command", "DAG"])
-def test_with_no_aim_on_record_a_table_belongs_to_the_schema_that_was_built_with_it(db, cli, build, by):
+def test_with_no_schema_on_record_a_table_belongs_to_the_schema_that_was_built_with_it(db, cli, build, by):
     build({"rev.sql": REV, "other.sql": "{{ config(materialized='view') }}" + ROW}, "--schema dev --select other")
-    forget_aims(db, "dev", also=", finished_at = finished_at - interval '1 hour'")
+    forget_run_schemas(db, "dev", also=", finished_at = finished_at - interval '1 hour'")
     build()
-    forget_aims(db, "dw", "marts", also=by)
+    forget_run_schemas(db, "dw", "marts", also=by)
     assert cli(line="--schema dev").failed
     assert built_for(db) == ["dw"]
     build()

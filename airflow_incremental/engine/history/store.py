@@ -26,7 +26,7 @@ NOTE = "note"
 # The key in ``resume`` of the table's row count, which is for a verify.
 LIVE = "live"
 # The key in ``resume`` of the schema that the run was given.
-AIM = "aim"
+RUN_SCHEMA = "aim"
 # The key in ``resume`` of a microbatch run's windows, which is for people.
 WINDOWS = "windows"
 # How the ``reason`` of a batch's row begins. Its run's attempt follows.
@@ -222,8 +222,8 @@ def insert(run: Run, values: dict[str, Any], note: str | None = None) -> str:
         "materialized": options.materialized,
         "strategy": options.strategy if options.materialized == "incremental" else None,
     }
-    if (aim := run.model.aim) and row["status"] != "failed":
-        row["resume"] = {**(row["resume"] or {}), AIM: {"version": 1, "schema": aim.text}}
+    if (run_schema := run.model.run_schema) and row["status"] != "failed":
+        row["resume"] = {**(row["resume"] or {}), RUN_SCHEMA: {"version": 1, "schema": run_schema.text}}
     if run.log.batches and row["status"] in ("success", "failed"):
         row["resume"] = {**(row["resume"] or {}), WINDOWS: asdict(run.log.batches)}
     added = [f"'{NOTE}', {note}"] if note else []
@@ -265,8 +265,8 @@ def _latest(session: Session, target: Relation, *statuses: str) -> Entry | None:
     if not exists(session, table_for(target)):
         return None
     rows = session.rows(f"""
-        select format_version, resume - array['{NOTE}', '{LIVE}', '{AIM}', '{_FRESHNESS}', '{_LEFT}', '{WINDOWS}'],
-            hook_objects
+        select format_version,
+            resume - array['{NOTE}', '{LIVE}', '{RUN_SCHEMA}', '{_FRESHNESS}', '{_LEFT}', '{WINDOWS}'], hook_objects
         from ({latest_of(target, statuses)}) latest""")
     if not rows:
         return None

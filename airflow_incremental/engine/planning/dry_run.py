@@ -10,7 +10,7 @@ from psycopg2 import errorcodes
 
 from airflow_incremental.engine import failure, scopes
 from airflow_incremental.engine.context import Run, RunLock
-from airflow_incremental.engine.history import aim
+from airflow_incremental.engine.history import run_schemas
 from airflow_incremental.engine.planning import default_append, former_snapshot, mode
 from airflow_incremental.engine.planning.plan import plan_for
 from airflow_incremental.engine.result import Compiled, DryRun, SchemaDiff
@@ -52,7 +52,7 @@ def describe_run(run: Run) -> DryRun:
         found.warnings.append("pre_hook was not run, so whatever it makes or changes is not taken into account.")
     try:
         with _looking(run) as lock:
-            aim.check(run)
+            run_schemas.check(run)
             if decision.already_applied:
                 return found
             scope = scopes.choose(run, decision, lock)
@@ -76,7 +76,7 @@ def diff_schema(run: Run) -> SchemaDiff:
     if not catalog.exists(run.session, run.target):
         return SchemaDiff(run.target.label, "create", "the target does not exist yet")
     with _rolled_back(run):
-        aim.check(run)
+        run_schemas.check(run)
         # The query may rely on its pre_hook, so that runs too.
         lock, decision = replace(run.lock(), is_for_columns=True), mode.decide_after_hooks(run)
         scope, is_asked = (

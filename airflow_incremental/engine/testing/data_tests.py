@@ -37,7 +37,8 @@ def judge(sql: ProjectSql, test: Node) -> Outcome:
         opening = f"create temporary {kind} {STAGE} as "
         with located(rendered, len(opening) + 1):
             session.execute(opening + rows)
-        stored_failures.replace(session, test, target, kind, f"table {STAGE}" if kind == "table" else rows, sql.aim)
+        stored = f"table {STAGE}" if kind == "table" else rows
+        stored_failures.replace(session, test, target, kind, stored, sql.run_schema)
         session.execute(f"drop {kind} {STAGE}")
     # Apart from the storing, since a project's test materialization may commit or roll back.
     with session.transaction(commit=False):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import partial
 
-from airflow_incremental.engine.history import aim_comments, store
+from airflow_incremental.engine.history import run_schema_comments, store
 from airflow_incremental.engine.project_sql import ProjectSql
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.model.jinja.dbt.adapter import check_database
@@ -39,7 +39,7 @@ def prepare(sql: ProjectSql, test: Node) -> Relation:
     return target
 
 
-def replace(session: Session, test: Node, target: Relation, kind: str, rows: str, aim: Name) -> None:
+def replace(session: Session, test: Node, target: Relation, kind: str, rows: str, run_schema: Name) -> None:
     """Make the ``table`` or ``view`` anew. The last one's grants, comments and views stay."""
     lock_wait, create = parse({}).lock_wait, f"create {kind} {target} as {rows}"
     locks.lock_run(session, target, lock_wait)
@@ -50,8 +50,8 @@ def replace(session: Session, test: Node, target: Relation, kind: str, rows: str
     else:
         saved, drop = metadata.read(session, old.oid), f"drop {'view' if old.is_view else 'table'} {target}"
         comment = saved.comments.get(None)
-        aim_comments.check(target, comment, aim)
-        if not aim_comments.is_noted(comment) and (sign := _unlike_dbt_s(session, old, test)):
+        run_schema_comments.check(target, comment, run_schema)
+        if not run_schema_comments.is_noted(comment) and (sign := _unlike_dbt_s(session, old, test)):
             raise IncrementalError(
                 f"its failures would replace {target.label}, which does not look like stored failures: {sign}.",
                 f"Give the test another alias or schema. If the {old.keyword} is not needed, drop it.",
@@ -59,7 +59,7 @@ def replace(session: Session, test: Node, target: Relation, kind: str, rows: str
         with views.set_aside(session, old, partial(views.dependents, session, old), drop, lock_wait):
             session.execute(create)
             metadata.restore(session, target, saved)
-    session.execute(f"comment on {kind} {target} is {literal(aim_comments.noted(comment, aim))}")
+    session.execute(f"comment on {kind} {target} is {literal(run_schema_comments.noted(comment, run_schema))}")
 
 
 def _unlike_dbt_s(session: Session, old: Table, test: Node) -> str | None:

@@ -1,4 +1,4 @@
-"""The aim of a function, or of a test's stored failures. They have no history, so it is a line of their comment."""
+"""Which schema's runs write a function or a test's stored failures. With no history, their comment has to say."""
 
 from __future__ import annotations
 
@@ -15,20 +15,20 @@ def is_noted(comment: str | None) -> bool:
     return bool(_LINE.search(comment or ""))
 
 
-def check(name: Relation, comment: str | None, aim: Name) -> None:
+def check(name: Relation, comment: str | None, run_schema: Name) -> None:
     """Raise if it is not this run's to replace."""
     earlier = _LINE.search(comment or "")
-    if earlier and name.schema != aim and earlier[1] != aim.label:
+    if earlier and name.schema != run_schema and earlier[1] != run_schema.label:
         raise IncrementalError(
-            f"this run is for the schema {aim.label}, but runs for the schema {earlier[1]} write {name.label}.",
+            f"this run is for the schema {run_schema.label}, but runs for the schema {earlier[1]} write {name.label}.",
             "To build a copy, let its schema follow target.schema, in its config or in generate_schema_name. "
             "If this run should replace it, remove its comment in the database.",
         )
 
 
-def noted(comment: str | None, aim: Name) -> str:
-    """The comment with this aim in place of any other."""
-    return f"{without_note(comment)}\n{_OPENING}{aim.label}".strip()
+def noted(comment: str | None, run_schema: Name) -> str:
+    """The comment with this schema in place of any other."""
+    return f"{without_note(comment)}\n{_OPENING}{run_schema.label}".strip()
 
 
 def without_note(comment: str | None) -> str:

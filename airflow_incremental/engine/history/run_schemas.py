@@ -1,14 +1,14 @@
 """
-Keeping a run that is aimed at one schema off the tables of runs that are aimed at another.
+Keeping a run for one schema off the tables of runs for another.
 
 A model may name a schema of its own, and is then the same table under ``--schema dev`` as in production. So the history
-notes each run's aim, and a table outside that schema is written only by runs with the same aim as its last.
+notes the schema that each run was given, and a table outside it is written only by runs for the same one as its last.
 """
 
 from __future__ import annotations
 
 from airflow_incremental.engine.context import Run
-from airflow_incremental.engine.history.store import AIM, TABLE_NAME, exists, latest_of, table_for
+from airflow_incremental.engine.history.store import RUN_SCHEMA, TABLE_NAME, exists, latest_of, table_for
 from airflow_incremental.errors import IncrementalError
 from airflow_incremental.postgres import catalog
 from airflow_incremental.postgres.names import Name, Relation, literal
@@ -17,27 +17,27 @@ from airflow_incremental.postgres.session import Session
 
 def check(run: Run) -> None:
     """Raise if the target is not this run's to write."""
-    aim = run.model.aim
-    if aim is None or aim == run.target.schema or run.options.take_over:
+    run_schema = run.model.run_schema
+    if run_schema is None or run_schema == run.target.schema or run.options.take_over:
         return
-    earlier = _last_aim(run.session, run.target)
-    if earlier == aim or not catalog.exists(run.session, run.target):
+    earlier = _last_run_schema(run.session, run.target)
+    if earlier == run_schema or not catalog.exists(run.session, run.target):
         return
-    cause = f"runs for the schema {earlier.label} write that table" if earlier else _doubt(run, aim)
+    cause = f"runs for the schema {earlier.label} write that table" if earlier else _doubt(run, run_schema)
     if cause:
         own, production = literal(run.target.schema.text), literal(earlier.text if earlier else "...")
         raise IncrementalError(
-            f"this run is for the schema {aim.label}, but the model goes to {run.target.label}, and {cause}.",
+            f"this run is for the schema {run_schema.label}, but the model goes to {run.target.label}, and {cause}.",
             f"To build a copy, let the model's schema follow the run's: config(schema={own} if target.schema == "
             f"{production} else none), or do the same in generate_schema_name. If this run should write that table, "
             "run once with take_over=True, or --take-over.",
         )
 
 
-def _doubt(run: Run, aim: Name) -> str | None:
-    """Why a table with no aim on record may be another schema's."""
+def _doubt(run: Run, run_schema: Name) -> str | None:
+    """Why a table with no run's schema on record may be another schema's."""
     # As in dbt, the model's schema is named after the run's.
-    if run.target.schema.text.startswith(f"{aim.text}_") or _was_built_with(run.session, run.target, aim):
+    if run.target.schema.text.startswith(f"{run_schema.text}_") or _was_built_with(run.session, run.target, run_schema):
         return None
     definition, dags = run.model.definition, _dags_that_built(run.session, run.target)
     if not dags:
@@ -51,12 +51,12 @@ def _doubt(run: Run, aim: Name) -> str | None:
     return None if dag and dag.dag_id in dags else f"the DAG {dags[0]} writes that table"
 
 
-def _last_aim(session: Session, target: Relation) -> Name | None:
+def _last_run_schema(session: Session, target: Relation) -> Name | None:
     """The schema that was given to the latest run or batch that has one on record."""
     if not exists(session, table_for(target)):
         return None
-    rows = session.rows(f"""select resume->'{AIM}'->>'schema'
-        from ({latest_of(target, ["success", "progress"], f"resume ? '{AIM}'")}) latest""")
+    rows = session.rows(f"""select resume->'{RUN_SCHEMA}'->>'schema'
+        from ({latest_of(target, ["success", "progress"], f"resume ? '{RUN_SCHEMA}'")}) latest""")
     return Name(rows[0][0]) if rows else None
 
 
@@ -72,7 +72,7 @@ def _dags_that_built(session: Session, target: Relation) -> list[str]:
 
 
 def _was_built_with(session: Session, target: Relation, schema: Name) -> bool:
-    """Whether the DAG run or command that last wrote the table also wrote one in the schema, and recorded no aim."""
+    """Whether the DAG run or command that last wrote the table also wrote one in the schema, and recorded none."""
     other = Relation(schema, Name(TABLE_NAME))
     if not (exists(session, table_for(target)) and exists(session, other)):
         return False
@@ -81,7 +81,7 @@ def _was_built_with(session: Session, target: Relation, schema: Name) -> bool:
     return bool(
         session.value(f"""select exists (
         select from ({latest_of(target, ["success"])}) latest, {other} other
-        where other.status = 'success' and other.resume->'{AIM}' is null
+        where other.status = 'success' and other.resume->'{RUN_SCHEMA}' is null
             and (other.dag_id, other.run_id) is not distinct from (latest.dag_id, latest.run_id)
             and (other.run_id is not null or {span("other")} && {span("latest")}))""")
     )
