@@ -4,20 +4,20 @@ Recognizing a query's own filter on its batch, in the SQL that the template has 
 | The condition | Cuts out just the batch |
 |---|---|
 | ``at >= start and at < end``, also in two places or in every arm of an OR | yes |
-| ``at between start and end``; ``at::date = start`` | yes |
+| ``at between start and end``; ``at::date = start``; ``at <@ tstzrange(start, end)`` | yes |
 | ``at >= start``; ``at >= start - interval '3 days' and at < end`` | no |
 
-``batch_times.py`` walks the query, and tells what each value is made of.
+``batch_trace.py`` walks the query, and tells what each value is made of.
 """
 
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from typing import NamedTuple
 
-from airflow_incremental.sql import lexer, origins, parser
+from airflow_incremental.sql import origins, parser
 from airflow_incremental.sql.parser import Node
 
 
@@ -52,14 +52,14 @@ class Limit(NamedTuple):
     """
     One side of a filter.
 
-    :param side: ``>`` for a lower limit, and ``<`` for an upper one.
-    :param locations: those of its constants in the SQL.
+    :param side: ``>`` for a lower limit, and ``<`` for an upper one. An equality counts as a lower one.
+    :param edits: what widens it, by location in the SQL: its side for a constant, and another operator for ``=``.
     :param holds_batch: all times in the batch meet it.
     """
 
     sources: Sources
     side: str
-    locations: list[int]
+    edits: dict[int, str]
     holds_batch: bool
 
 
@@ -108,10 +108,8 @@ class OwnFilter:
                 is_near = any(map(self._spelled, parser.find(limit, "A_Const")))
                 for source in (each for each in sources if each.column):
                     self._limits.setdefault(source, set()).update([operator[0], *["batch"] * is_near])
-                if operator != "=" and (times := time_constants(limit)):
-                    is_less = any(origins.words(each["name"]) == ["-"] for each in parser.find(limit, "A_Expr"))
-                    holds_batch = not is_less and operator in {START: (">=",), END: ("<", "<=")}.get(bound, ())
-                    self.time_limits.append(Limit(sources, operator[0], times, holds_batch))
+                if operator != "=" or (is_near and bound not in (START, END)):
+                    self._note_limit(part["A_Expr"], sources, operator, limit, bound)
                 if bound in (START, END) and operator[0] in ("=", ">" if bound == START else "<"):
                     is_plain = all(each.column for each in sources)
                     key = sources, "" if is_plain else re.sub(r"'location': \d+", "", str(value))
@@ -122,6 +120,19 @@ class OwnFilter:
                     if compared[key] == BOUNDS:
                         found |= sources
         return found
+
+    def _note_limit(self, test: Node, sources: Sources, operator: str, limit: Node, bound: Sources) -> None:
+        # A time in a subquery picks that subquery's rows.
+        if any(parser.find(limit, "SubLink")) or not (times := time_constants(limit)):
+            return
+        side = operator[0].replace("=", ">")
+        edits = dict.fromkeys(times, side)
+        if operator == "=":
+            edits[test["location"]] = ">=" if limit is test["rexpr"] else "<="
+        is_moved = any(origins.words(each["name"]) == ["-"] for each in parser.find(limit, "A_Expr"))
+        is_moved |= any(origins.words(each["funcname"])[-1] == "timezone" for each in parser.find(limit, "FuncCall"))
+        holds_batch = not is_moved and operator in {START: (">=",), END: ("<", "<=")}.get(bound, ())
+        self.time_limits.append(Limit(sources, side, edits, holds_batch))
 
     def _spelled(self, constant: Node) -> Sources:
         return self._spellings.get(_digits(constant)[:14], NONE)
@@ -136,22 +147,6 @@ class OwnFilter:
             return trace(sum_["lexpr"]) == START
         is_last = sign == ["-"] and step in ("1 day", "1 second", "1 millisecond", "1 microsecond")
         return is_last and trace(sum_["lexpr"]) == END
-
-
-def widened(sql: str, limits: Mapping[int, str], early: str, late: str) -> str:
-    """
-    The SQL with the lower limits of an early batch's SQL, and the upper ones of a late batch's.
-
-    :param limits: the side of each limit's constant, by its number among the tokens.
-    """
-    own, others = list(lexer.tokens(sql)), {">": list(lexer.tokens(early)), "<": list(lexer.tokens(late))}
-    # A template may print other SQL for another batch, and not just other times.
-    if any(len(each) != len(own) for each in others.values()):
-        return sql
-    for number, side in sorted(limits.items(), reverse=True):
-        text, start = own[number]
-        sql = sql[:start] + others[side][number].text + sql[start + len(text) :]
-    return sql
 
 
 def conjuncts(condition: Node | None) -> Iterator[Node]:
@@ -195,3 +190,14 @@ def _comparisons(test: Node) -> Iterator[tuple[Node, str, Node]]:
         if operator in ("=", "<", "<=", ">", ">="):
             yield test["lexpr"], operator, test["rexpr"]
             yield test["rexpr"], operator.translate(str.maketrans("<>", "><")), test["lexpr"]
+        elif operator in ("<@", "@>"):
+            value, span = (test["lexpr"], test["rexpr"]) if operator == "<@" else (test["rexpr"], test["lexpr"])
+            yield from _range_comparisons(value, span.get("FuncCall", {}))
+
+
+def _range_comparisons(value: Node, call: Node) -> Iterator[tuple[Node, str, Node]]:
+    arguments = call.get("args", [])
+    if len(arguments) >= 2 and origins.words(call["funcname"])[-1] in ("tstzrange", "tsrange", "daterange"):
+        brackets = text_of(arguments[2]) if arguments[2:] else "[)"
+        yield value, ">" if brackets.startswith("(") else ">=", arguments[0]
+        yield value, "<=" if brackets.endswith("]") else "<", arguments[1]

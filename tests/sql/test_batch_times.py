@@ -3,7 +3,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from airflow_incremental.sql import batch_times
+from airflow_incremental.sql import batch_limits, batch_times
 
 COLUMNS = {"orders": "id cart ordered loaded", "carts": "cart opened", "days": "day cart"}
 BATCH = "with __batch__o as (select * from orders where loaded >= '2024-03-01' and loaded < '2024-03-02')"
@@ -130,7 +130,7 @@ def test_the_day_of_an_hour_is_wider_than_the_batch():
         (False, "select min(ordered) as at from orders where loaded >= S"),
         (False, "select loaded::date as at from orders where loaded between S and E"),
         (False, "select loaded as at from orders join carts on opened > S where loaded >= S and loaded < E"),
-        (False, "select greatest(ordered, S) as at from orders where ordered < E and loaded > S"),
+        (False, "select ordered as at from orders where ordered < E and loaded > S"),
         (False, "with o as (select * from orders where loaded < E) select a.ordered as at from o a, o b"),
         (False, "select ordered as at from orders where ordered >= S and ordered < E and loaded < E"),
         (False, "select o.ordered as at from orders o join carts c on c.opened < E where o.id > 5"),
@@ -144,4 +144,4 @@ def test_whether_a_filter_may_miss_rows(expected, sql):
 
     start, end = (datetime(2024, 3, day, tzinfo=timezone.utc) for day in (1, 2))
     printed = sql.replace(" S", f" '{start}'").replace(" E", f" '{end}'")
-    assert bool(batch_times.doubtful_limits(printed, "at", "day", find, (start, end))) == expected
+    assert bool(batch_limits.widening(printed, "at", "day", find, (start, end))) == expected

@@ -27,12 +27,10 @@ from airflow_incremental.model.jinja.rendering import Rendered
 from airflow_incremental.model.windows import Window
 from airflow_incremental.postgres.catalog import Column
 from airflow_incremental.postgres.names import temporary
-from airflow_incremental.sql import batch_times
+from airflow_incremental.sql import batch_limits, batch_times
 
 # A plan reads this many of the newest batches, to see whether the run would fail on strays.
 _FORESEEN = 10
-# A widened filter reaches this far beyond all batches, since it may be shifted.
-_BEYOND = timedelta(days=366)
 
 
 class Windows(Scope):
@@ -114,12 +112,12 @@ class Windows(Scope):
         if not rendered.context["model"].batch_used:
             return None
         find = self._due.inputs.named
-        if not (limits := batch_times.doubtful_limits(rendered.sql, self.column.name.text, grid.unit, find, printed)):
+        if not (widening := batch_limits.widening(rendered.sql, self.column.name.text, grid.unit, find, printed)):
             return None
         start, end = self._all_time
-        outer = grid.window_at(start - _BEYOND), grid.window_at(end + _BEYOND)
+        outermost = grid.window_at(start), grid.window_at(end - timedelta.resolution)
         windows = {window: self._range_of(window) for window in self._windows}
-        return MissedRows(stage, self.column, self._render, windows, limits, outer)
+        return MissedRows(stage, self.column, self._render, windows, widening, outermost)
 
     def _whole(self, stage: Stage) -> WholeBatches:
         return WholeBatches(stage, self.column, self.dating, self._render)

@@ -28,7 +28,7 @@ from airflow_incremental.project.node import Node
 from airflow_incremental.project.parsing.context import NodeRenderer
 from airflow_incremental.project.parsing.value_renderer import ValueRenderer
 from airflow_incremental.sql import lexer
-from airflow_incremental.sql.batch_times import BATCH_PREFIX
+from airflow_incremental.sql.batch_trace import BATCH_PREFIX
 
 
 class Cte(NamedTuple):

@@ -42,6 +42,12 @@ def test_a_wider_read_gives_only_the_batch_s_rows(db, run, key):
     assert db.column("select in_two_years from t order by at") == [1, 2, 3, 4]
 
 
+@pytest.mark.parametrize("test", [f"loaded <@ daterange({START}, {END})", f"daterange({START}, {END}, '[)') @> loaded"])
+def test_a_range_is_a_filter_on_just_the_batch(db, run, test):
+    run(f"select id, ordered as at from src where {test}", unique_key="id", **YEARLY)
+    assert db.column("select id from t order by 1") == IDS
+
+
 BETWEEN = f"between {START} and {END}"
 # Queries that read more than the batch, and count on the filter on their output.
 READING_MORE = {
@@ -94,6 +100,24 @@ MISSING = {
         f"select id, ordered as at from src where loaded < {START}::date + 366",
         "ordered = loaded - 20",
     ),
+    "a fixed date in the event time": (
+        f"select id, coalesce(ordered, '1970-01-01') as at from src where loaded < {END}",
+        "ordered = loaded - 20",
+    ),
+    "a union": (
+        f"""with s as (select * from src where loaded < {END})
+        select id, ordered + 0 as at from s where id < 5 union all select id, ordered from s where id >= 5""",
+        "ordered = loaded - 20",
+    ),
+    "in another zone": (
+        f"""select id, loaded as at from src where loaded >= {START}::timestamp at time zone 'America/Lima'
+        and loaded < {END}::timestamp at time zone 'America/Lima'""",
+        "loaded = loaded - 9",
+    ),
+    "beside a wider filter on the event time": (
+        f"select id, ordered as at from src where ordered >= {START}::date - 30 and loaded < {END}",
+        "ordered = loaded - 20",
+    ),
     "too narrow": (
         f"select id, ordered as at from src where loaded >= {START} and loaded < {END}::date + 3",
         "ordered = loaded - 20",
@@ -112,6 +136,14 @@ def test_a_row_that_its_own_batch_does_not_read_fails_the_run(db, run, case, ful
     with pytest.raises(IncrementalError, match="keeps 1 of its rows from the batch"):
         run(sql, full_refresh=full_refresh, **YEARLY)
     assert db.column("select id from t order by 1") == IDS
+
+
+@pytest.mark.parametrize(
+    "test", [f"loaded = {START}::date - interval '1 year'", f"{START}::date - interval '1 year' = loaded"]
+)
+def test_reading_just_an_earlier_batch_fails_the_run(run, test):
+    with pytest.raises(IncrementalError, match="of its rows from the batch"):
+        run(f"select id, loaded as at from src where {test}", **YEARLY)
 
 
 WIDER = f"s.loaded >= {START}::date - 7 and s.loaded < {END}"
@@ -142,18 +174,61 @@ def test_other_uses_of_the_batch_miss_no_rows(db, run, case):
 
 
 RECENT = f"src where loaded >= {START}::date - 7 and loaded < {END}"
-# Queries that would give other rows if they read more, each with the number of rows that its batches give.
-COMBINING = {
-    "a total": (f"select at from (select max(loaded) as at, count(*) as n from {RECENT}) total where n > 2", 0),
-    "the first of a union": (
-        f"select loaded as at from {RECENT} union all select null where false order by 1 offset 1",
-        2,
+# Queries that a wider filter would give other rows, each with the ids that its batches give.
+NOT_WIDENED = {
+    "a total": (f"select * from (select count(*) as id, max(loaded) as at from {RECENT}) t where id > 2", []),
+    "a time that depends on the batch": (f"select id, greatest(ordered, {START}) as at from {RECENT}", IDS),
+    "the rest of a union": (
+        f"select id, loaded as at from {RECENT} union all select null, null where false order by 1 offset 1",
+        [1, 12],
+    ),
+    "a CTE that a condition reads too": (
+        f"""with recent as (select * from {RECENT}) select id, loaded as at from recent
+        where amount not in (select amount from recent group by 1 having count(*) < 2)""",
+        [0, 1, 10, 12],
+    ),
+    "a threshold of the batch": (
+        f"""select id, loaded as at from src
+        where id >= (select 31 - coalesce(max(id), 31) from src where loaded = {START})""",
+        [20, 31],
+    ),
+    "still open": (f"select id, ordered as at from src where ordered < {END} and loaded >= {END}", [1, 12]),
+    "a cut-off": (
+        f"""select id, ordered as at from src
+        where ordered >= {START} and ordered < {START}::date + interval '12 months' and loaded < {END}""",
+        [0, 10, 20],
+    ),
+    "a version that shares the event time": (
+        f"""select id, at from (select id, loaded as at from src) s
+        join (select loaded as at, loaded + id % 10 * 400 as since from src) v using (at) where since < {END}""",
+        [0, 1, 10, 12, 20],
+    ),
+    "an archive and a live table": (
+        f"""select id, loaded as at from src where loaded < {START}::date - 30
+        union all select id, loaded from src where loaded >= {START}::date - 30""",
+        IDS,
     ),
 }
 
 
-@pytest.mark.parametrize("case", COMBINING)
+@pytest.mark.parametrize("case", NOT_WIDENED)
 def test_rows_that_only_a_wider_read_would_give_are_not_missed(db, run, case):
-    sql, rows = COMBINING[case]
+    sql, ids = NOT_WIDENED[case]
     run(sql, **YEARLY)
-    assert db.value("select count(*) from t") == rows
+    assert db.column("select id from t order by 1") == ids
+
+
+def test_the_count_reads_only_what_some_batch_reads(db, run):
+    db.execute(f"insert into src values (99, 0, '{YEAR - 4}-06-01')")
+    sql = f"with s as materialized (select *, 1 / amount from {RECENT}) select id, loaded as at from s"
+    assert run(sql, **YEARLY).warnings == []
+    assert db.column("select id from t order by 1") == IDS
+
+
+def test_a_count_that_fails_on_older_rows_lets_the_due_batches_load(db, run):
+    sql = f"with s as materialized (select *, 1 / amount from {RECENT}) select id, loaded as at from s"
+    run(sql, **YEARLY)
+    db.execute("update src set amount = 0 where id = 31; delete from src where id = 1")
+    (warning,) = run(sql, **YEARLY).warnings
+    assert warning.startswith("Could not check whether the query's filter on model.batch misses rows")
+    assert db.column("select id from t order by 1") == [each for each in IDS if each != 1]
