@@ -76,10 +76,8 @@ class RunLog:
         self._logger.info("%s", self.redact(text))
 
     def warn(self, text: str) -> None:
-        # Each batch of a run may have the same to say.
-        if text not in self.result.warnings:
-            self.result.warnings.append(text)
-            self._logger.warning("%s", text)
+        self.result.warnings.append(text)
+        self._logger.warning("%s", text)
 
     def mode(self, mode: Mode, reason: str) -> None:
         self.result.mode, self.result.reason = mode, reason
