@@ -60,9 +60,7 @@ def _combines_rows(select: Node) -> bool:
     is_distinct_on = any(select.get("distinctClause", ()))
     if is_distinct_on or select.keys() & _COMBINING:
         return True
-    outputs = select.get("targetList")
-    inner = {id(call) for link in parser.find(outputs, "SubLink") for call in parser.find(link, "FuncCall")}
-    calls = (call for call in parser.find(outputs, "FuncCall") if id(call) not in inner)
+    calls = _outside_subqueries(select.get("targetList"), "FuncCall")
     return any("over" in call or _AGGREGATE.fullmatch(origins.words(call["funcname"])[-1]) for call in calls)
 
 
@@ -296,9 +294,13 @@ class Tracer:
 
     def _generated(self, call: object, visible: _Visible) -> Sources:
         """A function's rows belong to the row that it is called for. Bounds from a subquery make it a spine."""
-        inner = {id(each) for link in parser.find(call, "SubLink") for each in parser.find(link, "ColumnRef")}
-        own = [{"ColumnRef": each} for each in parser.find(call, "ColumnRef") if id(each) not in inner]
+        own = [{"ColumnRef": each} for each in _outside_subqueries(call, "ColumnRef")]
         return _derived(self._value(own, visible)) or self._new_use()
+
+
+def _outside_subqueries(tree: object, kind: str) -> list[Node]:
+    inner = {id(each) for link in parser.find(tree, "SubLink") for each in parser.find(link, kind)}
+    return [each for each in parser.find(tree, kind) if id(each) not in inner]
 
 
 def _derived(sources: Sources) -> Sources:
